@@ -1,0 +1,230 @@
+//! The agent's decisions, as one pure step: readings, the node's record and the time go in, effects come out.
+
+#![deny(clippy::disallowed_methods)]
+
+mod memory;
+mod notices;
+mod policy;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use self::memory::{Drain, Memory, Served, Tracked};
+pub use self::notices::Ending;
+use self::notices::SHORTEST_WINDOW;
+pub use self::policy::{Action, Policy, Response};
+use crate::clock::Moment;
+use crate::notice::{Kind, NoticeId, Observation, Reading};
+use crate::plan::{Order, Outcome};
+
+/// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
+const TOO_NEAR: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Boot {
+    pub id: String,
+    pub at: Moment,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Observed(Observation),
+    DrainEnded(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Noticed(Tracked, Response),
+    Moved(Tracked),
+    Ended(Tracked, Ending),
+    /// Make the node's marks and record so. Always ahead of the effects below.
+    Keep(Intent),
+    /// Begin a drain, or give the one under way new terms.
+    Drain(Order),
+    /// No notice calls for the drain any more. Stop it, and take back what can be.
+    Stop,
+    /// Tell the cloud that it need not wait.
+    Release(NoticeId),
+    /// Nothing is left for a shutdown to wait for.
+    LetShutdownProceed,
+}
+
+/// The state in which the agent wants its node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Intent {
+    pub memory: Memory,
+    /// The notices that call for a cordon or a drain at present.
+    pub claims: Vec<(NoticeId, Action)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    policy: Policy,
+    boot: Boot,
+    memory: Memory,
+    /// The terms of the drain that this process is running.
+    running: Option<Order>,
+    kept: Option<Intent>,
+    /// By the latest reading, never by the record: an event's list of VMs can grow.
+    releasable: Vec<NoticeId>,
+    released: Vec<NoticeId>,
+    shutdown_proceeds: bool,
+    effects: Vec<Effect>,
+}
+
+impl Agent {
+    /// Takes up from `memory`, which is what the node's record holds.
+    pub fn new(policy: Policy, boot: Boot, memory: Memory) -> Self {
+        let rebooted = memory.boot_id != boot.id;
+        let mut agent = Self {
+            policy,
+            memory: Memory { boot_id: boot.id.clone(), ..memory },
+            boot,
+            running: None,
+            kept: None,
+            releasable: Vec::new(),
+            released: Vec::new(),
+            shutdown_proceeds: false,
+            effects: Vec::new(),
+        };
+        if rebooted {
+            agent.end_with_reboot();
+        }
+        agent
+    }
+
+    pub fn step(&mut self, inputs: impl IntoIterator<Item = Input>, now: Moment) -> Vec<Effect> {
+        for input in inputs {
+            match input {
+                Input::Observed(Observation { source, reading: Reading::Known(listing), at }) => {
+                    self.take_in(source, &listing, at);
+                }
+                Input::Observed(Observation { reading: Reading::Unknown(_), .. }) => {}
+                Input::DrainEnded(outcome) => {
+                    self.running = None;
+                    self.memory.drain.iter_mut().for_each(|drain| drain.outcome = Some(outcome));
+                }
+            }
+        }
+        self.lapse(now);
+        let steering = self.steer(now);
+        self.keep(now);
+        self.effects.extend(steering);
+        self.release();
+        std::mem::take(&mut self.effects)
+    }
+
+    /// When a step is due even if nothing is read.
+    pub fn wakes_at(&self, now: Moment) -> Option<Moment> {
+        let times =
+            self.memory.notices.iter().flat_map(|notice| [notice.acts_at(&self.policy), notice.lapses_at()]);
+        times.flatten().filter(|time| *time > now).min()
+    }
+
+    fn action(&self, notice: &Tracked, now: Moment) -> Action {
+        let action = self.policy.response(notice.kind).action;
+        let early = notice.acts_at(&self.policy).is_some_and(|acts_at| now < acts_at);
+        if early { action.min(Action::Report) } else { action }
+    }
+
+    /// Brings the drain in line with the notices that call for one.
+    fn steer(&mut self, now: Moment) -> Option<Effect> {
+        let calling =
+            Calling(self.memory.notices.iter().filter(|n| self.action(n, now) == Action::Drain).collect());
+        if calling.0.is_empty() {
+            self.running = None;
+            return self.memory.drain.take().map(|_| Effect::Stop);
+        }
+        let notices = calling.0.iter().map(|notice| notice.id.clone()).collect();
+        let drain = match self.memory.drain.take() {
+            Some(drain) if calling.is_met_by(&drain, self.running.is_some(), now) => {
+                Drain { notices, ..drain }
+            }
+            _ => Drain { notices, start: now, deadline: calling.deadline(now), outcome: None },
+        };
+        let order = drain.outcome.is_none().then(|| calling.order(&drain));
+        self.memory.drain = Some(drain);
+        if order == self.running {
+            return None;
+        }
+        self.running.clone_from(&order);
+        order.map(Effect::Drain)
+    }
+
+    fn keep(&mut self, now: Moment) {
+        let claims = self.memory.notices.iter().map(|notice| (notice.id.clone(), self.action(notice, now)));
+        let claims = claims.filter(|(_, action)| *action >= Action::Cordon).collect();
+        let intent = Intent { memory: self.memory.clone(), claims };
+        if self.kept.as_ref() != Some(&intent) {
+            self.kept = Some(intent.clone());
+            self.effects.push(Effect::Keep(intent));
+        }
+    }
+
+    fn release(&mut self) {
+        let notices = &self.memory.notices;
+        let in_force = |id: &NoticeId| notices.iter().any(|notice| notice.id == *id);
+        self.releasable.retain(in_force);
+        self.released.retain(in_force);
+        let drained = self.memory.drain.iter().filter(|drain| drain.outcome == Some(Outcome::Drained));
+        for id in drained.flat_map(|drain| &drain.notices) {
+            if self.policy.release && self.releasable.contains(id) && !self.released.contains(id) {
+                self.released.push(id.clone());
+                self.effects.push(Effect::Release(id.clone()));
+            }
+        }
+
+        let proceeds = self.running.is_none() && notices.iter().any(|notice| notice.kind == Kind::Shutdown);
+        if proceeds && !self.shutdown_proceeds {
+            self.effects.push(Effect::LetShutdownProceed);
+        }
+        self.shutdown_proceeds = proceeds;
+    }
+}
+
+/// The notices that call for a drain.
+struct Calling<'a>(Vec<&'a Tracked>);
+
+impl Calling<'_> {
+    /// The earliest deadline for a drain that begins at `start`. One that has passed only counts
+    /// if there is no other: many are merely the earliest time at which the cloud may act.
+    fn deadline(&self, start: Moment) -> Option<Moment> {
+        let deadlines = self.0.iter().filter_map(|notice| notice.deadline);
+        let ahead = deadlines.clone().filter(|deadline| *deadline > start + TOO_NEAR).min();
+        ahead.or_else(|| deadlines.map(|_| start + SHORTEST_WINDOW).next())
+    }
+
+    /// Whether `drain` still does for these notices, or must be planned anew from `now`.
+    fn is_met_by(&self, drain: &Drain, running: bool, now: Moment) -> bool {
+        // By the wall clock, as that is what survives the record unchanged.
+        let deadline = self.deadline(drain.start);
+        let moved = deadline.map(Moment::wall) != drain.deadline.map(Moment::wall);
+        let joined = self.0.iter().any(|notice| !drain.notices.contains(&notice.id));
+        let ahead = deadline.is_none_or(|deadline| deadline > now + TOO_NEAR);
+        match drain.outcome {
+            None => !moved && (running || ahead),
+            Some(_) if joined => false,
+            Some(Outcome::Incomplete) => !(moved && ahead),
+            // Only a drain with no deadline leaves pods that one with a deadline would take.
+            Some(Outcome::Drained) => drain.deadline.is_some() || deadline.is_none(),
+        }
+    }
+
+    fn order(&self, drain: &Drain) -> Order {
+        // A shutdown is often the effect of another notice, which then explains more.
+        let urgency = |n: &&&Tracked| (n.kind == Kind::Shutdown, n.deadline.is_none(), n.deadline);
+        Order {
+            cause: self
+                .0
+                .iter()
+                .min_by_key(urgency)
+                .map(|notice| notice.kind.to_string())
+                .unwrap_or_default(),
+            start: drain.start,
+            deadline: drain.deadline,
+            held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
+            may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The life of a notice: first sight, a deadline that moves, and the ways in which it ends.
+
+use std::time::Duration;
+
+use super::{Action, Agent, Effect, Served, Tracked};
+use crate::clock::Moment;
+use crate::notice::{Due, Kind, Listing, Notice};
+
+/// The window for a cloud's notice that is started, overdue or nearly due: the machine is
+/// still here, and a needless SIGKILL helps nobody.
+pub const SHORTEST_WINDOW: Duration = Duration::from_secs(10);
+/// Pods outlive logind's delay, until their own units are stopped, so it cuts a window no further.
+const SHORTEST_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
+/// Nothing withdraws a rebalance hint or a signal.
+const LAPSE: Duration = Duration::from_hours(1);
+/// Azure lists a started event for some ten minutes, well past the reboot that it caused.
+const JUST_BOOTED: Duration = Duration::from_mins(15);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Ending {
+    #[strum(to_string = "was withdrawn")]
+    Withdrawn,
+    #[strum(to_string = "has lapsed")]
+    Lapsed,
+    #[strum(to_string = "ended with the reboot")]
+    Rebooted,
+}
+
+impl Agent {
+    pub(super) fn take_in(&mut self, source: &str, listing: &Listing, seen: Moment) {
+        self.memory.served.retain(|served| served.source != source || listing.mentions(&served.id));
+        self.end(Ending::Withdrawn, |tracked| tracked.source == source && !listing.mentions(&tracked.id));
+        for notice in &listing.notices {
+            let served = self.memory.served.iter().any(|served| served.id == notice.id);
+            if served || self.policy.response(notice.kind).action == Action::Ignore {
+                continue;
+            }
+            let due = match notice.due {
+                Due::At(named) => Some(seen.at(listing.skew.to_ours(named))),
+                Due::Started => Some(seen),
+                Due::Unnamed | Due::Held(_) => None,
+            };
+            if self.memory.notices.iter().any(|tracked| tracked.id == notice.id) {
+                self.follow(notice, due, seen);
+            } else {
+                self.admit(source, notice, due, seen);
+            }
+            self.releasable.retain(|id| *id != notice.id);
+            self.releasable.extend(notice.releasable.then(|| notice.id.clone()));
+        }
+    }
+
+    fn admit(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {
+        let window = self.policy.window(notice.kind);
+        let (deadline, held_until) = match (due, notice.due) {
+            (Some(due), _) => (Some(due.max(seen + SHORTEST_WINDOW)), None),
+            (None, Due::Held(delay)) => (
+                window.map(|window| seen + window.min(delay.max(SHORTEST_SHUTDOWN_WINDOW))),
+                window
+                    .is_some_and(|window| delay < window.min(SHORTEST_SHUTDOWN_WINDOW))
+                    .then(|| seen + delay),
+            ),
+            (None, _) => (window.map(|window| seen + window), None),
+        };
+        let tracked = Tracked {
+            id: notice.id.clone(),
+            kind: notice.kind,
+            source: source.into(),
+            description: notice.description.clone(),
+            first_seen: seen,
+            deadline,
+            named_time: if let Due::At(named) = notice.due { Some(named) } else { None },
+            held_until,
+        };
+        let just_booted = seen.since(self.boot.at) < JUST_BOOTED;
+        if notice.kind == Kind::Maintenance && just_booted && due.is_some_and(|due| due <= seen) {
+            self.memory.served.push(Served { id: tracked.id.clone(), source: source.into() });
+            let over = super::Response { action: Action::Report, lead: None };
+            self.effects.push(Effect::Noticed(Tracked { deadline: None, ..tracked }, over));
+        } else {
+            self.effects.push(Effect::Noticed(tracked.clone(), self.policy.response(notice.kind)));
+            self.memory.notices.push(tracked);
+        }
+    }
+
+    fn follow(&mut self, notice: &Notice, due: Option<Moment>, seen: Moment) {
+        let Some(tracked) = self.memory.notices.iter_mut().find(|tracked| tracked.id == notice.id) else {
+            return;
+        };
+        let Some(due) = due else { return };
+        match notice.due {
+            Due::At(named) if tracked.named_time != Some(named) => tracked.named_time = Some(named),
+            // Begun days early, say, because someone approved it. To wait on would be to miss it.
+            Due::Started if tracked.acts_at(&self.policy).is_some_and(|acts_at| seen < acts_at) => {}
+            _ => return,
+        }
+        let shortest = seen + SHORTEST_WINDOW;
+        let deadline = Some(due.max(tracked.deadline.map_or(shortest, |old| old.min(shortest))));
+        if std::mem::replace(&mut tracked.deadline, deadline) != deadline {
+            self.effects.push(Effect::Moved(tracked.clone()));
+        }
+    }
+
+    pub(super) fn end_with_reboot(&mut self) {
+        let booted = self.boot.at;
+        self.end(Ending::Rebooted, |tracked| {
+            tracked.kind == Kind::Shutdown || tracked.deadline.is_some_and(|deadline| deadline <= booted)
+        });
+    }
+
+    pub(super) fn lapse(&mut self, now: Moment) {
+        self.end(Ending::Lapsed, |tracked| tracked.lapses_at().is_some_and(|lapses_at| lapses_at <= now));
+    }
+
+    fn end(&mut self, ending: Ending, is_over: impl Fn(&Tracked) -> bool) {
+        for tracked in self.memory.notices.extract_if(.., |tracked| is_over(tracked)) {
+            // A shutdown or a signal is never listed a second time, so nothing would forget its entry.
+            if ending != Ending::Withdrawn && !matches!(tracked.kind, Kind::Shutdown | Kind::Signal) {
+                self.memory.served.push(Served { id: tracked.id.clone(), source: tracked.source.clone() });
+            }
+            self.effects.push(Effect::Ended(tracked, ending));
+        }
+    }
+}
+
+impl Tracked {
+    /// When a notice with a lead is acted on.
+    pub(super) fn acts_at(&self, policy: &super::Policy) -> Option<Moment> {
+        Some(self.deadline? - policy.response(self.kind).lead?)
+    }
+
+    pub(super) fn lapses_at(&self) -> Option<Moment> {
+        matches!(self.kind, Kind::Rebalance | Kind::Signal).then(|| self.first_seen + LAPSE)
+    }
+}

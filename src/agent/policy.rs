@@ -1,0 +1,66 @@
+//! What the operator wants done about each kind of notice.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::notice::Kind;
+
+/// From the weakest to the strongest.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Ignore,
+    Report,
+    Cordon,
+    Drain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Response {
+    pub action: Action,
+    /// Until this long before its deadline, the notice is only reported.
+    pub lead: Option<Duration>,
+}
+
+/// The operator's departures from the defaults.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub responses: BTreeMap<Kind, Response>,
+    pub windows: BTreeMap<Kind, Duration>,
+    /// Tell the cloud once the node is drained.
+    pub release: bool,
+}
+
+impl Policy {
+    /// All that GCE gives, and the most that Azure promises.
+    const PREEMPTION_WINDOW: Duration = Duration::from_secs(30);
+    /// GCE's warning before it stops a VM that cannot migrate.
+    const MAINTENANCE_WINDOW: Duration = Duration::from_hours(1);
+    /// What GCE allows between the power button and the power going off.
+    const SHUTDOWN_WINDOW: Duration = Duration::from_mins(2);
+
+    pub fn response(&self, kind: Kind) -> Response {
+        self.responses.get(&kind).copied().unwrap_or(match kind {
+            Kind::Maintenance => Response { action: Action::Drain, lead: Some(Self::MAINTENANCE_WINDOW) },
+            Kind::Rebalance | Kind::Pause => Response { action: Action::Report, lead: None },
+            Kind::Preemption | Kind::ScaleIn | Kind::Shutdown | Kind::Signal => {
+                Response { action: Action::Drain, lead: None }
+            }
+        })
+    }
+
+    /// The time left after a notice that names none.
+    pub fn window(&self, kind: Kind) -> Option<Duration> {
+        self.windows.get(&kind).copied().or(match kind {
+            Kind::Preemption => Some(Self::PREEMPTION_WINDOW),
+            Kind::Maintenance => Some(Self::MAINTENANCE_WINDOW),
+            Kind::Shutdown => Some(Self::SHUTDOWN_WINDOW),
+            Kind::ScaleIn | Kind::Rebalance | Kind::Pause | Kind::Signal => None,
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Is the API reachable, and the node there? Is each needed permission granted?
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Node;
+
+use super::{Finding, Verdict};
+use crate::cluster::{ApiError, Cluster, Permission, Scope};
+use crate::node::Marking;
+use crate::plan::Removal;
+
+/// Outlasts a hiccup, and one dead connection.
+pub const LIMIT: Duration = Duration::from_secs(5);
+const REMEDY: &str = "grant it in the ClusterRole; docs/security.md lists every rule";
+
+const fn may(verb: &'static str, resource: &'static str, scope: Scope) -> Permission {
+    Permission { verb, resource, scope }
+}
+
+/// No drain works without these.
+const ESSENTIAL: [Permission; 3] = [
+    may("list", "pods", Scope::PodsOfOwnNode),
+    may("watch", "pods", Scope::PodsOfOwnNode),
+    may("delete", "pods", Scope::Any),
+];
+const EVICT: Permission = may("create", "pods/eviction", Scope::Any);
+const REQUESTS: &str = "evictionrequests.lifecycle.k8s.io";
+/// Each with what is lost without it.
+const OPTIONAL: [(&[Permission], &str); 9] = [
+    (&[may("patch", "pods/status", Scope::Any)], "pods get no DisruptionTarget, so Jobs are charged"),
+    (&[EVICT], "a pod under a budget waits until its time runs out, and is then deleted"),
+    (&[may("patch", "nodes", Scope::OwnNode)], "the node is not cordoned, and a restart forgets the drain"),
+    (&[may("patch", "nodes/status", Scope::OwnNode)], "the node gets no conditions"),
+    (
+        &[may("list", "nodes", Scope::OwnNode), may("watch", "nodes", Scope::OwnNode)],
+        "volumes are not waited for",
+    ),
+    (&[may("list", "poddisruptionbudgets.policy", Scope::Any)], "every pod goes through the Eviction API"),
+    (&[may("create", "events", Scope::Any)], "no Events are written"),
+    (
+        &[may("get", "persistentvolumeclaims", Scope::Any), may("get", "persistentvolumes", Scope::Any)],
+        "the volumes of pods that stay are counted, not identified",
+    ),
+    (
+        &[
+            may("create", REQUESTS, Scope::Any),
+            may("list", REQUESTS, Scope::Any),
+            may("watch", REQUESTS, Scope::Any),
+            may("patch", REQUESTS, Scope::Any),
+            may("delete", REQUESTS, Scope::Any),
+        ],
+        "no pod is handed over to its responder",
+    ),
+];
+
+/// Why the node cannot be read, with what to do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error("node {0:?} not found; set --node-name to the name that kubectl get nodes shows")]
+    NotFound(String),
+    #[error(
+        "the credential for {target} was refused: {error}; renew it, or grant it the rules in docs/security.md"
+    )]
+    Refused { target: String, error: ApiError },
+    #[error("{error}; check the address of {target}, and the way there")]
+    Unreachable { target: String, error: ApiError },
+}
+
+impl NodeError {
+    pub fn new(cluster: &Cluster, error: ApiError) -> Self {
+        let target = cluster.target().into();
+        match error {
+            error if error.is_not_found() => Self::NotFound(cluster.node_name().into()),
+            error if error.is_bad_credential() => Self::Refused { target, error },
+            error => Self::Unreachable { target, error },
+        }
+    }
+}
+
+/// Reads the node. A 401 is final here: the credential has only just been loaded.
+pub async fn find_node(cluster: &Cluster, limit: Duration) -> Result<Node, NodeError> {
+    let attempt = || async {
+        match cluster.node().await {
+            Err(error) if error.is_bad_credential() => Ok(Err(error)),
+            reply => reply.map(Ok),
+        }
+    };
+    cluster.try_for(limit, attempt).await.flatten().map_err(|error| NodeError::new(cluster, error))
+}
+
+/// The idle agent's proof that it could still drain.
+pub async fn may_drain(cluster: &Cluster) -> Result<(), String> {
+    match missing(cluster, &ESSENTIAL).await {
+        Ok(missing) if missing.is_empty() => Ok(()),
+        Ok(missing) => Err(format!("may not {missing}; {REMEDY}")),
+        Err(error) => Err(format!("permissions cannot be reviewed: {error}")),
+    }
+}
+
+pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking) -> Vec<Finding> {
+    let essential = ESSENTIAL.iter().map(|permission| (std::slice::from_ref(permission), None));
+    let optional = OPTIONAL.iter().map(|(permissions, loss)| {
+        let indispensable = removal == Removal::Evict && permissions.contains(&EVICT);
+        (*permissions, Some(*loss).filter(|_| !indispensable))
+    });
+    let asked = essential.chain(optional).map(|(permissions, loss)| async move {
+        let question = format!("may {}", describe(permissions));
+        let verdict = if loss.is_some() { Verdict::Warning } else { Verdict::Failure };
+        match missing(cluster, permissions).await {
+            Ok(missing) if missing.is_empty() => Finding::ok(question, "yes"),
+            Ok(_) => Finding::bad(
+                verdict,
+                question,
+                format!("no, so {}", loss.unwrap_or("no drain can work")),
+                REMEDY,
+            ),
+            Err(error) => Finding::bad(verdict, question, format!("unknown: {error}"), "check again"),
+        }
+    });
+    let mut findings = join_all(asked).await;
+    let is_kubelet = cluster
+        .try_for(LIMIT, || cluster.user_name())
+        .await
+        .is_ok_and(|user| user.starts_with("system:node:"));
+    findings.extend((is_kubelet && marking.taint.is_some()).then(|| {
+        let answer = "not with the kubelet's credential, so DaemonSet pods come back once";
+        Finding::bad(
+            Verdict::Warning,
+            "may taint the node",
+            answer,
+            "use a credential of last-call's own, or --taint none",
+        )
+    }));
+    findings
+}
+
+/// The permissions that are not granted, in words.
+async fn missing(cluster: &Cluster, permissions: &[Permission]) -> Result<String, ApiError> {
+    let mut missing = Vec::new();
+    for permission in permissions {
+        if !cluster.try_for(LIMIT, || cluster.may(*permission)).await? {
+            missing.push(*permission);
+        }
+    }
+    Ok(describe(&missing))
+}
+
+fn describe(permissions: &[Permission]) -> String {
+    let by_resource = permissions.chunk_by(|a, b| a.resource == b.resource).filter_map(|same| {
+        let verbs: Vec<_> = same.iter().map(|permission| permission.verb).collect();
+        Some(format!("{} {}", verbs.join("/"), same.first()?.resource))
+    });
+    by_resource.collect::<Vec<_>>().join(", ")
+}

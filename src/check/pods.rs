@@ -1,0 +1,73 @@
+//! Is another handler here? Which pods would a notice treat roughly?
+
+use std::time::Duration;
+
+use super::{Finding, Verdict};
+use crate::clock::Moment;
+use crate::drain::Survey;
+use crate::plan::{Grace, Order, Pod, Rules};
+use crate::report::span;
+
+/// AWS's, Google's and the AKS handler all have this in their name and in their image's.
+const HANDLER: &str = "termination-handler";
+
+pub fn other_handlers(survey: &Survey) -> Finding {
+    const QUESTION: &str = "other termination handlers";
+
+    let is_handler = |pod: &&Pod| pod.images.iter().chain([&pod.id.name]).any(|name| name.contains(HANDLER));
+    let found: Vec<_> = survey
+        .pods
+        .iter()
+        .filter(|pod| !pod.has_stopped())
+        .filter(is_handler)
+        .map(|pod| pod.id.to_string())
+        .collect();
+    if found.is_empty() {
+        return Finding::ok(QUESTION, "none on this node");
+    }
+    Finding::bad(
+        Verdict::Warning,
+        QUESTION,
+        found.join(", "),
+        "remove it, as it would stop every tier at once; see docs/migrating.md",
+    )
+}
+
+pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 2] {
+    let now = Moment::now();
+    let plan = survey.plan(rules, &Order::manual(now, Some(now + window)));
+    let shortened = plan.steps.iter().filter(|step| step.is_shortened()).map(|step| {
+        format!(
+            "{} gets {}s of {}s",
+            step.pod,
+            step.grace.seconds(),
+            Grace::within(step.route.grace_asked).seconds()
+        )
+    });
+    let overridden =
+        plan.steps.iter().filter_map(|step| Some(format!("{} for {}", step.overrides()?, step.pod)));
+    let finding = |question: &str, found: Vec<String>, fine: &str, remedy: &str| {
+        let question = format!("{question} in a window of {}", span(window));
+        if found.is_empty() {
+            Finding::ok(question, fine)
+        } else {
+            Finding::bad(Verdict::Warning, question, found.join(", "), remedy)
+        }
+    };
+    let budgets_fine =
+        if survey.knows_budgets() { "none would be overridden" } else { "unknown, as they cannot be listed" };
+    [
+        finding(
+            "grace",
+            shortened.collect(),
+            "every pod gets all of its own",
+            "lower terminationGracePeriodSeconds, or move the pod to another kind of node",
+        ),
+        finding(
+            "budgets overridden",
+            overridden.collect(),
+            budgets_fine,
+            "add replicas on other nodes, or loosen the budget",
+        ),
+    ]
+}

@@ -1,0 +1,35 @@
+//! Whether the running agent would act on a notice, from what it has last heard.
+
+use std::collections::BTreeMap;
+
+use crate::report::{Progress, SourceState};
+
+#[derive(Default)]
+pub struct Readiness {
+    armed: Option<Result<(), String>>,
+    sources: BTreeMap<&'static str, SourceState>,
+}
+
+impl Readiness {
+    pub fn take(&mut self, progress: &Progress) {
+        match progress {
+            Progress::Armed(armed) => self.armed = Some(armed.clone()),
+            Progress::Source { name, state } => drop(self.sources.insert(name, state.clone())),
+            _ => {}
+        }
+    }
+
+    /// What would keep the agent from draining.
+    pub fn of_cluster(&self) -> impl Iterator<Item = String> {
+        self.armed.clone().unwrap_or(Err("the API server has not answered yet".into())).err().into_iter()
+    }
+
+    /// What would keep the agent from hearing a notice.
+    pub fn of_sources(&self) -> impl Iterator<Item = String> {
+        self.sources.iter().filter_map(|(name, state)| match state {
+            SourceState::Starting => Some(format!("source {name} has not answered yet")),
+            SourceState::Unknown(why) => Some(format!("source {name} is unknown: {why}")),
+            SourceState::Up | SourceState::Off(_) => None,
+        })
+    }
+}

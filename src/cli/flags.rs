@@ -1,0 +1,232 @@
+//! The flags that subcommands share, grouped by the part that reads them.
+
+#![expect(clippy::doc_markdown, reason = "the comments are the text of --help")]
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use kube::core::Selector;
+use reqwest::Url;
+
+use super::values::{self, Maybe, ProviderChoice};
+use super::{Failure, names, variable};
+use crate::agent::{Policy, Response};
+use crate::cluster::{Credentials, DryRun};
+use crate::host;
+use crate::node::{Marking, Taint};
+use crate::notice::{Cloud, Kind, Provider};
+use crate::plan::{DaemonSets, PodName, Removal, Rules};
+use crate::report::{Format, Log, Reporter, Terminal};
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// The Node's name [default: $NODE_NAME, else the lower-cased host name]
+    #[arg(long, value_name = "NAME", value_parser = names::node)]
+    node_name: Option<String>,
+
+    /// [default: $KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl ClusterFlags {
+    pub fn node(&self, argument: Option<&str>) -> Result<String, Failure> {
+        if let Some(given) = argument.or(self.node_name.as_deref()) {
+            return Ok(given.into());
+        }
+        let (origin, name) = match variable("NODE_NAME") {
+            Some(name) => ("NODE_NAME", name),
+            None => ("the host name", host::host_name().unwrap_or_default().to_lowercase()),
+        };
+        names::node(&name)
+            .map_err(|expected| Failure::Usage(format!("invalid value '{name}' in {origin}: {expected}")))
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        Credentials { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Notices")]
+pub struct NoticeFlags {
+    /// aws, gce, azure, alibaba, tencent or none. auto reads DMI, then the Node's providerID
+    #[arg(long, value_name = "NAME", default_value = "auto", value_parser = values::provider)]
+    provider: ProviderChoice,
+
+    /// Scheme, host and port of the metadata service [default: the provider's]
+    #[arg(long, value_name = "URL", value_parser = values::metadata_url)]
+    metadata_url: Option<Url>,
+
+    /// What to do about a kind of notice, and how long before its deadline. Kinds: preemption,
+    /// maintenance, scale-in, rebalance, pause, shutdown, signal. Actions: ignore, report, cordon, drain
+    #[arg(long, value_name = "KIND=ACTION[:LEAD]", value_delimiter = ',', value_parser = values::response)]
+    on: Vec<(Kind, Response)>,
+
+    /// The time left after a notice that names none [default: preemption=30s,maintenance=1h,shutdown=2m]
+    #[arg(long, value_name = "KIND=DURATION", value_delimiter = ',', value_parser = values::window)]
+    window: Vec<(Kind, Duration)>,
+
+    /// The same as --window maintenance=DURATION
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
+    regular_vm_timeout: Option<Duration>,
+
+    /// How often to ask for a preemption [default: the provider's, a second at most]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub poll_interval: Option<Duration>,
+
+    /// Once drained, approve an Azure event that names this VM alone, so that it starts early
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = values::boolean)]
+    release: bool,
+}
+
+impl NoticeFlags {
+    pub fn policy(&self) -> Policy {
+        let maintenance = self.regular_vm_timeout.map(|window| (Kind::Maintenance, window));
+        Policy {
+            responses: self.on.iter().copied().collect(),
+            windows: maintenance.into_iter().chain(self.window.iter().copied()).collect(),
+            release: self.release,
+        }
+    }
+
+    pub fn detects_provider(&self) -> bool {
+        matches!(self.provider, ProviderChoice::Auto)
+    }
+
+    /// `provider_id` is the Node's, once that has been read. The network is never probed.
+    pub fn cloud(&self, boot_id: &str, provider_id: Option<&str>) -> Result<Option<Cloud>, Failure> {
+        let provider = match self.provider {
+            ProviderChoice::Named(provider) => provider,
+            ProviderChoice::Auto => {
+                Provider::from_dmi(host::dmi).or_else(|| Provider::from_provider_id(provider_id?))
+            }
+        };
+        provider
+            .map(|provider| Cloud::new(provider, self.metadata_url.as_ref(), boot_id))
+            .transpose()
+            .map_err(Failure::from)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Pods")]
+pub struct PodFlags {
+    /// The reserve: time kept for the system and node tiers, up to half of the window
+    #[arg(long, value_name = "DURATION", default_value = "auto", value_parser = values::duration_or_auto)]
+    system_pod_grace_period: Maybe<Duration>,
+
+    /// Namespaces whose pods go in the system tier
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "kube-system", value_parser = names::namespace)]
+    system_namespaces: Vec<String>,
+
+    /// last or keep [default: last with a deadline, keep without]
+    #[arg(long, value_name = "WHEN", value_parser = values::choice::<DaemonSets>)]
+    daemonsets: Option<DaemonSets>,
+
+    /// Pods to leave alone, as NAMESPACE/NAME or NAME:NAMESPACE
+    #[arg(long, value_name = "PODS", value_delimiter = ',', value_parser = names::pod)]
+    exclude_pods: Vec<PodName>,
+
+    /// Leave alone the pods that match this label selector
+    #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
+    exclude_selector: Option<Selector>,
+
+    /// auto honours a budget while the pod's grace still fits; delete never consults one; evict never overrides one
+    #[arg(long, value_name = "HOW", default_value = "auto", value_parser = values::choice::<Removal>)]
+    removal: Removal,
+
+    /// A pause for load balancers before the first delete, cut to what no pod's grace needs
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
+    deregistration_delay: Duration,
+}
+
+impl PodFlags {
+    pub fn rules(&self) -> Rules {
+        Rules {
+            reserve: self.system_pod_grace_period,
+            system_namespaces: self.system_namespaces.clone(),
+            daemonsets: self.daemonsets,
+            excluded_pods: self.exclude_pods.clone(),
+            excluded_labels: self.exclude_selector.clone(),
+            pod_selector: None,
+            agent: variable("POD_NAMESPACE")
+                .zip(variable("POD_NAME"))
+                .map(|(namespace, name)| PodName { namespace, name }),
+            removal: self.removal,
+            grace: None,
+            deregistration_delay: self.deregistration_delay,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Node")]
+pub struct NodeFlags {
+    /// KEY[=VALUE]:EFFECT, KEY:VALUE:EFFECT or none. NoExecute is refused
+    #[arg(long, value_name = "TAINT", default_value = "last-call/terminating:NoSchedule", value_parser = names::taint)]
+    taint: Maybe<Taint>,
+
+    /// A Node annotation that is "true" while the node is marked
+    #[arg(long, value_name = "KEY", value_parser = names::annotation)]
+    annotation: Option<String>,
+
+    /// Label the node so that cloud load balancers drop it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_value = "true", default_missing_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = values::boolean)]
+    exclude_from_load_balancers: bool,
+}
+
+impl NodeFlags {
+    pub fn marking(&self) -> Marking {
+        let Self { taint, annotation, exclude_from_load_balancers } = self;
+        Marking {
+            taint: taint.clone(),
+            annotation: annotation.clone(),
+            exclude_from_load_balancers: *exclude_from_load_balancers,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// Store nothing and show the plan. server also has the API server check each write
+    #[arg(long, value_name = "client|server", num_args = 0..=1, require_equals = true, value_parser = values::dry_run)]
+    #[arg(default_value = "none", default_missing_value = "client", hide_default_value = true)]
+    pub dry_run: Maybe<DryRun>,
+
+    /// Results, on stdout: text or json
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = values::choice::<Format>)]
+    pub output: Format,
+
+    /// Logs, on stderr: text or json
+    #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = values::choice::<Format>)]
+    log_format: Format,
+
+    /// info, warn or error
+    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = values::level)]
+    log_level: tracing::Level,
+}
+
+impl OutputFlags {
+    /// For the agent, whose reader comes later.
+    pub fn log(&self, node: &str, reporter: &Reporter) {
+        reporter.add(Log::new(node, self.log_format, self.log_level));
+    }
+
+    /// For a command that someone is watching.
+    pub fn show(&self, node: &str, reporter: &Reporter) {
+        match self.log_format {
+            Format::Text => reporter.add(Terminal::new(self.log_level)),
+            Format::Json => self.log(node, reporter),
+        }
+    }
+}

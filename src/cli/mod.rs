@@ -1,0 +1,140 @@
+//! Flags and environment into validated settings, and one file for each subcommand, which wires the parts together.
+
+mod check;
+mod drain;
+mod flags;
+mod foreign;
+mod names;
+mod parse;
+mod restore;
+mod run;
+#[cfg(test)]
+mod tests;
+mod values;
+mod webhook;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+pub use self::parse::{Stop, parse};
+use crate::plan::Outcome;
+use crate::report::{Reporter, output};
+
+/// How long a command that is done waits for its last writes, Events and webhooks.
+const PARTING: Duration = Duration::from_secs(6);
+
+const EXAMPLES: &str = "\
+Examples:
+  last-call run                                   wait for notices, and act on them
+  last-call check                                 prove that the agent would work here
+  last-call drain node-1 --deadline 2m --dry-run  show what two minutes' notice would do
+  last-call drain node-1                          drain as kubectl does, in tiers
+  last-call restore node-1                        undo what last-call did to the node
+
+Exit status: 0 done, 1 could not do it, 2 usage, 3 the drain ended with pods left.";
+
+/// Stops a Kubernetes node's pods cleanly, and in order, before its machine goes away
+#[derive(Parser)]
+#[command(name = "last-call", version, after_help = EXAMPLES, max_term_width = 100, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Wait for notices and act on them: the agent
+    #[command(after_help = run::EXAMPLES)]
+    Run(run::Flags),
+    /// Drain a node now: against a deadline, or voluntarily
+    #[command(after_help = drain::EXAMPLES)]
+    Drain(drain::Flags),
+    /// Undo what last-call did to a node, and nothing else
+    #[command(after_help = restore::EXAMPLES)]
+    Restore(restore::Flags),
+    /// Prove that the agent would work here, and change nothing
+    #[command(after_help = check::EXAMPLES)]
+    Check(run::Flags),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(last-call completions bash)")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How a command ended that got to do its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Done = 0,
+    Unable = 1,
+    Usage = 2,
+    PodsLeft = 3,
+}
+
+/// Why a command did not, in one line that says what to do.
+#[derive(Debug)]
+pub enum Failure {
+    Usage(String),
+    Unable(String),
+}
+
+impl Cli {
+    pub async fn execute(self) -> Result<Status, Failure> {
+        let reporter = Reporter::default();
+        let ended = match self.command {
+            Command::Run(flags) => Box::pin(run::execute(flags, &reporter)).await,
+            Command::Drain(flags) => Box::pin(drain::execute(flags, &reporter)).await,
+            Command::Restore(flags) => Box::pin(restore::execute(flags, &reporter)).await,
+            Command::Check(flags) => Box::pin(check::execute(flags)).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "last-call", &mut script);
+                output::print([String::from_utf8_lossy(&script).into()]);
+                Ok(Status::Done)
+            }
+        };
+        reporter.close();
+        ended
+    }
+}
+
+/// An empty variable is unset. Stray spaces and a carriage return, as editors leave them, do not count.
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?;
+    Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Failure {
+    pub fn tell(self) -> Status {
+        let (problem, status) = match self {
+            Self::Usage(problem) => (problem, Status::Usage),
+            Self::Unable(problem) => (problem, Status::Unable),
+        };
+        output::complain(&problem);
+        status
+    }
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Unable(error.to_string())
+    }
+}
+
+impl From<Outcome> for Status {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Drained => Self::Done,
+            Outcome::Incomplete => Self::PodsLeft,
+        }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}

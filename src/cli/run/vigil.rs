@@ -1,0 +1,54 @@
+//! The idle agent's few requests, by which it knows that it is still armed.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+
+use crate::check::api::{self, NodeError, find_node};
+use crate::cluster::{Cluster, pauses};
+use crate::node::Keeper;
+use crate::report::{Progress, Reporter};
+
+/// Jitter doubles each of these at most, which spreads a fleet that started together.
+const ARMED_INTERVAL: Duration = Duration::from_mins(3);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+/// Outlasts an API server that is away, as it often is at boot. A wrong name or credential is final.
+pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node, NodeError> {
+    loop {
+        let pause = tokio::time::sleep(FIRST_RETRY);
+        match find_node(&cluster, api::LIMIT).await {
+            Err(error @ NodeError::Unreachable { .. }) => {
+                reporter.emit(Progress::Armed(Err(error.to_string())))
+            }
+            found => return found,
+        }
+        pause.await;
+    }
+}
+
+pub async fn keep(cluster: Cluster, keeper: Keeper, reporter: Reporter) {
+    let mut interval = pauses(ARMED_INTERVAL, ARMED_INTERVAL);
+    let mut retry = pauses(FIRST_RETRY, LONGEST_RETRY);
+    let mut armed = api::may_drain(&cluster).await;
+    loop {
+        let pause = if armed.is_ok() {
+            retry = pauses(FIRST_RETRY, LONGEST_RETRY);
+            interval()
+        } else {
+            retry()
+        };
+        reporter.emit(Progress::Armed(armed));
+        tokio::time::sleep(pause).await;
+        cluster.reconnect();
+        armed = match find_node(&cluster, api::LIMIT).await {
+            Ok(node) => {
+                keeper.review(&node);
+                reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.unwrap_or_default() });
+                api::may_drain(&cluster).await
+            }
+            Err(error) => Err(error.to_string()),
+        };
+    }
+}

@@ -1,0 +1,53 @@
+//! The Node object, and the volumes that it lists.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{GetParams, ListParams, Patch};
+use serde_json::{Value, json};
+
+use super::watch::Query;
+use super::{ApiError, Cluster, Watch, api};
+
+impl Cluster {
+    pub async fn node(&self) -> Result<Node, ApiError> {
+        self.read("get node", api::<Node>(None).get(&self.node, &GetParams::default())?).await
+    }
+
+    /// Applies a merge patch, and returns the node as it then is. `None` in a client's dry run.
+    pub async fn patch_node(&self, patch: &Value) -> Result<Option<Node>, ApiError> {
+        let request = api::<Node>(None).patch(&self.node, &self.patch_params(), &Patch::Merge(patch))?;
+        if self.writes() { self.read("patch node", request).await.map(Some) } else { Ok(None) }
+    }
+
+    /// Merges by type, so every other condition stays as it is.
+    pub async fn patch_node_conditions(&self, conditions: &[Value]) -> Result<(), ApiError> {
+        let patch = Patch::Strategic(json!({ "status": { "conditions": conditions } }));
+        let request =
+            api::<Node>(None).patch_subresource("status", &self.node, &self.patch_params(), &patch)?;
+        self.write("patch node status", request).await
+    }
+
+    pub fn watch_volumes_in_use(&self) -> Watch<Vec<String>> {
+        self.watch(Query {
+            listing: "list node",
+            watching: "watch node",
+            params: ListParams::default().fields(&format!("metadata.name={}", self.node)),
+            reduce: |node: Node| node.status.and_then(|status| status.volumes_in_use).unwrap_or_default(),
+        })
+    }
+
+    /// The name that a claim's volume has in `status.volumesInUse`. `None` unless it is a bound CSI volume.
+    pub async fn volume_of_claim(&self, namespace: &str, claim: &str) -> Result<Option<String>, ApiError> {
+        use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+
+        // Three fields are not worth the two types' decoders, which are among the API's largest.
+        let text = |object: &Value, path: &str| object.pointer(path)?.as_str().map(str::to_owned);
+        let request = api::<PersistentVolumeClaim>(Some(namespace)).get(claim, &GetParams::default())?;
+        let Some(name) = text(&self.read("get claim", request).await?, "/spec/volumeName") else {
+            return Ok(None);
+        };
+        let volume =
+            self.read("get volume", api::<PersistentVolume>(None).get(&name, &GetParams::default())?).await?;
+        let csi = text(&volume, "/spec/csi/driver").zip(text(&volume, "/spec/csi/volumeHandle"));
+        Ok(csi.map(|(driver, handle)| format!("kubernetes.io/csi/{driver}^{handle}")))
+    }
+}

@@ -1,0 +1,91 @@
+//! How hard the API server is pressed: requests in flight, retries, and second attempts beside slow ones.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{ApiError, Cluster};
+
+/// All agents share one service account, which is one flow to the API server's fairness. Many
+/// nodes that drain at once are throttled at twice this, and a single node gains little from more.
+pub(super) const TURNS: usize = 16;
+/// A pod whose request hangs gives up its turn, so that it holds up no other.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// Silence for this long may be a dead connection or a slow server. A second attempt beside the
+/// first serves both.
+const PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// Jitter doubles this at most, so a server that is back is noticed within a second.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// A server's advice counts for less than the deadline.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3);
+const LULL_POLL: Duration = Duration::from_millis(50);
+
+/// Pauses that double from `first` to `longest`, each lengthened by up to its own size. It never ends.
+pub fn pauses(first: Duration, longest: Duration) -> impl FnMut() -> Duration {
+    let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
+    let mut pauses = builder.without_max_times().with_jitter().build();
+    move || pauses.next().unwrap_or(longest)
+}
+
+impl Cluster {
+    /// Attempts an idempotent call until it succeeds or fails for good. The caller sets the time limit.
+    pub async fn persist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let mut pause = pauses(FIRST_PAUSE, LONGEST_PAUSE);
+        let mut attempts = FuturesUnordered::from_iter([attempt()]);
+        let mut next = Instant::now() + PATIENCE;
+        loop {
+            tokio::select! {
+                Some(result) = attempts.next() => match result {
+                    Err(error) if error.may_pass() => {
+                        let advised = error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER);
+                        next = Instant::now() + advised + pause();
+                    }
+                    result => return result,
+                },
+                () = sleep_until(next) => {
+                    if !attempts.is_empty() {
+                        self.connection.renew();
+                    }
+                    attempts.push(attempt());
+                    next = Instant::now() + PATIENCE;
+                }
+            }
+        }
+    }
+
+    /// Like [`Self::persist`], for callers that would rather hear the error than wait out `limit`.
+    pub async fn try_for<T, F>(&self, limit: Duration, attempt: impl Fn() -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let last = tokio::sync::watch::Sender::new(ApiError::Silent);
+        let noted = || async { attempt().await.inspect_err(|error| drop(last.send_replace(error.clone()))) };
+        timeout(limit, self.persist(noted)).await.unwrap_or_else(|_| Err(last.borrow().clone()))
+    }
+
+    /// Runs one pod's requests when their turn comes. First come, first served.
+    pub async fn in_turn<T>(&self, requests: impl Future<Output = T>) -> T {
+        let turn = self.turns.acquire().await;
+        let mut requests = pin!(requests);
+        if let Ok(done) = timeout(LONGEST_TURN, &mut requests).await {
+            return done;
+        }
+        drop(turn);
+        requests.await
+    }
+
+    /// Returns when no pod is having, or waiting for, its turn.
+    pub async fn lull(&self) {
+        while self.turns.available_permits() < TURNS {
+            sleep(LULL_POLL).await;
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The account of a drain: what `-o json` prints, and every summary is made from.
+
+use serde::Serialize;
+
+use crate::clock::Moment;
+use crate::cluster::DryRun;
+use crate::plan::{Grace, Method, Order, Outcome, PodId, Skip, Tier};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    pub node: String,
+    pub cause: String,
+    pub started_at: Moment,
+    pub deadline: Option<Moment>,
+    pub ended_at: Moment,
+    pub outcome: Outcome,
+    /// Why the drain could not even list the pods.
+    pub error: Option<String>,
+    pub dry_run: Option<DryRun>,
+    /// `None` if the drain did not get as far, or was not allowed to look.
+    pub volumes_released: Option<bool>,
+    pub pods: Vec<PodAccount>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodAccount {
+    #[serde(flatten)]
+    pub id: PodId,
+    pub tier: Option<Tier>,
+    pub method: Option<Method>,
+    pub grace_seconds: Option<Grace>,
+    pub grace_asked_seconds: Option<Grace>,
+    pub outcome: Fate,
+    pub reason: Option<String>,
+    pub budget_overridden: bool,
+    pub deleted_at: Option<Moment>,
+    pub stopped_at: Option<Moment>,
+    pub gone_at: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Fate {
+    Gone,
+    /// Deleted, but the kubelet has not reported it gone. Its containers may well have exited.
+    NotConfirmedGone,
+    NotRemoved,
+    Skipped,
+    /// A rehearsal would remove it.
+    Planned,
+}
+
+impl Account {
+    /// Of a drain that ends now, with no pods filled in.
+    pub fn new(node: &str, order: &Order, outcome: Outcome, dry_run: Option<DryRun>) -> Self {
+        Self {
+            node: node.into(),
+            cause: order.cause.clone(),
+            started_at: order.start,
+            deadline: order.deadline,
+            ended_at: Moment::now(),
+            outcome,
+            error: None,
+            dry_run,
+            volumes_released: None,
+            pods: Vec::new(),
+        }
+    }
+
+    pub fn stragglers(&self) -> impl Iterator<Item = &PodAccount> {
+        self.pods.iter().filter(|pod| matches!(pod.outcome, Fate::NotConfirmedGone | Fate::NotRemoved))
+    }
+
+    pub fn count(&self, fate: Fate) -> usize {
+        self.pods.iter().filter(|pod| pod.outcome == fate).count()
+    }
+}
+
+impl PodAccount {
+    pub fn new(id: PodId, outcome: Fate) -> Self {
+        Self {
+            id,
+            tier: None,
+            method: None,
+            grace_seconds: None,
+            grace_asked_seconds: None,
+            outcome,
+            reason: None,
+            budget_overridden: false,
+            deleted_at: None,
+            stopped_at: None,
+            gone_at: None,
+        }
+    }
+
+    pub fn skipped(id: PodId, skip: Skip) -> Self {
+        Self { reason: Some(skip.to_string()), ..Self::new(id, Fate::Skipped) }
+    }
+
+    /// Whether last-call gave it less grace than it asks for.
+    pub fn is_shortened(&self) -> bool {
+        self.method != Some(Method::Wait)
+            && self.grace_seconds.is_some()
+            && self.grace_seconds < self.grace_asked_seconds
+    }
+}

@@ -1,0 +1,184 @@
+//! Every pod that a drain has seen, kept in step with the watch and with the plan.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::entry::{Entry, Role, Work};
+use super::removal::Note;
+use crate::clock::Moment;
+use crate::cluster::Change;
+use crate::plan::{Budget, Order, Plan, Planner, Pod, Rules, Skip, Tier, misspelt_annotations};
+use crate::report::{Progress, Reporter};
+
+/// After this, a pod may be under a budget that the list did not have, so the Eviction API is asked.
+const BUDGETS_LIFE: Duration = Duration::from_mins(1);
+
+pub struct Ledger {
+    rules: Arc<Rules>,
+    reporter: Reporter,
+    budgets: Option<Vec<Budget>>,
+    budgets_until: Moment,
+    /// By UID.
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Ledger {
+    /// Has no plan, and so nothing to do, before [`Self::plan`].
+    pub fn new(
+        rules: Arc<Rules>,
+        reporter: Reporter,
+        pods: Vec<Pod>,
+        budgets: Option<Vec<Budget>>,
+        now: Moment,
+    ) -> Self {
+        pods.iter().flat_map(misspelt_annotations).for_each(|warning| reporter.warn(warning));
+        let entries = pods
+            .into_iter()
+            .map(|pod| (pod.id.uid.clone(), Entry::new(pod, Role::Skipped(Skip::Excluded), 0)));
+        Self { rules, reporter, budgets, budgets_until: now + BUDGETS_LIFE, entries: entries.collect() }
+    }
+
+    /// Plans, or plans again, for every pod that has not been deleted yet.
+    pub fn plan(&mut self, order: &Order, now: Moment) -> Arc<Plan> {
+        let counts = |entry: &&Entry| !entry.gone && !matches!(entry.role, Role::Skipped(Skip::Replacement));
+        let pods: Vec<_> = self.entries.values().filter(counts).map(|entry| &entry.pod).collect();
+        let plan = Arc::new(Planner { pods: &pods, ..self.planner(order, now) }.plan(now));
+        self.reporter.emit(Progress::Planned(plan.clone()));
+        for step in &plan.steps {
+            let Some(entry) = self.entries.get_mut(&step.pod.uid) else { continue };
+            match &mut entry.role {
+                Role::Drained(work) if work.is_deleted() => {}
+                Role::Drained(work) => work.reroute(step.route.clone()),
+                role @ Role::Skipped(_) => *role = Role::drained(step.route.clone()),
+            }
+            entry.observe(false, now, &self.reporter);
+        }
+        for (pod, skip) in &plan.skipped {
+            if let Some(entry) =
+                self.entries.get_mut(&pod.uid).filter(|entry| !entry.work().is_some_and(Work::is_deleted))
+            {
+                entry.role = Role::Skipped(*skip);
+            }
+        }
+        plan
+    }
+
+    pub fn take_note(&mut self, uid: &str, note: Note, now: Moment) {
+        if let Some(entry) = self.entries.get_mut(uid) {
+            entry.take_note(note, now, &self.reporter);
+        }
+    }
+
+    pub fn apply(&mut self, change: Change<Pod>, order: &Order, now: Moment) {
+        match change {
+            Change::Changed(pod) => self.update(pod, false, order, now),
+            Change::Removed(pod) => self.update(pod, true, order, now),
+            Change::Refused(_) => {}
+            Change::Listed(mut pods) => {
+                let listed: HashSet<_> = pods.iter().map(|pod| &pod.id.uid).collect();
+                for (_, entry) in self.entries.iter_mut().filter(|(uid, _)| !listed.contains(uid)) {
+                    entry.observe(true, now, &self.reporter);
+                }
+                // Those that are leaving come first, so that their replacements are known for what they are.
+                pods.sort_by_key(|pod| pod.terminating.is_none());
+                pods.into_iter().for_each(|pod| self.update(pod, false, order, now));
+            }
+        }
+    }
+
+    fn update(&mut self, pod: Pod, absent: bool, order: &Order, now: Moment) {
+        let uid = pod.id.uid.clone();
+        if let Some(entry) = self.entries.get_mut(&uid) {
+            entry.pod = pod;
+        } else if !absent {
+            let entry = self.admit(pod, order, now);
+            self.entries.insert(uid.clone(), entry);
+        }
+        if let Some(entry) = self.entries.get_mut(&uid) {
+            entry.observe(absent, now, &self.reporter);
+        }
+    }
+
+    /// A pod that has arrived in mid-drain.
+    fn admit(&mut self, pod: Pod, order: &Order, now: Moment) -> Entry {
+        let left_a_gap = |entry: &&mut Entry| {
+            !entry.replaced
+                && (entry.gone || entry.pod.terminating.is_some())
+                && entry.pod.controller == pod.controller
+        };
+        let generation =
+            self.entries.values_mut().filter(|_| pod.controller.is_some()).find(left_a_gap).map_or(
+                0,
+                |earlier| {
+                    earlier.replaced = true;
+                    earlier.generation + 1
+                },
+            );
+        // A first replacement may merely have beaten the cordon. A DaemonSet's ignores it.
+        let last_chased = u32::from(!pod.is_owned_by("DaemonSet"));
+        let placed = self.rules.place(&pod, order);
+        let placed =
+            placed.and_then(|tier| if generation > last_chased { Err(Skip::Replacement) } else { Ok(tier) });
+        misspelt_annotations(&pod).for_each(|warning| self.reporter.warn(warning));
+        let role = self.assign(&pod, placed, order, now);
+        Entry::new(pod, role, generation)
+    }
+
+    fn assign(&self, pod: &Pod, placed: Result<Tier, Skip>, order: &Order, now: Moment) -> Role {
+        let id = pod.id.clone();
+        let (progress, role) = match placed {
+            Ok(tier) => (
+                Progress::PodAdded { pod: id, tier },
+                Role::drained(self.planner(order, now).route_late(pod, tier)),
+            ),
+            Err(skip) => (Progress::PodSkipped { pod: id, skip }, Role::Skipped(skip)),
+        };
+        self.reporter.emit(progress);
+        role
+    }
+
+    /// Decides, as its turn comes, whether the `node` tier goes: not while a pod that stays needs it.
+    pub fn settle_node_tier(&mut self, order: &Order, now: Moment) {
+        let needed =
+            self.entries.values().filter(|entry| !entry.has_stopped()).any(|entry| match &entry.role {
+                Role::Skipped(skip) => skip.keeps_node_tier(),
+                Role::Drained(work) => work.refused && order.deadline.is_none(),
+            });
+        let reassigned = self.entries.iter().filter(|(_, entry)| !entry.gone).filter_map(|(uid, entry)| {
+            let placed = match &entry.role {
+                Role::Skipped(Skip::StillNeeded) if !needed => Ok(Tier::Node),
+                Role::Drained(work) if needed && work.route.tier == Tier::Node && !work.is_deleted() => {
+                    Err(Skip::StillNeeded)
+                }
+                _ => return None,
+            };
+            Some((uid.clone(), self.assign(&entry.pod, placed, order, now)))
+        });
+        for (uid, role) in reassigned.collect::<Vec<_>>() {
+            self.entries.entry(uid).and_modify(|entry| entry.role = role);
+        }
+    }
+
+    fn planner<'a>(&'a self, order: &'a Order, now: Moment) -> Planner<'a> {
+        let budgets = self.budgets.as_deref().filter(|_| self.knows_budgets(now));
+        Planner { rules: &self.rules, order, pods: &[], budgets }
+    }
+
+    pub fn knows_budgets(&self, now: Moment) -> bool {
+        now < self.budgets_until
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.entries.values_mut()
+    }
+
+    /// The pods that are to go and have not gone.
+    pub fn remaining(&self) -> impl Iterator<Item = (&Entry, &Work)> {
+        self.entries().filter_map(|entry| Some((entry, entry.work()?)))
+    }
+}

@@ -1,0 +1,201 @@
+//! Carries a plan out against the clock.
+
+mod account;
+mod entry;
+mod hand_over;
+mod ledger;
+mod rehearsal;
+mod removal;
+mod tiers;
+mod volumes;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{Either, join_all, select};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+
+pub use self::account::{Account, Fate, PodAccount};
+use self::entry::Entry;
+use self::hand_over::RETRACT_LIMIT;
+use self::ledger::Ledger;
+pub use self::rehearsal::Survey;
+use self::tiers::Tiers;
+use crate::clock::{Moment, until};
+use crate::cluster::{ApiError, Change, Cluster, Watch};
+use crate::plan::{Budget, Order, Outcome, Pod, Removal, Rules};
+use crate::report::{Progress, Reporter};
+
+/// The drain ends this long before the deadline, so that its result still gets out.
+const REPORTING_TIME: Duration = Duration::from_millis(500);
+/// How long the pods wait for the list of budgets. Without it, each goes through the Eviction API.
+const BUDGETS_WAIT: Duration = Duration::from_secs(1);
+/// How long the pods wait for the node's marks, which keep their replacements off the node.
+const NODE_WAIT: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Drainer {
+    pub cluster: Cluster,
+    pub rules: Arc<Rules>,
+    pub reporter: Reporter,
+}
+
+impl Drainer {
+    /// Drains until every pod is gone, the deadline is near, or `stop` comes. Each new order is planned for.
+    ///
+    /// `shed_traffic` hears whether load balancers may drop the node. Its future tells when the node is marked.
+    pub async fn drain<F: Future<Output = ()>>(
+        &self,
+        orders: &mut watch::Receiver<Order>,
+        shed_traffic: impl Fn(bool) -> F,
+        stop: impl Future<Output = ()>,
+    ) -> Arc<Account> {
+        let mut end = pin!({
+            let orders = orders.clone();
+            async {
+                select(pin!(stop), pin!(time_is_up(orders))).await;
+            }
+        });
+        let mut watch = self.cluster.watch_pods();
+        let mut refusal = None;
+        let opened = tokio::select! {
+            ledger = self.open_ledger(&mut watch, &mut refusal) => Some(ledger),
+            () = &mut end => None,
+        };
+        let order = orders.borrow_and_update().clone();
+        let Some(ledger) = opened else {
+            let error =
+                format!("the node's pods could not be listed: {}", refusal.unwrap_or(ApiError::Silent));
+            return self
+                .conclude(Account { error: Some(error), ..self.account(&order, Outcome::Incomplete) });
+        };
+
+        let (sender, mut notes) = mpsc::unbounded_channel();
+        let mut tiers = Tiers::new(self, ledger, &order, sender);
+        let mut volumes = tiers.volumes.subscribe();
+        let mut shedding = !tiers.protects_a_pod(Moment::now());
+        timeout(NODE_WAIT, shed_traffic(shedding)).await.ok();
+        tiers.first_delete = tiers.plan.schedule.first_delete(self.rules.deregistration_delay, Moment::now());
+
+        let mut change = None;
+        loop {
+            let now = Moment::now();
+            // Notes first: the one that announces a request is older than the change that shows its effect.
+            while let Ok((uid, note)) = notes.try_recv() {
+                tiers.ledger.take_note(&uid, note, now);
+            }
+            while let Some(change) = change.take().or_else(|| watch.try_next()) {
+                tiers.ledger.apply(change, &tiers.plan.order, now);
+            }
+            tiers.advance(now);
+            if shedding == tiers.protects_a_pod(now) {
+                shedding = !shedding;
+                drop(shed_traffic(shedding));
+            }
+            if tiers.is_over(now) {
+                break;
+            }
+            tokio::select! {
+                biased;
+                () = &mut end => break,
+                Ok(()) = orders.changed() => tiers.replan(&orders.borrow_and_update(), Moment::now()),
+                Some((uid, note)) = notes.recv() => tiers.ledger.take_note(&uid, note, Moment::now()),
+                next = watch.next() => change = Some(next),
+                _ = volumes.changed() => {}
+                () = until(tiers.wakes_at(now)) => {}
+            }
+        }
+        self.close(tiers).await
+    }
+
+    async fn open_ledger(&self, watch: &mut Watch<Pod>, refusal: &mut Option<ApiError>) -> Ledger {
+        let listed = async {
+            loop {
+                match watch.next().await {
+                    Change::Listed(pods) => return pods,
+                    Change::Refused(error) if refusal.is_none() => {
+                        self.reporter.warn(format!("the node's pods cannot be listed: {error}"));
+                        *refusal = Some(error);
+                    }
+                    _ => {}
+                }
+            }
+        };
+        let (pods, budgets) = match self.rules.removal {
+            Removal::Delete => (listed.await, None),
+            Removal::Auto | Removal::Evict => with_budgets(&self.cluster, listed).await,
+        };
+        Ledger::new(self.rules.clone(), self.reporter.clone(), pods, budgets, Moment::now())
+    }
+
+    async fn close(&self, tiers: Tiers<'_>) -> Arc<Account> {
+        let Tiers { ledger, plan, hand_overs, volumes, .. } = tiers;
+        let outcome =
+            if ledger.remaining().next().is_none() { Outcome::Drained } else { Outcome::Incomplete };
+        let mut pods: Vec<_> = ledger.entries().map(Entry::account).collect();
+        pods.sort_by(|a, b| (a.tier.is_none(), a.tier, &a.id).cmp(&(b.tier.is_none(), b.tier, &b.id)));
+        ledger.remaining().for_each(|(entry, _)| hand_overs.retract(&entry.pod.id));
+        drop(ledger);
+        let volumes_released = volumes.borrow().released();
+        let account = self.conclude(Account { pods, volumes_released, ..self.account(&plan.order, outcome) });
+        timeout(REPORTING_TIME, hand_overs.flush()).await.ok();
+        account
+    }
+
+    fn account(&self, order: &Order, outcome: Outcome) -> Account {
+        Account::new(self.cluster.node_name(), order, outcome, self.cluster.dry_run())
+    }
+
+    fn conclude(&self, account: Account) -> Arc<Account> {
+        let account = Arc::new(account);
+        self.reporter.emit(Progress::DrainEnded(account.clone()));
+        account
+    }
+}
+
+/// Takes back what a drain that was called off did to pods that are still there: their
+/// EvictionRequests and their marks. It finds them in the cluster, so it works after a restart too.
+pub async fn take_back(cluster: &Cluster) {
+    let requests = async {
+        let requests = cluster.persist(|| cluster.eviction_requests()).await.unwrap_or_default();
+        join_all(requests.iter().map(|request| cluster.try_for(RETRACT_LIMIT, || cluster.retract(request))))
+            .await;
+    };
+    let marks = async {
+        // A conflict means that a pod has changed, and must be looked at again.
+        const ROUNDS: usize = 3;
+        for _ in 0..ROUNDS {
+            let pods = cluster.persist(|| cluster.pods()).await.unwrap_or_default();
+            let survivors =
+                pods.iter().filter(|pod| pod.marked && pod.terminating.is_none() && !pod.has_stopped());
+            let replies =
+                join_all(survivors.map(|pod| cluster.in_turn(cluster.persist(|| cluster.unmark(pod))))).await;
+            if !replies.iter().any(|reply| reply.as_ref().is_err_and(ApiError::is_conflict)) {
+                break;
+            }
+        }
+    };
+    tokio::join!(requests, marks);
+}
+
+/// Lists the budgets while `pods` runs, and for a moment longer.
+async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -> (T, Option<Vec<Budget>>) {
+    match select(pin!(pods), pin!(cluster.persist(|| cluster.budgets()))).await {
+        Either::Left((pods, budgets)) => {
+            (pods, timeout(BUDGETS_WAIT, budgets).await.ok().and_then(Result::ok))
+        }
+        Either::Right((budgets, pods)) => (pods.await, budgets.ok()),
+    }
+}
+
+async fn time_is_up(mut orders: watch::Receiver<Order>) {
+    loop {
+        let end = orders.borrow_and_update().deadline.map(|deadline| deadline - REPORTING_TIME);
+        tokio::select! {
+            () = until(end) => return,
+            Ok(()) = orders.changed() => {}
+        }
+    }
+}

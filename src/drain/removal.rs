@@ -1,0 +1,186 @@
+//! Removes one pod, in the gentlest way that still leaves it its whole grace.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::hand_over::HandOvers;
+use crate::clock::{Moment, until};
+use crate::cluster::{ApiError, Cluster, Evicted, Written, pauses};
+use crate::plan::{Grace, Method, PodId, Route, Schedule};
+use crate::report::Reporter;
+
+/// How long a mark that is failing may hold up its delete.
+const MARK_WAIT: Duration = Duration::from_secs(1);
+/// The control plane erases the mark of a pod that is still not deleted after two minutes.
+const MARK_LIFE: Duration = Duration::from_secs(90);
+/// A budget opens when a replacement becomes ready, which takes seconds at best. Jitter doubles both at most.
+const FIRST_EVICTION_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_EVICTION_PAUSE: Duration = Duration::from_secs(2);
+
+/// What a removal tells the ledger.
+#[derive(Debug)]
+pub enum Note {
+    /// Comes before each request, as the watch may show its effect before the reply does, or instead.
+    Trying(Attempt),
+    Accepted,
+    /// Not now.
+    Blocked {
+        why: String,
+        by_budget: bool,
+    },
+    /// Not at all.
+    Refused(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    pub method: Method,
+    pub grace: Grace,
+}
+
+pub struct Removal {
+    pub cluster: Cluster,
+    pub reporter: Reporter,
+    pub hand_overs: Arc<HandOvers>,
+    pub notes: mpsc::UnboundedSender<(String, Note)>,
+    pub pod: PodId,
+    pub route: Route,
+    pub schedule: Schedule,
+    /// For the `DisruptionTarget` condition.
+    pub message: Arc<str>,
+    /// Set once the pod is terminating. Retries stop; a request in flight is left to finish, as
+    /// cancelling it would cost its connection.
+    pub leaving: Arc<AtomicBool>,
+}
+
+impl Removal {
+    pub async fn run(self) {
+        let gentle_until = self.schedule.gentle_until(self.route.tier, self.route.grace_asked);
+        if self.route.method(&self.schedule, Moment::now()) == Method::Request {
+            self.note(Note::Trying(Attempt {
+                method: Method::Request,
+                grace: Grace::within(self.route.grace_asked),
+            }));
+            let why = tokio::select! {
+                why = Box::pin(self.hand_overs.ask(&self.pod)) => why,
+                () = until(gentle_until) => "the hand-over did not finish in time".into(),
+            };
+            if self.is_leaving() {
+                return;
+            }
+            self.hand_overs.retract(&self.pod);
+            self.note(Note::Blocked { why, by_budget: false });
+        }
+        let in_time = gentle_until.is_none_or(|until| Moment::now() < until);
+        if self.route.evict && (in_time || !self.route.may_override) {
+            let settled = tokio::select! {
+                settled = Box::pin(self.evict()) => settled,
+                () = until(gentle_until), if self.route.may_override => false,
+            };
+            if settled {
+                return;
+            }
+        }
+        self.cluster.in_turn(Box::pin(self.mark_and_delete())).await;
+    }
+
+    /// Goes on until the pod is evicted or never will be. Returns false if it should be deleted instead.
+    async fn evict(&self) -> bool {
+        let has_deadline = self.schedule.cut_off(self.route.tier).is_some();
+        let mut pause = pauses(FIRST_EVICTION_PAUSE, LONGEST_EVICTION_PAUSE);
+        loop {
+            let attempt = || async {
+                match self.attempt(Method::Evict) {
+                    Some(grace) => self.cluster.evict(&self.pod, grace).await,
+                    None => Ok(Evicted::Done(Written::Absent)),
+                }
+            };
+            let (why, by_budget, hopeless) = match self.cluster.in_turn(self.cluster.persist(attempt)).await {
+                Ok(Evicted::Done(written)) => {
+                    self.conclude(Ok(written));
+                    return true;
+                }
+                Ok(Evicted::NamespaceTerminating) if self.route.may_override => return false,
+                Ok(Evicted::NamespaceTerminating) => ("its namespace is being deleted".into(), false, false),
+                Ok(Evicted::Blocked(reply)) => (self.why_blocked(&reply), true, false),
+                Ok(Evicted::SeveralBudgets) => ("several disruption budgets select it".into(), true, true),
+                Err(error) => (format!("its eviction was refused: {error}"), false, true),
+            };
+            if hopeless && !has_deadline {
+                self.note(Note::Refused(why));
+                return true;
+            }
+            self.note(Note::Blocked { why, by_budget });
+            if hopeless && self.route.may_override {
+                // A budget that cannot be asked is still honoured until the pod's time runs out.
+                std::future::pending::<()>().await;
+            }
+            sleep(pause()).await;
+        }
+    }
+
+    fn why_blocked(&self, reply: &ApiError) -> String {
+        match &self.route.exhausted_budget {
+            Some(budget) => format!("disruption budget {budget} allows no eviction"),
+            None => reply.to_string(),
+        }
+    }
+
+    async fn mark_and_delete(&self) {
+        let delete = || async {
+            match self.attempt(Method::Delete) {
+                Some(grace) => self.cluster.delete(&self.pod, grace).await,
+                None => Ok(Written::Absent),
+            }
+        };
+        while !self.is_leaving() {
+            let mut mark = pin!(futures::future::maybe_done(self.mark()));
+            timeout(MARK_WAIT, &mut mark).await.ok();
+            if mark.as_mut().output_mut().is_some_and(|written| *written == Written::Absent) {
+                return;
+            }
+            let deleted = self.cluster.persist(delete).map(|reply| self.conclude(reply));
+            let ended = timeout(MARK_LIFE, futures::future::join(mark, deleted)).await;
+            if ended.is_ok() {
+                return;
+            }
+        }
+    }
+
+    async fn mark(&self) -> Written {
+        let marked = self.cluster.persist(|| self.cluster.mark(&self.pod, &self.message)).await;
+        marked.unwrap_or_else(|error| {
+            self.reporter.warn(format!("pod {} was not marked with DisruptionTarget: {error}", self.pod));
+            Written::Accepted
+        })
+    }
+
+    /// Works the grace out anew. `None` if the pod needs no request any more.
+    fn attempt(&self, method: Method) -> Option<Grace> {
+        let grace = self.schedule.grace(self.route.tier, self.route.grace_asked, Moment::now());
+        (!self.is_leaving()).then(|| self.note(Note::Trying(Attempt { method, grace }))).map(|()| grace)
+    }
+
+    fn conclude(&self, reply: Result<Written, ApiError>) {
+        match reply {
+            Ok(Written::Accepted) => self.note(Note::Accepted),
+            // Only the watch may say that a pod is gone.
+            Ok(Written::Absent) => {}
+            Err(error) => self.note(Note::Refused(format!("its deletion was refused: {error}"))),
+        }
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.leaving.load(Ordering::Relaxed)
+    }
+
+    fn note(&self, note: Note) {
+        self.notes.send((self.pod.uid.clone(), note)).ok();
+    }
+}

@@ -1,0 +1,29 @@
+//! Facts that the kernel publishes about this machine.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::agent::Boot;
+use crate::clock::Moment;
+
+pub fn boot() -> Boot {
+    let uptime = read("/proc/uptime")
+        .and_then(|text| Duration::try_from_secs_f64(text.split(' ').next()?.parse().ok()?).ok());
+    Boot {
+        id: read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|| "unknown".into()),
+        // Long ago, if unknown: then no notice is taken for one that a reboot has served.
+        at: Moment::now() - uptime.unwrap_or(Duration::MAX),
+    }
+}
+
+pub fn host_name() -> Option<String> {
+    read("/proc/sys/kernel/hostname")
+}
+
+pub fn dmi(file: &str) -> Option<String> {
+    read(Path::new("/sys/class/dmi/id").join(file))
+}
+
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}

@@ -1,0 +1,31 @@
+//! The machine itself: its boot, its firmware's strings, logind and systemd.
+
+mod logind;
+mod machine;
+mod systemd;
+
+use std::time::Duration;
+
+pub use self::logind::{Announcement, Lock, Logind, USEFUL_DELAY, short_delay};
+pub use self::machine::{boot, dmi, host_name};
+pub use self::systemd::{Service, is_stopping};
+
+/// A call on the local bus takes a millisecond, unless the other side hangs.
+const CALL_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum BusError {
+    #[error("no system D-Bus: {0}")]
+    Connect(String),
+    #[error("the system D-Bus closed the connection")]
+    Closed,
+    #[error("{0}")]
+    Call(#[from] zbus::Error),
+}
+
+async fn system_bus() -> Result<zbus::Connection, BusError> {
+    let connect = async { zbus::connection::Builder::system()?.method_timeout(CALL_LIMIT).build().await };
+    let connected =
+        tokio::time::timeout(CALL_LIMIT, connect).await.map_err(|_| "it does not answer".to_owned());
+    connected.and_then(|bus| bus.map_err(|error| crate::cause::root_cause(&error))).map_err(BusError::Connect)
+}

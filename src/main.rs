@@ -1,0 +1,49 @@
+//! last-call stops a Kubernetes node's pods cleanly, and in order, before its machine goes away.
+//!
+//! ```text
+//! notice ──readings──▶ agent ──effects──▶ drain ──▶ cluster      every part ──Progress──▶ report
+//!                      (pure)       │       └─ asks plan (pure)
+//!                                   └───▶ node ───▶ cluster
+//! ```
+
+mod agent;
+mod cause;
+mod check;
+mod cli;
+mod clock;
+mod cluster;
+mod drain;
+mod host;
+mod node;
+mod notice;
+mod plan;
+mod report;
+
+use std::process::ExitCode;
+
+use cli::{Failure, Status, Stop};
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(Failure::tell).into()
+}
+
+fn run() -> Result<Status, Failure> {
+    let cli = match cli::parse(std::env::args_os().collect(), cli::variable) {
+        Ok(cli) => cli,
+        Err(Stop::Usage(problem)) => return Err(Failure::Usage(problem)),
+        Err(Stop::Show(help)) => {
+            help.print().ok();
+            return Ok(if help.use_stderr() { Status::Usage } else { Status::Done });
+        }
+    };
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is small and needs only a C compiler"
+    )]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ended = runtime.block_on(cli.execute());
+    // A name lookup or a credential plugin that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    ended
+}

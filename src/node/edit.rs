@@ -1,0 +1,160 @@
+//! Works out the one write that brings a Node's marks and its record to what is wanted.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Node;
+use serde_json::{Map, Value, json};
+
+use super::mark::{Mark, Marking};
+use super::record::{ANNOTATION, Entry, Record};
+use crate::agent::{Action, Intent, Memory};
+use crate::plan::Outcome;
+
+/// What one process wants of the node. It leaves the claims of the others alone.
+#[derive(Clone, Debug)]
+pub enum Wish {
+    Agent(Intent),
+    /// A drain by hand with a deadline, and its outcome once it has one.
+    Drain(Option<Outcome>),
+    /// A voluntary drain.
+    Cordon,
+    /// Undo every claim.
+    Restore,
+}
+
+pub struct Editor<'a> {
+    pub marking: &'a Marking,
+    pub wish: &'a Wish,
+    /// Whether load balancers may drop the node. `None` leaves that as it is.
+    pub shed_traffic: Option<bool>,
+}
+
+/// A node as it should be.
+pub struct Edit {
+    pub node: Node,
+    pub record: Record,
+    /// The marks that go on or come off.
+    pub changed: Vec<Mark>,
+}
+
+impl Editor<'_> {
+    /// Marks for which `may_change` is false stay as they are, on the node and in the record.
+    pub fn edit(&self, before: &Node, may_change: impl Fn(&Mark) -> bool) -> Edit {
+        let mut record = Record::to_edit(before);
+        let claims = self.claims(&record);
+        self.drop_claims(&mut record, Mark::Cordon.is_on(before));
+
+        let (mut node, mut changed) = (before.clone(), Vec::new());
+        for mut claim in claims {
+            let adding = !claim.mark.is_on(before) && may_change(&claim.mark);
+            if adding && claim.mark != Mark::Conditions {
+                claim.previous = claim.mark.add_to(&mut node);
+                changed.push(claim.mark.clone());
+            }
+            match record.marks.iter_mut().find(|entry| entry.mark == claim.mark) {
+                Some(entry) => {
+                    entry.for_notices.extend(claim.for_notices);
+                    entry.by_hand |= claim.by_hand;
+                }
+                // A mark that is there without an entry is someone else's.
+                None => record.marks.extend(adding.then_some(claim)),
+            }
+        }
+        record.marks.retain(|entry| {
+            let keep = entry.by_hand || !entry.for_notices.is_empty() || !may_change(&entry.mark);
+            if !keep && entry.mark.is_on(before) {
+                entry.mark.remove_from(&mut node, entry.previous.as_deref());
+                changed.push(entry.mark.clone());
+            }
+            keep
+        });
+
+        let annotations = node.metadata.annotations.get_or_insert_default();
+        annotations.remove(ANNOTATION);
+        annotations.extend(record.to_text().map(|text| (ANNOTATION.into(), text)));
+        Edit { node, record, changed }
+    }
+
+    /// Clears this process's part of the record, for `claims` to fill in again.
+    fn drop_claims(&self, record: &mut Record, cordoned: bool) {
+        for entry in &mut record.marks {
+            // Whoever uncordons the node ends a drain by hand.
+            entry.by_hand &= cordoned;
+            match self.wish {
+                Wish::Agent(_) => entry.for_notices.clear(),
+                Wish::Drain(_) => entry.by_hand &= entry.mark != Mark::LoadBalancerLabel,
+                Wish::Cordon => {}
+                Wish::Restore => (entry.for_notices, entry.by_hand) = (Vec::new(), false),
+            }
+        }
+        match self.wish {
+            Wish::Agent(intent) => record.memory = intent.memory.clone(),
+            Wish::Restore => {
+                record.memory = Memory { notices: Vec::new(), drain: None, ..record.memory.clone() }
+            }
+            Wish::Drain(_) | Wish::Cordon => {}
+        }
+    }
+
+    /// The marks that this process wants, the most important first.
+    fn claims(&self, record: &Record) -> Vec<Entry> {
+        let Marking { taint, annotation, exclude_from_load_balancers } = self.marking;
+        let labelled = record.marks.iter().any(|entry| entry.mark == Mark::LoadBalancerLabel);
+        let shed_traffic = *exclude_from_load_balancers && self.shed_traffic.unwrap_or(labelled);
+        let marks = [
+            (Some(Mark::Cordon), Action::Cordon),
+            (shed_traffic.then_some(Mark::LoadBalancerLabel), Action::Drain),
+            (annotation.clone().map(|key| Mark::Annotation { key }), Action::Cordon),
+            (taint.clone().map(Mark::Taint), Action::Drain),
+            (Some(Mark::Conditions), Action::Drain),
+        ];
+        let claim = |(mark, least): (Option<Mark>, Action)| {
+            let mut entry = Entry { mark: mark?, for_notices: Vec::new(), by_hand: false, previous: None };
+            match self.wish {
+                Wish::Agent(intent) => {
+                    let claimants = intent.claims.iter().filter(|(_, action)| *action >= least);
+                    entry.for_notices.extend(claimants.map(|(id, _)| id.clone()));
+                }
+                Wish::Drain(_) => entry.by_hand = true,
+                Wish::Cordon => entry.by_hand = entry.mark == Mark::Cordon,
+                Wish::Restore => {}
+            }
+            (entry.by_hand || !entry.for_notices.is_empty()).then_some(entry)
+        };
+        marks.into_iter().filter_map(claim).collect()
+    }
+}
+
+impl Edit {
+    /// The merge patch, or `None` if there is nothing to write. It conflicts if anyone has written
+    /// the node since `before`, as it replaces the whole list of taints and the whole record.
+    pub fn patch(&self, before: &Node) -> Option<Value> {
+        let (old, new) =
+            (before.spec.clone().unwrap_or_default(), self.node.spec.clone().unwrap_or_default());
+        let mut spec = Map::new();
+        spec.extend(
+            (old.unschedulable != new.unschedulable)
+                .then(|| ("unschedulable".into(), json!(new.unschedulable))),
+        );
+        spec.extend((old.taints != new.taints).then(|| ("taints".into(), json!(new.taints))));
+        let labels = difference(before.metadata.labels.as_ref(), self.node.metadata.labels.as_ref());
+        let annotations =
+            difference(before.metadata.annotations.as_ref(), self.node.metadata.annotations.as_ref());
+        if spec.is_empty() && labels.is_empty() && annotations.is_empty() {
+            return None;
+        }
+        let version = &before.metadata.resource_version;
+        Some(
+            json!({ "metadata": { "resourceVersion": version, "labels": labels, "annotations": annotations }, "spec": spec }),
+        )
+    }
+}
+
+fn difference(
+    old: Option<&BTreeMap<String, String>>,
+    new: Option<&BTreeMap<String, String>>,
+) -> Map<String, Value> {
+    let keys = old.into_iter().chain(new).flat_map(BTreeMap::keys);
+    let values = keys.map(|key| (key, old.and_then(|old| old.get(key)), new.and_then(|new| new.get(key))));
+    values.filter(|(_, old, new)| old != new).map(|(key, _, new)| (key.clone(), json!(new))).collect()
+}

@@ -1,0 +1,197 @@
+//! Writes the latest wish to the Node, in the background, until it is so.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::edit::{Edit, Editor};
+use super::{Mark, Marking, Record, Wish, conditions};
+use crate::cluster::{ApiError, Cluster, DryRun};
+use crate::report::{Progress, Reporter};
+
+#[derive(Clone)]
+pub struct Keeper {
+    wanted: watch::Sender<Wanted>,
+    done: watch::Receiver<Done>,
+    _task: Arc<AbortOnDropHandle<()>>,
+}
+
+#[derive(Clone, Default)]
+struct Wanted {
+    /// Counts the changes to the rest.
+    round: u64,
+    wish: Option<Wish>,
+    shed_traffic: Option<bool>,
+}
+
+#[derive(Clone, Default)]
+struct Done {
+    /// The last round whose marks have been written or refused.
+    marked: u64,
+    /// The last round whose conditions have been, too.
+    settled: u64,
+    kept: Kept,
+}
+
+/// How the node was left.
+#[derive(Clone, Debug, Default)]
+pub struct Kept {
+    pub cordoned: bool,
+    /// Whether the API server turned any write down.
+    pub refused: bool,
+}
+
+impl Keeper {
+    /// Writes nothing before the first wish.
+    pub fn new(cluster: &Cluster, marking: Marking, reporter: &Reporter) -> Self {
+        let (wanted, wishes) = watch::channel(Wanted::default());
+        let (progress, done) = watch::channel(Done::default());
+        let writer = Writer {
+            cluster: cluster.clone(),
+            marking,
+            reporter: reporter.clone(),
+            wishes,
+            progress,
+            refused: Vec::new(),
+        };
+        Self { wanted, done, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(writer.run()))) }
+    }
+
+    pub fn want(&self, wish: Wish) {
+        self.change(|wanted| {
+            if matches!(&wish, Wish::Agent(intent) if intent.memory.drain.is_none()) {
+                wanted.shed_traffic = None;
+            }
+            wanted.wish = Some(wish);
+        });
+    }
+
+    /// Says at once whether load balancers may drop the node. The future waits until every mark is written.
+    pub fn shed_traffic(&self, shed: bool) -> impl Future<Output = ()> + use<> {
+        self.change(|wanted| wanted.shed_traffic = Some(shed));
+        let (round, mut done) = (self.wanted.borrow().round, self.done.clone());
+        async move { drop(done.wait_for(|done| done.marked >= round).await) }
+    }
+
+    /// Writes again if a write was refused, or if `node` shows a drain by hand that has been uncordoned.
+    pub fn review(&self, node: &Node) {
+        let by_hand = Record::of(node).is_ok_and(|record| record.marks.iter().any(|entry| entry.by_hand));
+        if self.done.borrow().kept.refused || (by_hand && !Mark::Cordon.is_on(node)) {
+            self.change(|_| {});
+        }
+    }
+
+    /// Waits, with no limit, until every wish so far has been written or refused.
+    pub async fn settled(&self) -> Kept {
+        let round = self.wanted.borrow().round;
+        self.done
+            .clone()
+            .wait_for(|done| done.settled >= round)
+            .await
+            .map(|done| done.kept.clone())
+            .unwrap_or_default()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Wanted)) {
+        self.wanted.send_modify(|wanted| {
+            wanted.round += 1;
+            change(wanted);
+        });
+    }
+}
+
+struct Writer {
+    cluster: Cluster,
+    marking: Marking,
+    reporter: Reporter,
+    wishes: watch::Receiver<Wanted>,
+    progress: watch::Sender<Done>,
+    /// Marks that the API server will not let this credential change. Each is warned about once.
+    refused: Vec<Mark>,
+}
+
+impl Writer {
+    async fn run(mut self) {
+        while self.wishes.changed().await.is_ok() {
+            let mut round = self.wishes.borrow().round;
+            let kept = match self.write(&mut round).await {
+                Ok(node) => Kept { cordoned: Mark::Cordon.is_on(&node), refused: !self.refused.is_empty() },
+                Err(error) => {
+                    self.reporter.warn(format!("node {} was not updated: {error}", self.cluster.node_name()));
+                    Kept { refused: true, ..self.progress.borrow().kept.clone() }
+                }
+            };
+            self.progress.send_replace(Done { marked: round, settled: round, kept });
+        }
+    }
+
+    /// Follows the wish if it changes meanwhile. `round` is left at the last one taken up.
+    async fn write(&mut self, round: &mut u64) -> Result<Node, ApiError> {
+        let cluster = self.cluster.clone();
+        let mut node = cluster.persist(|| cluster.node()).await?;
+        let was_marked = Record::of(&node).is_ok_and(|record| !record.marks.is_empty());
+        // A refusal does not say which mark it means, so after one they go singly.
+        let mut singly = false;
+        loop {
+            let wanted = self.wishes.borrow_and_update().clone();
+            *round = wanted.round;
+            let Some(wish) = wanted.wish.filter(|_| cluster.dry_run() != Some(DryRun::Client)) else {
+                return Ok(node);
+            };
+            let editor = Editor { marking: &self.marking, wish: &wish, shed_traffic: wanted.shed_traffic };
+            let mut edit = editor.edit(&node, |mark| !self.refused.contains(mark));
+            if let (true, [first, _, ..]) = (singly, edit.changed.as_slice()) {
+                edit = editor.edit(&node, |mark| mark == first);
+            }
+            let Some(patch) = edit.patch(&node) else {
+                self.progress.send_modify(|done| {
+                    (done.marked, done.kept.cordoned) = (*round, Mark::Cordon.is_on(&node))
+                });
+                self.write_conditions(&edit, &wish).await?;
+                if edit.record.marks.is_empty() {
+                    self.refused.clear();
+                    self.reporter.emit_if(was_marked && cluster.dry_run().is_none(), Progress::NodeRestored);
+                }
+                return Ok(node);
+            };
+            match (cluster.persist(|| cluster.patch_node(&patch)).await, edit.changed.as_slice()) {
+                (Ok(patched), changed) => {
+                    node = patched.unwrap_or(edit.node);
+                    let added: Vec<_> = changed.iter().filter(|mark| mark.is_on(&node)).cloned().collect();
+                    self.reporter.emit_if(
+                        !added.is_empty() && cluster.dry_run().is_none(),
+                        Progress::NodeMarked(added),
+                    );
+                }
+                (Err(error), _) if error.is_conflict() => node = cluster.persist(|| cluster.node()).await?,
+                (Err(error), []) => return Err(error),
+                (Err(error), [mark]) => {
+                    self.reporter.warn(format!("the node's {mark} was refused: {error}"));
+                    self.refused.push(mark.clone());
+                }
+                (Err(_), _) => singly = true,
+            }
+        }
+    }
+
+    async fn write_conditions(&self, Edit { node, record, .. }: &Edit, wish: &Wish) -> Result<(), ApiError> {
+        let drain = match wish {
+            Wish::Agent(intent) => intent.memory.drain.as_ref().map(|drain| drain.outcome),
+            Wish::Drain(outcome) => Some(*outcome),
+            Wish::Cordon | Wish::Restore => None,
+        };
+        let claimed =
+            record.marks.iter().any(|entry| entry.mark == Mark::Conditions) || Record::of(node).is_err();
+        let changes = match drain {
+            Some(outcome) => conditions::showing(node, outcome, &self.cluster.now()),
+            None if claimed => Vec::new(),
+            None => conditions::cleared(node),
+        };
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.cluster.persist(|| self.cluster.patch_node_conditions(&changes)).await
+    }
+}

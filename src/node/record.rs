@@ -1,0 +1,84 @@
+//! The Node annotation `last-call/state`, the only thing that last-call stores. `docs/record.md` has its format.
+
+use k8s_openapi::api::core::v1::Node;
+use serde::{Deserialize, Serialize};
+
+use super::mark::Mark;
+use crate::agent::Memory;
+
+pub const ANNOTATION: &str = "last-call/state";
+const VERSION: u64 = 1;
+/// A node's annotations have 256 KiB between them, and a record that does not fit would block every mark.
+const LONGEST_DISPLACED: usize = 32 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("the annotation {ANNOTATION} is corrupt: {0}")]
+    Corrupt(#[from] serde_json::Error),
+    #[error("the annotation {ANNOTATION} has version {0}, and this release reads version {VERSION}")]
+    Version(u64),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub memory: Memory,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Entry>,
+    /// A record that could not be read. It is put back once this one is empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    displaced: Option<String>,
+}
+
+/// A mark that last-call added, and for whom.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub mark: Mark,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub for_notices: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_hand: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u64,
+    #[serde(flatten)]
+    record: T,
+}
+
+impl Record {
+    /// Empty for a node that has none.
+    pub fn of(node: &Node) -> Result<Self, RecordError> {
+        text(node).map_or_else(|| Ok(Self::default()), Self::parse)
+    }
+
+    /// The record to build on. One that cannot be read is set aside, and not lost.
+    pub(super) fn to_edit(node: &Node) -> Self {
+        let displaced = text(node).filter(|text| text.len() <= LONGEST_DISPLACED).map(str::to_owned);
+        Self::of(node).unwrap_or(Self { displaced, ..Self::default() })
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self, RecordError> {
+        match serde_json::from_str::<Versioned<serde::de::IgnoredAny>>(text)?.version {
+            VERSION => Ok(serde_json::from_str::<Versioned<Self>>(text)?.record),
+            other => Err(RecordError::Version(other)),
+        }
+    }
+
+    /// `None` if the node should have no annotation.
+    pub(super) fn to_text(&self) -> Option<String> {
+        if self.memory.is_empty() && self.marks.is_empty() {
+            return self.displaced.clone();
+        }
+        serde_json::to_string(&Versioned { version: VERSION, record: self }).ok()
+    }
+}
+
+fn text(node: &Node) -> Option<&str> {
+    node.metadata.annotations.as_ref()?.get(ANNOTATION).map(String::as_str)
+}

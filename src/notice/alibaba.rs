@@ -1,0 +1,48 @@
+//! Alibaba Cloud ECS: spot interruptions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::metadata::{Metadata, rfc3339};
+use super::poll::{Key, Pace, Source};
+use super::token::{Headers, Session};
+use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+
+pub const ALIBABA: Provider = Provider {
+    name: "alibaba",
+    metadata_url: "http://100.100.100.200",
+    dmi: &[("product_name", "Alibaba Cloud ECS")],
+    // The scheme is optional: `cn-hangzhou.i-bp1abc` is a whole ID.
+    owns_provider_id: |id| id.starts_with("alicloud://") || (id.contains(".i-") && !id.contains('/')),
+    sources,
+    release: None,
+    preemption_notice: Some(Duration::from_mins(5)),
+};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+fn sources(metadata: &Metadata) -> Vec<Source> {
+    let headers =
+        Headers { lifetime: "X-aliyun-ecs-metadata-token-ttl-seconds", token: "X-aliyun-ecs-metadata-token" };
+    vec![Source::new("alibaba/spot", Pace::Urgent(INTERVAL), Spot(Session::new(metadata, headers)))]
+}
+
+struct Spot(Arc<Session>);
+
+#[async_trait]
+impl Key for Spot {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        let id = self.0.metadata.id("spot");
+        self.0.read("/latest/meta-data/instance/spot/termination-time", |text| spot(text, id)).await
+    }
+}
+
+pub(super) fn spot(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
+    // Older documents give an empty body, and not 404, as the idle answer.
+    if text.is_empty() {
+        return Ok(Listing::default());
+    }
+    Ok(Listing::of([Notice::new(id, Kind::Preemption, Due::At(rfc3339(text)?), "spot interruption")]))
+}

@@ -1,0 +1,156 @@
+//! Amazon EC2: spot interruptions, scheduled events, rebalance hints and Auto Scaling's target state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+
+use super::metadata::{Metadata, each_event, object, rfc1123, rfc3339, unknown_value};
+use super::poll::{Key, Pace, Source};
+use super::token::{Headers, Session};
+use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+
+pub const AWS: Provider = Provider {
+    name: "aws",
+    metadata_url: "http://169.254.169.254",
+    dmi: &[("sys_vendor", "Amazon EC2"), ("bios_version", "amazon")],
+    owns_provider_id: |id| id.starts_with("aws://"),
+    sources,
+    release: None,
+    preemption_notice: Some(Duration::from_mins(2)),
+};
+
+/// A hibernation starts at once. The service allows 1024 packets a second, DNS included.
+const SPOT_INTERVAL: Duration = Duration::from_millis(500);
+
+fn sources(metadata: &Metadata) -> Vec<Source> {
+    let headers =
+        Headers { lifetime: "X-aws-ec2-metadata-token-ttl-seconds", token: "X-aws-ec2-metadata-token" };
+    let session = Session::new(metadata, headers);
+    vec![
+        Source::new("aws/spot", Pace::Urgent(SPOT_INTERVAL), Spot(session.clone())),
+        Source::new("aws/scheduled-events", Pace::Slow, ScheduledEvents(session.clone())),
+        Source::new("aws/rebalance", Pace::Slow, Rebalance(session.clone())),
+        Source::new("aws/auto-scaling", Pace::Slow, TargetState { session, was_in_service: false }),
+    ]
+}
+
+struct Spot(Arc<Session>);
+
+#[async_trait]
+impl Key for Spot {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        self.0
+            .read("/latest/meta-data/spot/instance-action", |text| spot(text, self.0.metadata.id("spot")))
+            .await
+    }
+}
+
+pub(super) fn spot(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
+    #[derive(Deserialize)]
+    struct InstanceAction {
+        action: String,
+        time: Option<String>,
+    }
+
+    let InstanceAction { action, time } = object(text)?;
+    let due = match (action.as_str(), time) {
+        ("", _) => return Err(SourceError::malformed("the action is empty")),
+        (_, Some(time)) => Due::At(rfc3339(&time)?),
+        ("hibernate", None) => Due::Started,
+        (_, None) => Due::Unnamed,
+    };
+    Ok(Listing::of([Notice::new(id, Kind::Preemption, due, &format!("spot interruption: {action}"))]))
+}
+
+struct ScheduledEvents(Arc<Session>);
+
+#[async_trait]
+impl Key for ScheduledEvents {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        self.0.read("/latest/meta-data/events/maintenance/scheduled", scheduled_events).await
+    }
+}
+
+pub(super) fn scheduled_events(text: &str) -> Result<Listing, SourceError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Event {
+        code: String,
+        state: String,
+        not_before: Option<String>,
+        description: Option<String>,
+    }
+
+    let entries: Vec<_> = serde_json::from_str(text).map_err(SourceError::malformed)?;
+    Ok(each_event(&entries, |id, event: Event| match event.state.to_ascii_lowercase().as_str() {
+        "active" => {
+            let due = Due::At(rfc1123(&event.not_before.unwrap_or_default())?);
+            let description = format!("{}: {}", event.code, event.description.unwrap_or_default());
+            Ok(Some(Notice::new(id, Kind::Maintenance, due, description.trim_end_matches([':', ' ']))))
+        }
+        "completed" | "canceled" => Ok(None),
+        state => Err(SourceError::malformed(format_args!("unknown State {state:?}"))),
+    }))
+}
+
+struct Rebalance(Arc<Session>);
+
+#[async_trait]
+impl Key for Rebalance {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        let id = self.0.metadata.id("rebalance");
+        self.0.read("/latest/meta-data/events/recommendations/rebalance", |text| rebalance(text, id)).await
+    }
+}
+
+pub(super) fn rebalance(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Recommendation {
+        notice_time: String,
+    }
+
+    // The time says when the hint was issued. It is no deadline.
+    let issued = rfc3339(&object::<Recommendation>(text)?.notice_time)?;
+    Ok(Listing::of([Notice::new(
+        id,
+        Kind::Rebalance,
+        Due::Unnamed,
+        &format!("rebalance recommendation of {issued}"),
+    )]))
+}
+
+struct TargetState {
+    session: Arc<Session>,
+    was_in_service: bool,
+}
+
+#[async_trait]
+impl Key for TargetState {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        let id = self.session.metadata.id("scale-in");
+        let parse = |text: &str| target_state(text, id, &mut self.was_in_service);
+        self.session.read("/latest/meta-data/autoscaling/target-lifecycle-state", parse).await
+    }
+}
+
+pub(super) fn target_state(
+    state: &str,
+    id: NoticeId,
+    was_in_service: &mut bool,
+) -> Result<Listing, SourceError> {
+    *was_in_service |= state == "InService";
+    let warmed = state.starts_with("Warmed:");
+    match state {
+        "InService" | "Detached" | "Standby" => Ok(Listing::default()),
+        // Either a fresh instance of a warm pool, or a departure that began before this process did.
+        _ if warmed && !*was_in_service => Ok(Listing { unclear: vec![id], ..Listing::default() }),
+        _ if warmed || state == "Terminated" => {
+            let description = format!("Auto Scaling target state {state}");
+            Ok(Listing::of([Notice::new(id, Kind::ScaleIn, Due::Unnamed, &description)]))
+        }
+        _ => unknown_value(state, id),
+    }
+}

@@ -1,0 +1,139 @@
+//! Google Compute Engine: preemption, and host maintenance both imminent and upcoming.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde::Deserialize;
+
+use super::metadata::{Metadata, REQUEST_LIMIT, Reply, object, rfc3339, unknown_value};
+use super::poll::{Key, Pace, Source};
+use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+
+pub const GCE: Provider = Provider {
+    name: "gce",
+    metadata_url: "http://169.254.169.254",
+    dmi: &[("product_name", "Google Compute Engine")],
+    owns_provider_id: |id| id.starts_with("gce://"),
+    sources,
+    release: None,
+    preemption_notice: None,
+};
+
+/// How long the service may hold a poll, and so for how long a dead connection can pass as "no change".
+const HOLD: Duration = Duration::from_secs(10);
+/// Keeps a server that answers long polls at once from being flooded.
+const LONG_POLL: Pace = Pace::Urgent(Duration::from_millis(200));
+
+fn sources(metadata: &Metadata) -> Vec<Source> {
+    let long_poll = |key, parse| LongPoll { metadata: metadata.clone(), key, parse, etag: None };
+    vec![
+        Source::new("gce/preempted", LONG_POLL, long_poll("preempted", preempted)),
+        // Google warns of a migration only if this very key has been read since the last one.
+        Source::new("gce/maintenance-event", LONG_POLL, long_poll("maintenance-event", maintenance_event)),
+        Source::new("gce/upcoming-maintenance", Pace::Slow, Upcoming(metadata.clone())),
+    ]
+}
+
+fn get(metadata: &Metadata, key: &str) -> RequestBuilder {
+    metadata
+        .request(Method::GET, &format!("/computeMetadata/v1/instance/{key}"))
+        .header("Metadata-Flavor", "Google")
+}
+
+struct LongPoll {
+    metadata: Metadata,
+    key: &'static str,
+    parse: fn(&str, NoticeId) -> Result<Listing, SourceError>,
+    etag: Option<String>,
+}
+
+#[async_trait]
+impl Key for LongPoll {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        // 0 is never a real tag, so the first poll, and the first after a failure, is answered at once.
+        let (etag, hold) = self.etag.take().map_or(("0".into(), Duration::ZERO), |etag| (etag, HOLD));
+        let key =
+            format!("{}?wait_for_change=true&last_etag={etag}&timeout_sec={}", self.key, HOLD.as_secs());
+        let reply = Reply::to(get(&self.metadata, &key).timeout(hold + REQUEST_LIMIT)).await?;
+        if reply.status == StatusCode::NOT_FOUND {
+            return Err(SourceError::PodNetwork("the key is hidden, as it is behind GKE's stand-in server"));
+        }
+        let listing = (self.parse)(reply.text()?, self.metadata.id(self.key))?;
+        let etag = reply.headers.get("etag").and_then(|etag| etag.to_str().ok());
+        self.etag = etag.map(|etag| etag.trim_matches('"').into());
+        Ok(listing)
+    }
+}
+
+pub(super) fn preempted(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
+    match text {
+        "FALSE" => Ok(Listing::default()),
+        "TRUE" => {
+            Ok(Listing::of([Notice::new(id, Kind::Preemption, Due::Unnamed, "the VM is being preempted")]))
+        }
+        _ => Err(SourceError::malformed(format_args!("expected TRUE or FALSE, not {text:?}"))),
+    }
+}
+
+pub(super) fn maintenance_event(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
+    let (id, kind) = match text {
+        "NONE" => return Ok(Listing::default()),
+        "MIGRATE_ON_HOST_MAINTENANCE" => (format!("migration/{id}"), Kind::Pause),
+        "TERMINATE_ON_HOST_MAINTENANCE" | "SHUTDOWN_ON_HOST_MAINTENANCE" => (id, Kind::Maintenance),
+        _ => return unknown_value(text, id),
+    };
+    Ok(Listing::of([Notice::new(id, kind, Due::Unnamed, text)]))
+}
+
+struct Upcoming(Metadata);
+
+#[async_trait]
+impl Key for Upcoming {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        let reply = Reply::to(get(&self.0, "upcoming-maintenance?alt=json")).await?;
+        let Some(due) = upcoming(reply.status, reply.body.trim())? else { return Ok(Listing::default()) };
+        let kind = match Reply::to(get(&self.0, "scheduling/on-host-maintenance")).await?.text()? {
+            "TERMINATE" => Kind::Maintenance,
+            "" => return Err(SourceError::malformed("scheduling/on-host-maintenance is empty")),
+            _ => Kind::Pause,
+        };
+        let notice =
+            Notice::new(self.0.id(&format!("upcoming-{kind}")), kind, due, "upcoming host maintenance");
+        Ok(Listing { skew: reply.skew, ..Listing::of([notice]) })
+    }
+}
+
+/// Google's pages disagree on this key's shape, so every documented spelling is taken.
+pub(super) fn upcoming(status: StatusCode, text: &str) -> Result<Option<Due>, SourceError> {
+    #[derive(Deserialize)]
+    struct Maintenance {
+        error: Option<String>,
+        #[serde(rename = "maintenanceType", alias = "maintenance_type")]
+        kind: Option<String>,
+        #[serde(rename = "type")]
+        plain_kind: Option<String>,
+        #[serde(rename = "maintenanceStatus", alias = "maintenance_status")]
+        status: Option<String>,
+        #[serde(rename = "windowStartTime", alias = "window_start_time")]
+        start: Option<String>,
+    }
+
+    let found = match (status, object::<Maintenance>(text)) {
+        // Only some machine families have the key.
+        (StatusCode::NOT_FOUND, _)
+        | (StatusCode::OK | StatusCode::SERVICE_UNAVAILABLE, Ok(Maintenance { error: Some(_), .. })) => {
+            return Ok(None);
+        }
+        (StatusCode::OK, _) if text.trim_matches('"') == "NONE" => return Ok(None),
+        (StatusCode::OK, found) => found?,
+        (status, _) => return Err(SourceError::Status(status)),
+    };
+    let start = found.start.as_deref().map(rfc3339);
+    match (found.kind.or(found.plain_kind).as_deref(), found.status.as_deref(), start) {
+        (Some("NONE"), ..) => Ok(None),
+        (_, Some("ONGOING"), _) => Ok(Some(Due::Started)),
+        (_, _, Some(start)) => Ok(Some(Due::At(start?))),
+        (_, _, None) => Err(SourceError::malformed("it has no windowStartTime")),
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads one metadata key again and again, and passes on what changes.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::{Listing, Observation, Reading, Readings, SourceError};
+use crate::report::{Progress, Reporter, SourceState};
+
+/// For keys whose notices come minutes or days ahead.
+const SLOW_INTERVAL: Duration = Duration::from_secs(5);
+/// However long an urgent key has been failing, the notice must not wait longer than this.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+
+#[async_trait]
+pub trait Key: Send {
+    async fn read(&mut self) -> Result<Listing, SourceError>;
+}
+
+/// The time from the start of one read to the start of the next.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// The key can announce a preemption.
+    Urgent(Duration),
+    Slow,
+}
+
+pub struct Source {
+    pub name: &'static str,
+    pub pace: Pace,
+    key: Box<dyn Key>,
+}
+
+impl Source {
+    pub fn new(name: &'static str, pace: Pace, key: impl Key + 'static) -> Self {
+        Self { name, pace, key: Box::new(key) }
+    }
+
+    pub async fn observe(&mut self) -> Observation {
+        Observation::now(self.name, self.key.read().await)
+    }
+
+    /// Polls until nobody listens. `urgent_interval` replaces an urgent key's own.
+    pub async fn poll(mut self, urgent_interval: Option<Duration>, readings: Readings, reporter: Reporter) {
+        let interval = match self.pace {
+            Pace::Urgent(own) => urgent_interval.unwrap_or(own),
+            Pace::Slow => SLOW_INTERVAL,
+        };
+        let mut pause = interval;
+        let mut last = None;
+        loop {
+            let began = Instant::now();
+            let observation = self.observe().await;
+            pause = match observation.reading {
+                Reading::Known(_) => interval,
+                Reading::Unknown(_) => (pause * 2).min(LONGEST_BACKOFF).max(interval),
+            };
+            if !last.as_ref().is_some_and(|last| says_the_same(last, &observation.reading)) {
+                self.report(&observation.reading, &reporter);
+                last = Some(observation.reading.clone());
+                if readings.send(observation).await.is_err() {
+                    return;
+                }
+            }
+            if began.elapsed() < pause {
+                tokio::time::sleep_until(began + pause).await;
+            }
+        }
+    }
+
+    fn report(&self, reading: &Reading, reporter: &Reporter) {
+        let state = match reading {
+            Reading::Known(listing) => {
+                listing.remarks.iter().for_each(|remark| reporter.warn(format!("{}: {remark}", self.name)));
+                SourceState::Up
+            }
+            Reading::Unknown(error) => SourceState::Unknown(error.to_string()),
+        };
+        reporter.emit(Progress::Source { name: self.name, state });
+    }
+}
+
+fn says_the_same(one: &Reading, other: &Reading) -> bool {
+    match (one, other) {
+        (Reading::Known(one), Reading::Known(other)) => {
+            (&one.notices, &one.unclear, &one.remarks) == (&other.notices, &other.unclear, &other.remarks)
+        }
+        _ => one == other,
+    }
+}

@@ -1,0 +1,95 @@
+//! The clouds that last-call knows, and how to tell which one a machine is in.
+
+use std::time::Duration;
+
+use futures::future::{BoxFuture, join_all};
+use reqwest::Url;
+
+use super::metadata::Metadata;
+use super::poll::{Pace, Source};
+use super::{NoticeId, Observation, Readings, SourceError, alibaba, aws, azure, gce, tencent};
+use crate::report::{Progress, Reporter, SourceState};
+
+type Release = fn(Metadata, NoticeId) -> BoxFuture<'static, Result<(), SourceError>>;
+
+pub struct Provider {
+    pub name: &'static str,
+    pub(super) metadata_url: &'static str,
+    /// Files of `/sys/class/dmi/id`, each with a text that it holds in this cloud only.
+    pub(super) dmi: &'static [(&'static str, &'static str)],
+    pub(super) owns_provider_id: fn(&str) -> bool,
+    pub(super) sources: fn(&Metadata) -> Vec<Source>,
+    pub(super) release: Option<Release>,
+    /// How long before a preemption the cloud names its time. `None` if it names none.
+    pub preemption_notice: Option<Duration>,
+}
+
+impl Provider {
+    pub const ALL: &[Self] = &[aws::AWS, gce::GCE, azure::AZURE, alibaba::ALIBABA, tencent::TENCENT];
+
+    /// `read` gives the text of a DMI file.
+    pub fn from_dmi(read: impl Fn(&str) -> Option<String>) -> Option<&'static Self> {
+        let holds = |(file, text): &(&str, &str)| read(file).is_some_and(|found| found.contains(text));
+        Self::ALL.iter().find(|provider| provider.dmi.iter().any(holds))
+    }
+
+    pub fn from_provider_id(id: &str) -> Option<&'static Self> {
+        Self::ALL.iter().find(|provider| (provider.owns_provider_id)(id))
+    }
+}
+
+/// One provider's metadata service.
+#[derive(Clone)]
+pub struct Cloud {
+    pub provider: &'static Provider,
+    metadata: Metadata,
+}
+
+impl Cloud {
+    /// Connects to nothing yet.
+    pub fn new(provider: &'static Provider, url: Option<&Url>, boot_id: &str) -> Result<Self, SourceError> {
+        let url =
+            url.cloned().map_or_else(|| provider.metadata_url.parse(), Ok).map_err(SourceError::malformed)?;
+        Ok(Self { provider, metadata: Metadata::new(&url, boot_id)? })
+    }
+
+    /// Polls every key in a task of its own, so that none can hold up another.
+    pub fn watch(&self, urgent_interval: Option<Duration>, readings: &Readings, reporter: &Reporter) {
+        for source in self.sources() {
+            reporter.emit(Progress::Source { name: source.name, state: SourceState::Starting });
+            tokio::spawn(source.poll(urgent_interval, readings.clone(), reporter.clone()));
+        }
+    }
+
+    /// Reads every key once.
+    pub async fn ask_all(&self) -> Vec<Observation> {
+        join_all(self.sources().iter_mut().map(Source::observe)).await
+    }
+
+    /// Reads once more the keys that can announce a preemption, and leaves out those slower than `limit`.
+    pub(super) async fn ask_urgent(&self, limit: Duration) -> Vec<Observation> {
+        let mut sources = self.sources();
+        let urgent = sources.iter_mut().filter(|source| matches!(source.pace, Pace::Urgent(_)));
+        let answers = join_all(urgent.map(|source| tokio::time::timeout(limit, source.observe()))).await;
+        answers.into_iter().flatten().collect()
+    }
+
+    /// Tells the cloud that it need not wait for the deadline of a releasable notice.
+    pub async fn release(&self, id: &str) -> Result<(), SourceError> {
+        const ATTEMPTS: usize = 10;
+        const PAUSE: Duration = Duration::from_secs(1);
+
+        let Some(release) = self.provider.release else { return Ok(()) };
+        for _ in 1..ATTEMPTS {
+            if release(self.metadata.clone(), id.into()).await.is_ok() {
+                return Ok(());
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+        release(self.metadata.clone(), id.into()).await
+    }
+
+    fn sources(&self) -> Vec<Source> {
+        (self.provider.sources)(&self.metadata)
+    }
+}

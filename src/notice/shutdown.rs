@@ -1,0 +1,136 @@
+//! The operating system's shutdown: logind's signal, SIGTERM while the system is stopping, and SIGPWR.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::sync::{Notify, oneshot};
+
+use super::{Cloud, Due, Kind, Listing, Notice, Observation, Readings};
+use crate::host::{self, Announcement, BusError, Lock, Logind};
+use crate::report::{Progress, Reporter, SourceState};
+
+const LOGIND: &str = "logind";
+/// A preemption leaves 30 s or less, so the look for one must be brief.
+const ASK_LIMIT: Duration = Duration::from_millis(500);
+/// The bus may come up after the agent, or restart.
+const RECONNECT_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Shutdown {
+    boot_id: Arc<str>,
+    cloud: Arc<OnceLock<Cloud>>,
+    readings: Readings,
+    let_go: Arc<Notify>,
+}
+
+impl Shutdown {
+    /// `cloud` may be filled in later, once the node has named its provider.
+    pub fn new(boot_id: &str, cloud: Arc<OnceLock<Cloud>>, readings: Readings) -> Self {
+        Self { boot_id: boot_id.into(), cloud, readings, let_go: Arc::default() }
+    }
+
+    /// Keeps a delay lock from now on. Returns after the first attempt to take it.
+    pub async fn arm(&self, reporter: &Reporter) {
+        let (tried, first_attempt) = oneshot::channel::<()>();
+        let (shutdown, reporter) = (self.clone(), reporter.clone());
+        tokio::spawn(async move {
+            let mut tried = Some(tried);
+            loop {
+                if let Err(error) = shutdown.follow_logind(&mut tried, &reporter).await {
+                    reporter
+                        .emit(Progress::Source { name: LOGIND, state: SourceState::Off(error.to_string()) });
+                }
+                tried = None;
+                tokio::time::sleep(RECONNECT_PAUSE).await;
+            }
+        });
+        first_attempt.await.ok();
+    }
+
+    /// Lets a shutdown that the lock is holding back go on.
+    pub fn let_go(&self) {
+        self.let_go.notify_waiters();
+    }
+
+    pub async fn power_failed(self) {
+        self.announce("sigpwr", Due::Unnamed, "SIGPWR").await;
+    }
+
+    /// SIGTERM is the same for a restart and a shutdown: only the system's state tells them apart.
+    /// Returns whether it was a shutdown.
+    pub async fn terminated(self) -> bool {
+        let stopping = host::is_stopping().await;
+        if stopping {
+            self.announce("systemd", Due::Unnamed, "the system is stopping").await;
+        }
+        stopping
+    }
+
+    /// Returns when the bus goes away. Drops `tried` once the lock is held or refused.
+    async fn follow_logind(
+        &self,
+        tried: &mut Option<oneshot::Sender<()>>,
+        reporter: &Reporter,
+    ) -> Result<(), BusError> {
+        let logind = Logind::connect().await?;
+        // In this order, so that no shutdown slips through between the steps.
+        let mut announcements = std::pin::pin!(logind.announcements().await?);
+        let mut lock = take_lock(&logind, reporter).await;
+        let mut preparing = logind.is_preparing().await?;
+        let mut delay = logind.delay().await?;
+        reporter.emit(Progress::Source { name: LOGIND, state: SourceState::Up });
+        if lock.is_some() && delay < host::USEFUL_DELAY {
+            reporter.warn(host::short_delay(delay));
+        }
+        *tried = None;
+        loop {
+            let let_go = self.let_go.notified();
+            if preparing {
+                // A reload may have changed it.
+                delay = logind.delay().await.unwrap_or(delay);
+                let held = if lock.is_some() { delay } else { Duration::ZERO };
+                self.announce(LOGIND, Due::Held(held), "the system is shutting down").await;
+            } else {
+                self.send(Observation::now(LOGIND, Ok(Listing::default()))).await;
+            }
+            let announcement = tokio::select! {
+                announcement = announcements.next() => announcement,
+                () = let_go, if preparing => {
+                    lock = None;
+                    announcements.next().await
+                }
+            };
+            preparing = match announcement.ok_or(BusError::Closed)? {
+                Announcement::Preparing(preparing) => preparing,
+                Announcement::Restarted => logind.is_preparing().await?,
+            };
+            if !preparing {
+                lock = take_lock(&logind, reporter).await;
+            }
+        }
+    }
+
+    /// A shutdown may be the first sign of a preemption, which drains differently, so the cloud speaks first.
+    async fn announce(&self, source: &'static str, due: Due, description: &str) {
+        // One ID for all three signs: a shutdown that shows them in turn is still one notice.
+        let notice = Notice::new(format!("shutdown/{}", self.boot_id), Kind::Shutdown, due, description);
+        let shutdown = Observation::now(source, Ok(Listing::of([notice])));
+        if let Some(cloud) = self.cloud.get() {
+            for observation in cloud.ask_urgent(ASK_LIMIT).await {
+                self.send(observation).await;
+            }
+        }
+        self.send(shutdown).await;
+    }
+
+    async fn send(&self, observation: Observation) {
+        self.readings.send(observation).await.ok();
+    }
+}
+
+async fn take_lock(logind: &Logind, reporter: &Reporter) -> Option<Lock> {
+    let refused =
+        |error: &BusError| reporter.warn(format!("a shutdown will not wait for the drain: {error}"));
+    logind.lock().await.inspect_err(refused).ok()
+}

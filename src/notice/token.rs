@@ -1,0 +1,104 @@
+//! Session tokens, as AWS's IMDSv2 and Alibaba's hardened mode want them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use reqwest::{Method, StatusCode, header::HeaderValue};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::Listing;
+use super::metadata::{Metadata, Reply, SourceError};
+
+/// The longest life that either vendor grants.
+const LIFETIME: Duration = Duration::from_hours(6);
+/// Behind the hop limit the reply never comes, and the notice's key is waiting.
+const TOKEN_LIMIT: Duration = Duration::from_secs(1);
+/// How long to go on without a token before asking for one again, unless a 401 demands it.
+const TOKENLESS_SPELL: Duration = Duration::from_mins(1);
+const UNANSWERED: &str = "the token request was never answered";
+
+/// A vendor's names for the two headers.
+pub struct Headers {
+    pub lifetime: &'static str,
+    pub token: &'static str,
+}
+
+/// One token, shared by all of a cloud's keys. Requests go without one where none is to be had.
+pub struct Session {
+    pub metadata: Metadata,
+    headers: Headers,
+    lease: Mutex<Option<Lease>>,
+    unanswered: AtomicBool,
+}
+
+#[derive(Clone, PartialEq)]
+struct Lease {
+    token: Option<HeaderValue>,
+    renew_at: Instant,
+}
+
+impl Session {
+    pub fn new(metadata: &Metadata, headers: Headers) -> Arc<Self> {
+        Arc::new(Self {
+            metadata: metadata.clone(),
+            headers,
+            lease: Mutex::default(),
+            unanswered: false.into(),
+        })
+    }
+
+    /// Reads a key for which 404 is the idle answer. A refusal renews the token and asks again at once.
+    pub async fn read(
+        &self,
+        path: &str,
+        parse: impl FnOnce(&str) -> Result<Listing, SourceError>,
+    ) -> Result<Listing, SourceError> {
+        let refused =
+            |reply: &Reply| matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let lease = self.lease(None).await;
+        let mut reply = self.get(path, &lease).await;
+        if reply.as_ref().is_ok_and(refused) {
+            reply = self.get(path, &self.lease(Some(&lease)).await).await;
+        }
+        if !self.unanswered.load(Ordering::Relaxed) {
+            return reply?.read(parse);
+        }
+        let blocked = SourceError::PodNetwork(UNANSWERED);
+        let mut listing = reply.ok().filter(|reply| !refused(reply)).ok_or(blocked.clone())?.read(parse)?;
+        listing.remarks.push(format!("read without a token, because {blocked}"));
+        Ok(listing)
+    }
+
+    async fn get(&self, path: &str, lease: &Lease) -> Result<Reply, SourceError> {
+        let request = self.metadata.request(Method::GET, path);
+        Reply::to(
+            lease.token.iter().fold(request, |request, token| request.header(self.headers.token, token)),
+        )
+        .await
+    }
+
+    async fn lease(&self, refused: Option<&Lease>) -> Lease {
+        let mut held = self.lease.lock().await;
+        match &*held {
+            Some(lease) if Some(lease) != refused && Instant::now() < lease.renew_at => lease.clone(),
+            _ => held.insert(self.renew().await).clone(),
+        }
+    }
+
+    async fn renew(&self) -> Lease {
+        let request = self.metadata.request(Method::PUT, "/latest/api/token");
+        let request = request.header(self.headers.lifetime, LIFETIME.as_secs()).header("content-length", 0);
+        let reply = Reply::to(request.timeout(TOKEN_LIMIT)).await;
+        self.unanswered.store(matches!(reply, Err(SourceError::Silent)), Ordering::Relaxed);
+        let granted = reply.ok().and_then(|reply| {
+            let token = reply.text().ok().filter(|token| !token.is_empty())?.parse().ok()?;
+            let seconds =
+                reply.headers.get(self.headers.lifetime).and_then(|ttl| ttl.to_str().ok()?.parse().ok());
+            Some((token, seconds.map_or(LIFETIME, Duration::from_secs).min(LIFETIME) / 2))
+        });
+        let (token, life) = granted.unzip();
+        Lease { token, renew_at: Instant::now() + life.unwrap_or(TOKENLESS_SPELL) }
+    }
+}

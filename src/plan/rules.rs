@@ -1,0 +1,188 @@
+//! Which tier a pod belongs to, or why it is left alone.
+
+use std::time::Duration;
+
+use kube::core::{Selector, SelectorExt};
+use serde::Serialize;
+use strum::VariantArray;
+
+use super::{Order, Pod};
+
+/// The priority of `system-cluster-critical`.
+const CLUSTER_CRITICAL: i32 = 2_000_000_000;
+/// The priority of `system-node-critical`.
+const NODE_CRITICAL: i32 = 2_000_001_000;
+const TIER_ANNOTATION: &str = "last-call/tier";
+const REMOVAL_ANNOTATION: &str = "last-call/removal";
+
+/// In the order in which they go.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Tier {
+    Regular,
+    System,
+    Node,
+}
+
+/// Why a pod is never touched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+pub enum Skip {
+    #[strum(to_string = "mirror pod")]
+    Mirror,
+    #[strum(to_string = "finished")]
+    Finished,
+    #[strum(to_string = "last-call's agent")]
+    Agent,
+    #[strum(to_string = "excluded")]
+    Excluded,
+    #[strum(to_string = "DaemonSet pods are kept")]
+    DaemonSet,
+    #[strum(to_string = "no controller would bring it back after a reboot")]
+    NoController,
+    #[strum(to_string = "serves a pod that stays")]
+    StillNeeded,
+    #[strum(to_string = "replacement that its owner put back")]
+    Replacement,
+}
+
+impl Skip {
+    /// Whether the pod is meant to go on running, and so still needs the node's network and storage.
+    pub fn keeps_node_tier(self) -> bool {
+        matches!(self, Self::Excluded | Self::NoController)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum DaemonSets {
+    Last,
+    Keep,
+}
+
+/// How far budgets are honoured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Removal {
+    /// For as long as the pod's whole grace still fits.
+    #[default]
+    Auto,
+    /// Not at all.
+    Delete,
+    /// To the end.
+    Evict,
+}
+
+/// What makes `kubectl drain` refuse a pod, unless a flag allows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objection {
+    NoController,
+    EmptyDir,
+    DaemonSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// The operator's settings for a drain.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// `None` works it out from the window.
+    pub reserve: Option<Duration>,
+    pub system_namespaces: Vec<String>,
+    /// `None` takes them only if there is a deadline.
+    pub daemonsets: Option<DaemonSets>,
+    pub excluded_pods: Vec<PodName>,
+    pub excluded_labels: Option<Selector>,
+    /// Pods that do not match are excluded.
+    pub pod_selector: Option<Selector>,
+    pub agent: Option<PodName>,
+    pub removal: Removal,
+    /// Takes the place of every pod's own grace.
+    pub grace: Option<Duration>,
+    pub deregistration_delay: Duration,
+}
+
+impl Rules {
+    pub fn place(&self, pod: &Pod, order: &Order) -> Result<Tier, Skip> {
+        let daemon = pod.is_owned_by("DaemonSet");
+        let keep_daemons =
+            self.daemonsets.map_or(order.deadline.is_none(), |chosen| chosen == DaemonSets::Keep);
+        let is_named = |name: &PodName| name.namespace == pod.id.namespace && name.name == pod.id.name;
+        let excluded = self.excluded_pods.iter().any(is_named)
+            || self.excluded_labels.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+            || self.pod_selector.as_ref().is_some_and(|selector| !selector.matches(&pod.labels));
+        let is_agent = self.agent.as_ref().is_some_and(is_named)
+            || (daemon && pod.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "last-call"));
+        // A stopped pod that is still terminating is waited for: a StatefulSet does the same.
+        let finished = pod.has_stopped() && (pod.terminating.is_none() || pod.is_held_only_by_finalizers());
+
+        let skips = [
+            (pod.mirror, Skip::Mirror),
+            (finished, Skip::Finished),
+            (is_agent, Skip::Agent),
+            (excluded, Skip::Excluded),
+            (daemon && keep_daemons, Skip::DaemonSet),
+            (
+                order.may_be_reboot && pod.controller.is_none() && pod.terminating.is_none(),
+                Skip::NoController,
+            ),
+        ];
+        if let Some((_, skip)) = skips.into_iter().find(|(applies, _)| *applies) {
+            return Err(skip);
+        }
+        Ok(match pod.annotations.get(TIER_ANNOTATION).and_then(|name| tier_named(name)) {
+            Some(tier) => tier,
+            None if daemon && (pod.priority >= NODE_CRITICAL || pod.mounts_plugin_folder) => Tier::Node,
+            None if daemon || pod.priority >= CLUSTER_CRITICAL => Tier::System,
+            None if self.system_namespaces.contains(&pod.id.namespace) => Tier::System,
+            None => Tier::Regular,
+        })
+    }
+
+    pub fn objects(&self, objection: Objection, pod: &Pod, order: &Order) -> bool {
+        match (objection, self.place(pod, order)) {
+            _ if pod.has_stopped() => false,
+            (Objection::NoController, Ok(_)) => pod.controller.is_none(),
+            (Objection::EmptyDir, Ok(_)) => pod.has_empty_dir,
+            (objection, placed) => objection == Objection::DaemonSet && placed == Err(Skip::DaemonSet),
+        }
+    }
+
+    /// The grace that the pod gets if there is time.
+    pub fn grace_asked(&self, pod: &Pod) -> Duration {
+        self.grace.unwrap_or(pod.grace)
+    }
+}
+
+/// Whether the pod's own operator wants a say in its removal.
+pub fn wants_request(pod: &Pod) -> bool {
+    pod.has_responders || pod.annotations.get(REMOVAL_ANNOTATION).is_some_and(|value| is_request(value))
+}
+
+/// A warning for each of the pod's `last-call/*` annotations that has no effect.
+pub fn misspelt_annotations(pod: &Pod) -> impl Iterator<Item = String> {
+    pod.annotations.iter().filter_map(|(key, value)| {
+        let accepted = match key.as_str() {
+            TIER_ANNOTATION if tier_named(value).is_some() => return None,
+            REMOVAL_ANNOTATION if is_request(value) => return None,
+            TIER_ANNOTATION => "its values are regular, system and node",
+            REMOVAL_ANNOTATION => "its only value is request",
+            _ => "the annotations are last-call/tier and last-call/removal",
+        };
+        Some(format!("pod {}: ignored the annotation {key}={value:?}; {accepted}", pod.id))
+    })
+}
+
+fn tier_named(name: &str) -> Option<Tier> {
+    Tier::VARIANTS.iter().copied().find(|tier| tier.to_string().eq_ignore_ascii_case(name.trim()))
+}
+
+fn is_request(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("request")
+}

@@ -1,0 +1,132 @@
+//! How the window is shared out: the reserve, each tier's cut-off, and each pod's grace.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Order, Tier};
+use crate::clock::Moment;
+
+/// The end of the window is kept for the kubelet, which overruns a grace by this much, and for the report.
+const MARGIN: Duration = Duration::from_secs(2);
+/// A pod's default grace.
+const LONGEST_RESERVE: Duration = Duration::from_secs(30);
+/// Unless a flag sets it, the reserve is at most a third of the window.
+const RESERVE_DIVISOR: u32 = 3;
+/// Whatever a flag says, regular pods keep half of the window.
+const CHOSEN_RESERVE_DIVISOR: u32 = 2;
+/// The `node` tier gets at most a third of the reserve.
+const NODE_SHARE_DIVISOR: u32 = 3;
+/// The time allowed for marking and deleting a pod, once the gentler ways have been given up.
+const LAST_RESORT: Duration = Duration::from_secs(1);
+/// The time allowed for a whole tier's deletes before logind's delay is up.
+const SENDING: Duration = Duration::from_secs(2);
+
+/// Seconds a pod is given to stop. Never zero, which the API takes as a force delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Grace(NonZeroU32);
+
+impl Grace {
+    /// The whole seconds of `time`, and at least one.
+    pub fn within(time: Duration) -> Self {
+        Self(NonZeroU32::new(time.as_secs().try_into().unwrap_or(u32::MAX)).unwrap_or(NonZeroU32::MIN))
+    }
+
+    pub fn seconds(self) -> u32 {
+        self.0.get()
+    }
+
+    pub fn duration(self) -> Duration {
+        Duration::from_secs(self.seconds().into())
+    }
+}
+
+/// A value for each tier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PerTier<T> {
+    pub regular: T,
+    pub system: T,
+    pub node: T,
+}
+
+impl<T: Copy> PerTier<T> {
+    pub fn from_fn(value: impl Fn(Tier) -> T) -> Self {
+        Self { regular: value(Tier::Regular), system: value(Tier::System), node: value(Tier::Node) }
+    }
+
+    pub fn of(&self, tier: Tier) -> T {
+        match tier {
+            Tier::Regular => self.regular,
+            Tier::System => self.system,
+            Tier::Node => self.node,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    start: Moment,
+    /// The longest grace that each tier's pods ask for.
+    longest: PerTier<Duration>,
+    /// `None` without a deadline.
+    cut_offs: Option<PerTier<Moment>>,
+    /// When the first tier's deletes must be on their way.
+    hurry: Option<Moment>,
+}
+
+impl Schedule {
+    pub fn new(order: &Order, longest: PerTier<Duration>, chosen_reserve: Option<Duration>) -> Self {
+        let start = order.start;
+        let cut_offs = order.deadline.map(|deadline| {
+            let window = deadline.since(start);
+            let most = match chosen_reserve {
+                Some(chosen) => chosen.min(window / CHOSEN_RESERVE_DIVISOR),
+                None => LONGEST_RESERVE.min(window / RESERVE_DIVISOR),
+            };
+            let reserve = most.min(longest.system.saturating_add(longest.node));
+            let node_share = longest.node.min(reserve / NODE_SHARE_DIVISOR);
+            let leaving = |kept: Duration| start + window.saturating_sub(MARGIN).saturating_sub(kept);
+            PerTier { regular: leaving(reserve), system: leaving(node_share), node: leaving(Duration::ZERO) }
+        });
+        Self { start, longest, cut_offs, hurry: order.held_until.map(|held_until| held_until - SENDING) }
+    }
+
+    pub fn cut_off(&self, tier: Tier) -> Option<Moment> {
+        self.cut_offs.map(|cut_offs| cut_offs.of(tier))
+    }
+
+    /// The grace for a removal that is sent at `now`.
+    pub fn grace(&self, tier: Tier, asked: Duration, now: Moment) -> Grace {
+        let Some(cut_offs) = self.cut_offs else { return Grace::within(asked) };
+        let end = if now > cut_offs.of(tier) { cut_offs.node } else { cut_offs.of(tier) };
+        Grace::within(asked.min(end.since(now)))
+    }
+
+    /// When a pod's time for an EvictionRequest or an eviction runs out. `None` is never.
+    pub fn gentle_until(&self, tier: Tier, asked: Duration) -> Option<Moment> {
+        let fits_until =
+            self.cut_off(tier).map(|cut_off| cut_off - Grace::within(asked).duration() - LAST_RESORT);
+        fits_until.into_iter().chain(self.hurry.filter(|_| tier == Tier::Regular)).min()
+    }
+
+    /// When the tier begins if every pod ahead of it uses all of its grace.
+    pub fn latest_start(&self, tier: Tier, first_delete: Moment) -> Moment {
+        let ahead = [Tier::Regular, Tier::System].into_iter().filter(|ahead| *ahead < tier);
+        ahead.fold(first_delete, |start, ahead| {
+            let end = start + self.longest.of(ahead);
+            self.cut_off(ahead).map_or(end, |cut_off| end.min(cut_off).max(start))
+        })
+    }
+
+    /// The end of a pause of `delay` that begins at `now`, cut to what no pod's grace needs.
+    pub fn first_delete(&self, delay: Duration, now: Moment) -> Moment {
+        let mut needed = Duration::ZERO;
+        let mut end = now + delay;
+        for tier in [Tier::Regular, Tier::System, Tier::Node] {
+            needed = needed.saturating_add(self.longest.of(tier));
+            end = self.gentle_until(tier, needed).map_or(end, |latest| end.min(latest));
+        }
+        end.max(now).max(self.start)
+    }
+}

@@ -1,0 +1,91 @@
+//! Kubernetes Events: the account that outlives the node.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::progress::removal;
+use super::text::tame;
+use super::{Progress, Reporter, Sink};
+use crate::cluster::{Cluster, Event, Severity};
+use crate::plan::{Method, Outcome};
+
+/// Pods' Events in flight at once. They must leave the API server to the next tier's deletes.
+const LANES: usize = 4;
+const LIMIT: Duration = Duration::from_mins(1);
+
+pub struct Events {
+    cluster: Cluster,
+    reporter: Reporter,
+    lanes: Arc<Semaphore>,
+    warned: Arc<AtomicBool>,
+    /// Why the present drain is happening.
+    explanation: Option<String>,
+}
+
+impl Events {
+    pub fn new(cluster: &Cluster, reporter: &Reporter) -> Self {
+        let lanes = Arc::new(Semaphore::new(LANES));
+        Self {
+            cluster: cluster.clone(),
+            reporter: reporter.clone(),
+            lanes,
+            warned: Arc::default(),
+            explanation: None,
+        }
+    }
+
+    fn publish(&self, event: Event) {
+        let (cluster, reporter, lanes, warned) =
+            (self.cluster.clone(), self.reporter.clone(), self.lanes.clone(), self.warned.clone());
+        self.reporter.deliver(async move {
+            let mut _lane = None;
+            if event.is_about_a_pod() {
+                _lane = lanes.acquire().await.ok();
+                cluster.lull().await;
+            }
+            if let Err(error) = Box::pin(cluster.try_for(LIMIT, || cluster.publish(&event))).await
+                && !warned.swap(true, Ordering::Relaxed)
+            {
+                reporter.warn(format!("Events cannot be written: {error}"));
+            }
+        });
+    }
+}
+
+impl Sink for Events {
+    fn take(&mut self, progress: &Progress) {
+        let mut message = None;
+        let (severity, reason) = match progress {
+            Progress::Noticed(..) => (Severity::Warning, "TerminationNotice"),
+            Progress::NoticeMoved(_) => (Severity::Normal, "TerminationNoticeMoved"),
+            Progress::NoticeEnded(..) => (Severity::Normal, "TerminationNoticeEnded"),
+            Progress::Planned(plan) => {
+                match self.explanation.replace(plan.order.explain(self.cluster.node_name())) {
+                    None => (Severity::Normal, "DrainStarted"),
+                    Some(_) => return,
+                }
+            }
+            Progress::DrainEnded(account) => {
+                self.explanation = None;
+                match account.outcome {
+                    Outcome::Drained => (Severity::Normal, "Drained"),
+                    Outcome::Incomplete => (Severity::Warning, "DrainIncomplete"),
+                }
+            }
+            Progress::DrainCalledOff => return self.explanation = None,
+            Progress::NodeRestored => (Severity::Normal, "NodeRestored"),
+            Progress::PodDeleted(pod) if pod.method != Some(Method::Wait) => {
+                message =
+                    self.explanation.as_ref().map(|why| format!("{why}; this pod was {}", removal(pod)));
+                (Severity::Warning, "NodeTermination")
+            }
+            Progress::JobCutShort(_) => (Severity::Warning, "JobCutShort"),
+            _ => return,
+        };
+        let message = tame(&message.or_else(|| progress.sentence()).unwrap_or_default());
+        self.publish(Event::new(progress.pod().cloned(), severity, reason, message));
+    }
+}

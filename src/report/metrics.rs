@@ -1,0 +1,143 @@
+//! Prometheus metrics. No label holds a pod's name.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
+use strum::VariantArray;
+
+use super::{Progress, SourceState};
+use crate::clock::Moment;
+use crate::cluster::ApiError;
+use crate::drain::{Fate, PodAccount};
+use crate::plan::{Method, Outcome};
+
+type Labels = Vec<(&'static str, String)>;
+type Seconds = Gauge<f64, AtomicU64>;
+
+/// A node is drained about once in its life, so times are gauges: a histogram would hold one sample.
+#[derive(Default)]
+pub struct Metrics {
+    registry: Registry,
+    armed: Gauge,
+    source_up: Family<Labels, Gauge>,
+    notices: Family<Labels, Counter>,
+    draining: Gauge,
+    drains: Family<Labels, Counter>,
+    pods: Family<Labels, Counter>,
+    budget_overrides: Counter,
+    to_last_delete: Seconds,
+    duration: Seconds,
+    api_errors: Family<Labels, Counter>,
+    drain_start: Option<Moment>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let metrics = Self::default();
+        let mut registry = Registry::with_prefix("last_call");
+        registry.register(
+            "armed",
+            "Whether the API server would let the agent drain its node",
+            metrics.armed.clone(),
+        );
+        registry.register("source_up", "Whether a source of notices is answering", metrics.source_up.clone());
+        registry.register("notices", "Notices seen", metrics.notices.clone());
+        registry.register("draining", "Whether a drain is under way", metrics.draining.clone());
+        registry.register("drains", "Drains that have ended", metrics.drains.clone());
+        registry.register("pods", "Pods that drains have dealt with", metrics.pods.clone());
+        registry.register(
+            "budget_overrides",
+            "Pods deleted against a disruption budget",
+            metrics.budget_overrides.clone(),
+        );
+        registry.register(
+            "notice_to_last_delete_seconds",
+            "Time from acting on the latest notice to the last delete",
+            metrics.to_last_delete.clone(),
+        );
+        registry.register("drain_duration_seconds", "Duration of the latest drain", metrics.duration.clone());
+        registry.register("api_errors", "Failed requests to the API server", metrics.api_errors.clone());
+        // `increase()` misses the first step of a series that did not exist before it.
+        for outcome in Outcome::VARIANTS {
+            drop(metrics.drains.get_or_create(&vec![("outcome", outcome.to_string())]));
+        }
+        Self { registry, ..metrics }
+    }
+
+    pub fn take(&mut self, progress: &Progress) {
+        match progress {
+            Progress::Armed(armed) => _ = self.armed.set(armed.is_ok().into()),
+            Progress::Source { name, state } => {
+                let labels = vec![("source", (*name).to_owned())];
+                match state {
+                    SourceState::Off(_) => _ = self.source_up.remove(&labels),
+                    state => {
+                        drop(self.source_up.get_or_create(&labels).set((*state == SourceState::Up).into()))
+                    }
+                }
+            }
+            Progress::Noticed(notice, _) => {
+                self.notices
+                    .get_or_create(&vec![
+                        ("kind", notice.kind.to_string()),
+                        ("source", notice.source.clone()),
+                    ])
+                    .inc();
+            }
+            Progress::Planned(plan) => {
+                self.draining.set(1);
+                self.drain_start.get_or_insert(plan.order.start);
+            }
+            Progress::PodDeleted(pod) if pod.method != Some(Method::Wait) => {
+                self.budget_overrides.inc_by(pod.budget_overridden.into());
+                if let Some((deleted, start)) = pod.deleted_at.zip(self.drain_start) {
+                    self.to_last_delete.set(deleted.since(start).as_secs_f64());
+                }
+            }
+            // At once, as the machine may not see another scrape after the drain.
+            Progress::PodGone(pod) => self.count(pod),
+            Progress::DrainEnded(account) => {
+                account.pods.iter().filter(|pod| pod.outcome != Fate::Gone).for_each(|pod| self.count(pod));
+                self.drains.get_or_create(&vec![("outcome", account.outcome.to_string())]).inc();
+                let start = self.drain_start.take().unwrap_or(account.started_at);
+                self.duration.set(account.ended_at.since(start).as_secs_f64());
+                self.draining.set(0);
+            }
+            Progress::DrainCalledOff => {
+                self.draining.set(0);
+                self.drain_start = None;
+            }
+            Progress::ApiFailed { operation, error } => {
+                let code = match error {
+                    ApiError::Silent => "timeout".into(),
+                    error => error.code().map_or("none".into(), |code| code.as_u16().to_string()),
+                };
+                self.api_errors
+                    .get_or_create(&vec![("operation", (*operation).to_owned()), ("code", code)])
+                    .inc();
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&self, pod: &PodAccount) {
+        let labels = vec![
+            ("tier", pod.tier.map_or("none".into(), |tier| tier.to_string())),
+            ("method", pod.method.map_or("none".into(), |method| method.to_string())),
+            ("outcome", pod.outcome.to_string()),
+        ];
+        self.pods.get_or_create(&labels).inc();
+    }
+
+    /// In Prometheus's own text format, which every scraper and `promtool` read.
+    pub fn encode(&self) -> String {
+        let mut open_metrics = String::new();
+        prometheus_client::encoding::text::encode(&mut open_metrics, &self.registry).ok();
+        // OpenMetrics leaves `_total` out of a counter's HELP and TYPE lines, and ends with a marker.
+        let counters =
+            open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+        let text = open_metrics.replace("# EOF\n", "");
+        counters.fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
+    }
+}

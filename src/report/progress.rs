@@ -1,0 +1,191 @@
+//! Everything that any part has to tell, and the sentence for each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tracing::Level;
+
+use super::summary::headline;
+use super::text::{count, deadline, span};
+use crate::agent::{Action, Ending, Response, Tracked};
+use crate::clock::Moment;
+use crate::cluster::ApiError;
+use crate::drain::{Account, PodAccount};
+use crate::node::Mark;
+use crate::plan::{Method, Outcome, Plan, PodId, Skip, Tier};
+
+#[derive(Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Progress {
+    /// The agent's loop has gone round.
+    Turned,
+    /// The Node has been read.
+    NodeSeen {
+        labels: BTreeMap<String, String>,
+    },
+    /// Whether the agent could drain its node, and if not, why.
+    Armed(Result<(), String>),
+    Source {
+        name: &'static str,
+        state: SourceState,
+    },
+    Noticed(Tracked, Response),
+    NoticeMoved(Tracked),
+    NoticeEnded(Tracked, Ending),
+    Released(String),
+    NodeMarked(Vec<Mark>),
+    NodeRestored,
+    Rehearsed(Arc<Plan>, Arc<Account>),
+    /// A drain has begun, or has new terms.
+    Planned(Arc<Plan>),
+    TierBegan {
+        tier: Tier,
+        pods: usize,
+    },
+    /// A pod has joined the drain since the plan.
+    PodAdded {
+        pod: PodId,
+        tier: Tier,
+    },
+    PodSkipped {
+        pod: PodId,
+        skip: Skip,
+    },
+    PodHeld {
+        pod: PodId,
+        why: String,
+    },
+    PodDeleted(PodAccount),
+    PodGone(PodAccount),
+    JobCutShort(PodId),
+    AwaitingVolumes(Vec<String>),
+    DrainEnded(Arc<Account>),
+    DrainCalledOff,
+    ApiFailed {
+        operation: &'static str,
+        error: ApiError,
+    },
+    Info(String),
+    Warning(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SourceState {
+    Starting,
+    Up,
+    Unknown(String),
+    /// This machine does not have it. That is no fault.
+    Off(String),
+}
+
+impl Progress {
+    pub fn level(&self) -> Level {
+        match self {
+            Self::Armed(Err(_)) => Level::ERROR,
+            Self::DrainEnded(account) if account.outcome == Outcome::Incomplete => Level::WARN,
+            Self::PodDeleted(pod) if pod.budget_overridden => Level::WARN,
+            Self::Source { state: SourceState::Unknown(_), .. }
+            | Self::Noticed(..)
+            | Self::JobCutShort(_)
+            | Self::ApiFailed { .. }
+            | Self::Warning(_) => Level::WARN,
+            _ => Level::INFO,
+        }
+    }
+
+    pub fn pod(&self) -> Option<&PodId> {
+        match self {
+            Self::PodAdded { pod, .. }
+            | Self::PodSkipped { pod, .. }
+            | Self::PodHeld { pod, .. }
+            | Self::JobCutShort(pod) => Some(pod),
+            Self::PodDeleted(pod) | Self::PodGone(pod) => Some(&pod.id),
+            _ => None,
+        }
+    }
+
+    /// One line for people, not yet made safe for any medium. `None` for what only machines need.
+    pub fn sentence(&self) -> Option<String> {
+        Some(match self {
+            Self::Turned | Self::NodeSeen { .. } | Self::Source { state: SourceState::Starting, .. } => {
+                return None;
+            }
+            // Whoever made the call says what a refusal means.
+            Self::ApiFailed { error, .. } if !error.may_pass() => return None,
+            Self::Armed(Ok(())) => "armed".into(),
+            Self::Armed(Err(why)) => format!("not armed: {why}"),
+            Self::Source { name, state: SourceState::Up } => format!("source {name} is up"),
+            Self::Source { name, state: SourceState::Unknown(why) } => {
+                format!("source {name} is unknown: {why}")
+            }
+            Self::Source { name, state: SourceState::Off(why) } => format!("source {name} is off: {why}"),
+            Self::Noticed(notice, response) => noticed(notice, *response),
+            Self::NoticeMoved(notice) => {
+                format!("the {} notice has moved: {}", notice.kind, deadline(notice.deadline, Moment::now()))
+            }
+            Self::NoticeEnded(notice, ending) => {
+                format!("the {} notice from {} {ending}", notice.kind, notice.source)
+            }
+            Self::Released(id) => format!("told the cloud that event {id} may start"),
+            Self::NodeMarked(marks) => {
+                format!("node marked: {}", marks.iter().map(Mark::to_string).collect::<Vec<_>>().join(", "))
+            }
+            Self::NodeRestored => "node restored: last-call's marks are removed".into(),
+            Self::Rehearsed(..) => "dry run: nothing was changed".into(),
+            Self::Planned(plan) => format!(
+                "draining {}, skipping {} ({}, {})",
+                count(plan.steps.len(), "pod"),
+                plan.skipped.len(),
+                plan.order.cause,
+                deadline(plan.order.deadline, Moment::now().max(plan.order.start)),
+            ),
+            Self::TierBegan { tier, pods } => format!("{tier} tier begins: {}", count(*pods, "pod")),
+            Self::PodAdded { pod, tier } => format!("{pod} joins the {tier} tier"),
+            Self::PodSkipped { pod, skip } => format!("{pod} is skipped: {skip}"),
+            Self::PodHeld { pod, why } => format!("{pod} is held up: {why}"),
+            Self::PodDeleted(pod) => format!("{} {}", pod.id, removal(pod)),
+            Self::PodGone(pod) => {
+                let took = pod.gone_at.zip(pod.deleted_at).map(|(gone, deleted)| gone.since(deleted));
+                format!("{} is gone after {}", pod.id, span(took.unwrap_or_default()))
+            }
+            Self::JobCutShort(pod) => {
+                format!(
+                    "{pod} exited 0 on SIGTERM: its Job counts it as complete, although its work was cut short"
+                )
+            }
+            Self::AwaitingVolumes(volumes) => format!("waiting for volumes: {}", volumes.join(", ")),
+            Self::DrainEnded(account) => headline(account),
+            Self::DrainCalledOff => "the drain is called off".into(),
+            Self::ApiFailed { operation, error } => format!("{operation} failed: {error}"),
+            Self::Info(text) | Self::Warning(text) => text.clone(),
+        })
+    }
+}
+
+fn noticed(notice: &Tracked, Response { action, lead }: Response) -> String {
+    let waits = lead.zip(notice.deadline).filter(|(lead, deadline)| notice.first_seen + *lead < *deadline);
+    let response = match waits {
+        Some((lead, _)) if action > Action::Report => format!("{action} {} before it", span(lead)),
+        _ => action.to_string(),
+    };
+    let Tracked { kind, source, description, .. } = notice;
+    format!(
+        "{kind} notice from {source} ({description}), {}; action: {response}",
+        deadline(notice.deadline, notice.first_seen)
+    )
+}
+
+/// What was done to a pod, as a predicate.
+pub(super) fn removal(pod: &PodAccount) -> String {
+    let [grace, asked] =
+        [pod.grace_seconds, pod.grace_asked_seconds].map(|grace| grace.map_or(0, |grace| grace.seconds()));
+    let verb = match pod.method {
+        Some(Method::Delete) => "deleted",
+        Some(Method::Evict) => "evicted",
+        Some(Method::Request) => return "handed over to its responder".into(),
+        Some(Method::Wait) | None => return "is already terminating".into(),
+    };
+    let shortened = if pod.is_shortened() { format!(" of {asked}s") } else { String::new() };
+    let overridden = if pod.budget_overridden { ", overriding its disruption budget" } else { "" };
+    format!("{verb} with grace {grace}s{shortened}{overridden}")
+}

@@ -1,0 +1,99 @@
+//! Progress for the person who typed the command: a live board on a terminal, plain lines in a pipe.
+
+use std::io::Write;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use console::{Term, style};
+use indicatif::{ProgressBar, ProgressStyle};
+use tracing::Level;
+
+use super::board::Board;
+use super::log::News;
+use super::text::{span, wrap};
+use super::{Progress, Sink};
+use crate::clock::Moment;
+
+const FRAME: Duration = Duration::from_millis(200);
+/// A reader that has stalled must not keep the command from ending.
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+
+/// Draws on a thread of its own, so that a suspended terminal or a full pipe cannot hold up a delete.
+pub struct Terminal {
+    start: Moment,
+    level: Level,
+    news: News,
+    /// `None` in a pipe.
+    board: Option<Arc<Mutex<Board>>>,
+    lines: Option<mpsc::Sender<String>>,
+    ended: mpsc::Receiver<()>,
+}
+
+impl Terminal {
+    pub fn new(level: Level) -> Self {
+        let live = Term::stderr().is_term() && !std::env::var("TERM").is_ok_and(|term| term == "dumb");
+        let board = live.then(Arc::<Mutex<Board>>::default);
+        let ((lines, queued), (ending, ended)) = (mpsc::channel(), mpsc::channel());
+        let shown = board.clone();
+        std::thread::spawn(move || {
+            match shown {
+                Some(board) => draw(&board, &queued),
+                None => queued
+                    .iter()
+                    .for_each(|line| drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()))),
+            }
+            ending.send(()).ok();
+        });
+        Self { start: Moment::now(), level, news: News::default(), board, lines: Some(lines), ended }
+    }
+}
+
+fn draw(board: &Mutex<Board>, queued: &mpsc::Receiver<String>) {
+    let canvas = ProgressBar::new_spinner();
+    canvas.set_style(
+        ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
+    );
+    loop {
+        match queued.recv_timeout(FRAME) {
+            Ok(line) => canvas.suspend(|| writeln!(std::io::stderr(), "{line}").ok()),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => return canvas.finish_and_clear(),
+        };
+        let width = usize::from(Term::stderr().size().1);
+        let lines = board.lock().unwrap_or_else(PoisonError::into_inner).lines(Moment::now(), width);
+        if !lines.is_empty() || !canvas.message().is_empty() {
+            canvas.set_message(lines.join("\n"));
+        }
+    }
+}
+
+impl Sink for Terminal {
+    fn take(&mut self, progress: &Progress) {
+        if let Some(board) = &self.board {
+            board.lock().unwrap_or_else(PoisonError::into_inner).take(progress);
+        }
+        let is_warning = progress.level() <= Level::WARN;
+        // The result goes to stdout, and the board shows the pods.
+        let shown_elsewhere =
+            matches!(progress, Progress::DrainEnded(_) | Progress::Rehearsed(..) | Progress::NodeRestored)
+                || (self.board.is_some() && progress.pod().is_some() && !is_warning);
+        let sentence =
+            self.news.sentence(progress).filter(|_| !shown_elsewhere && progress.level() <= self.level);
+        let (Some(sentence), Some(lines)) = (sentence, &self.lines) else { return };
+        let time = format!("{:>6}  ", span(Moment::now().since(self.start)));
+        let warning =
+            if is_warning { style("warning: ").yellow().for_stderr().to_string() } else { String::new() };
+        let lead = format!("{}{warning}", style(time).dim().for_stderr());
+        lines
+            .send(if self.board.is_some() { wrap(&lead, &sentence).join("\n") } else { lead + &sentence })
+            .ok();
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.lines = None;
+        self.ended.recv_timeout(FLUSH_LIMIT).ok();
+    }
+}

@@ -1,0 +1,94 @@
+//! Small pieces of wording, and the guard between untrusted text and a terminal.
+
+use std::time::Duration;
+
+use crate::clock::Moment;
+
+/// Every layout fits the narrowest terminal in common use.
+pub const WIDTH: usize = 80;
+
+/// Spells out whatever a terminal would act on: line breaks, escape codes, and marks that reverse the text.
+pub fn tame(text: &str) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().fold(String::with_capacity(text.len()), |mut tamed, c| {
+        if acts(c) {
+            tamed.extend(c.escape_default())
+        } else {
+            tamed.push(c)
+        }
+        tamed
+    })
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// In tenths of a second below a minute, and in whole seconds from there.
+pub fn span(duration: Duration) -> String {
+    match duration.saturating_add(Duration::from_millis(50)).as_millis() / 100 {
+        tenths @ ..600 if tenths % 10 == 0 => format!("{}s", tenths / 10),
+        tenths @ ..600 => format!("{}.{}s", tenths / 10, tenths % 10),
+        _ => {
+            let seconds = duration.saturating_add(Duration::from_millis(500)).as_secs();
+            humantime::format_duration(Duration::from_secs(seconds)).to_string().replace(' ', "")
+        }
+    }
+}
+
+pub fn deadline(deadline: Option<Moment>, now: Moment) -> String {
+    deadline
+        .map_or("no deadline".into(), |at| format!("deadline {:.0}, in {}", at.wall(), span(at.since(now))))
+}
+
+/// Shortens from the middle, as the names of one workload's pods differ at the end.
+pub fn fit(text: &str, width: usize) -> String {
+    let chars: Vec<char> = tame(text).chars().collect();
+    if chars.len() <= width {
+        return chars.into_iter().collect();
+    }
+    let tail = width.saturating_sub(1) / 2;
+    let head = width.saturating_sub(1 + tail);
+    chars.iter().take(head).chain(&['…']).chain(chars.iter().skip(chars.len() - tail)).collect()
+}
+
+/// Breaks `text` between words. The first line starts with `lead`, and the others line up under its end.
+pub fn wrap(lead: &str, text: &str) -> Vec<String> {
+    let indent = console::measure_text_width(lead);
+    let (mut lines, mut line, mut used) = (Vec::new(), lead.to_owned(), indent);
+    for word in tame(text).split(' ') {
+        let width = word.chars().count();
+        if used > indent && used + 1 + width > WIDTH {
+            lines.push(std::mem::replace(&mut line, " ".repeat(indent)));
+            used = indent;
+        } else if used > indent {
+            line.push(' ');
+            used += 1;
+        }
+        line.push_str(word);
+        used += width;
+    }
+    lines.push(line);
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_a_terminal_acts_on_gets_through() {
+        assert_eq!(tame("a\x1b[2J\r\n\u{9b}\u{202e}\"é"), "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}\"é");
+    }
+
+    #[test]
+    fn spans_are_short() {
+        let spans = [0, 120, 17_960, 24_667, 59_990, 3_725_000].map(|ms| span(Duration::from_millis(ms)));
+        assert_eq!(spans, ["0s", "0.1s", "18s", "24.7s", "1m", "1h2m5s"]);
+    }
+
+    #[test]
+    fn a_long_name_keeps_both_ends() {
+        assert_eq!(fit("default/web-5d4f-abcde", 13), "defaul…-abcde");
+    }
+}

@@ -1,0 +1,150 @@
+//! Draws a plan: the tiers along the window, and what each pod gets.
+
+use std::time::Duration;
+
+use strum::VariantArray;
+
+use super::text::{WIDTH, count, fit, span, wrap};
+use crate::clock::Moment;
+use crate::drain::Account;
+use crate::plan::{Grace, Method, Plan, Step, Tier};
+
+/// What is left of a line beside the method and the two graces.
+const NAME_WIDTH: usize = WIDTH - "  ".len() - "  request  999999s  999999s".len();
+const BAR_WIDTH: usize = 44;
+
+/// `answers` holds what the API server said in a dry run.
+pub fn timeline(node: &str, plan: &Plan, answers: Option<&Account>) -> Vec<String> {
+    let order = &plan.order;
+    let terms = order
+        .deadline
+        .map_or("no deadline".into(), |at| format!("deadline in {}", span(at.since(order.start))));
+    let mut lines = wrap("", &format!("Plan for node {node} ({}, {terms})", order.cause));
+    lines.extend(order.deadline.map(|deadline| bars(plan, deadline)).unwrap_or_default());
+
+    let names = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod));
+    let width =
+        names.map(|pod| pod.to_string().chars().count()).max().unwrap_or_default().clamp(22, NAME_WIDTH);
+    for steps in plan.steps.chunk_by(|a, b| a.route.tier == b.route.tier) {
+        let Some(first) = steps.first() else { continue };
+        let title = format!("{} tier, {}", first.route.tier, count(steps.len(), "pod"));
+        lines.extend([String::new(), format!("{title:0$}  method      asks     gets", width + 2)]);
+        for step in steps {
+            let [asks, gets] = [Grace::within(step.route.grace_asked), step.grace]
+                .map(|grace| format!("{}s", grace.seconds()));
+            lines.push(format!(
+                "  {:width$}  {:7}  {asks:>7}  {gets:>7}",
+                fit(&step.pod.to_string(), width),
+                step.method
+            ));
+            let answer = answers
+                .and_then(|account| account.pods.iter().find(|pod| pod.id == step.pod)?.reason.clone());
+            lines.extend(
+                caveat(plan, step).into_iter().chain(answer).flat_map(|remark| wrap("    ! ", &remark)),
+            );
+        }
+    }
+    if plan.steps.is_empty() {
+        lines.extend([String::new(), "No pod would be removed.".into()]);
+    }
+    if !plan.skipped.is_empty() {
+        lines.extend([String::new(), format!("skipped, {}", count(plan.skipped.len(), "pod"))]);
+        for (pod, skip) in &plan.skipped {
+            lines.extend(wrap(&format!("  {:width$}  ", fit(&pod.to_string(), width)), &skip.to_string()));
+        }
+    }
+    lines
+}
+
+fn caveat(plan: &Plan, step: &Step) -> Option<String> {
+    let budget = step.route.exhausted_budget.as_ref()?;
+    let until = plan
+        .schedule
+        .gentle_until(step.route.tier, step.route.grace_asked)
+        .filter(|_| step.route.may_override);
+    Some(match until {
+        Some(_) if step.method == Method::Delete => format!("budget {budget} is overridden at once"),
+        Some(until) => format!(
+            "budget {budget} is overridden at {}, unless it opens",
+            span(until.since(plan.order.start))
+        ),
+        None => format!("waits for budget {budget}"),
+    })
+}
+
+/// One bar for each stretch of the window, from the cut-off before it to its own.
+fn bars(plan: &Plan, deadline: Moment) -> Vec<String> {
+    let start = plan.order.start;
+    let column = |offset: Duration| {
+        let column = (offset.as_millis() * BAR_WIDTH as u128).checked_div(deadline.since(start).as_millis());
+        column.and_then(|column| usize::try_from(column).ok()).unwrap_or_default()
+    };
+    let pause = (plan.first_delete.since(start) >= Duration::from_secs(1))
+        .then(|| ("pause".into(), plan.first_delete, '·'));
+    let tiers =
+        Tier::VARIANTS.iter().filter_map(|tier| Some((tier.to_string(), plan.schedule.cut_off(*tier)?, '█')));
+    let mut from = Duration::ZERO;
+    let bars = pause.into_iter().chain(tiers).chain([("margin".into(), deadline, '·')]).filter_map(
+        |(name, end, ink)| {
+            let to = end.since(start);
+            let from = std::mem::replace(&mut from, to);
+            let left = column(from).min(BAR_WIDTH - 1);
+            let bar = " ".repeat(left) + &ink.to_string().repeat(column(to).saturating_sub(left).max(1));
+            (to > from).then(|| format!("  {name:8}|{bar:BAR_WIDTH$}| {} to {}", span(from), span(to)))
+        },
+    );
+    [String::new()].into_iter().chain(bars).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::tests::{budget, daemon, plan_for, pod};
+    use crate::plan::{Order, Phase, Pod, Rules};
+
+    fn node() -> Vec<Pod> {
+        let annotated = [("last-call/removal".into(), "request".into())].into();
+        vec![
+            pod("shop/web-5d4f7c9b8-x2x7q", 30),
+            Pod { labels: [("app".into(), "db".into())].into(), ..pod("shop/db-0", 10) },
+            Pod { annotations: annotated, ..pod("shop/queue-0", 5) },
+            Pod {
+                terminating: Some(Duration::from_mins(10)),
+                ..pod("batch/report-with-a-name-that-goes-on-and-on-and-on-28401-abcde", 600)
+            },
+            pod("kube-system/coredns-7db6d8ff4d-9wq2k", 30),
+            daemon("logging/shipper-4hx8n", 5),
+            Pod { priority: 2_000_001_000, ..daemon("calico-system/calico-node-zt6vb", 5) },
+            Pod { mirror: true, ..pod("kube-system/kube-proxy-node-1", 30) },
+            Pod { phase: Phase::Succeeded, ..pod("batch/done-7h2mm", 30) },
+        ]
+    }
+
+    fn drawn(window: Option<u64>, rules: &Rules) -> String {
+        let order =
+            Order::manual(Moment::TEST, window.map(|seconds| Moment::TEST + Duration::from_secs(seconds)));
+        let lines = timeline("node-1", &plan_for(&node(), &[budget("shop/db", 0)], rules, &order), None);
+        assert!(lines.iter().all(|line| line.chars().count() <= WIDTH), "{lines:#?}");
+        lines.join("\n")
+    }
+
+    #[test]
+    fn thirty_seconds() {
+        insta::assert_snapshot!(drawn(Some(30), &Rules::for_tests()));
+    }
+
+    #[test]
+    fn two_minutes_with_a_pause_for_load_balancers() {
+        let rules = Rules {
+            deregistration_delay: Duration::from_secs(15),
+            grace: Some(Duration::from_secs(20)),
+            ..Rules::for_tests()
+        };
+        insta::assert_snapshot!(drawn(Some(120), &rules));
+    }
+
+    #[test]
+    fn voluntary() {
+        insta::assert_snapshot!(drawn(None, &Rules::for_tests()));
+    }
+}

@@ -18,6 +18,8 @@ mod node;
 mod notice;
 mod plan;
 mod report;
+#[cfg(test)]
+mod testing;
 
 use std::process::ExitCode;
 

@@ -46,8 +46,8 @@ pub enum Effect {
     Stop,
     /// Tell the cloud that it need not wait.
     Release(NoticeId),
-    /// Nothing is left for a shutdown to wait for.
-    LetShutdownProceed,
+    /// Whether a shutdown is under way that has nothing left to wait for.
+    LetShutdownProceed(bool),
 }
 
 /// The state in which the agent wants its node.
@@ -176,10 +176,9 @@ impl Agent {
         }
 
         let proceeds = self.running.is_none() && notices.iter().any(|notice| notice.kind == Kind::Shutdown);
-        if proceeds && !self.shutdown_proceeds {
-            self.effects.push(Effect::LetShutdownProceed);
+        if std::mem::replace(&mut self.shutdown_proceeds, proceeds) != proceeds {
+            self.effects.push(Effect::LetShutdownProceed(proceeds));
         }
-        self.shutdown_proceeds = proceeds;
     }
 }
 

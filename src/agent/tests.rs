@@ -1,1 +1,306 @@
-//! Tests.
+use std::collections::HashSet;
+
+use k8s_openapi::api::core::v1::Node;
+use proptest::prelude::*;
+use strum::VariantArray;
+
+use super::*;
+use crate::node::Wish;
+use crate::notice::{Due, Listing, Notice, SourceError};
+
+fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// An agent with a clock, and a node that does what it is told.
+struct World {
+    agent: Agent,
+    now: Moment,
+    node: Node,
+}
+
+impl World {
+    fn new(policy: Policy) -> Self {
+        let boot = Boot { id: "boot".into(), at: Moment::TEST - Duration::from_hours(24) };
+        Self {
+            agent: Agent::new(policy, boot, Memory::default()),
+            now: Moment::TEST,
+            node: crate::node::tests::found(),
+        }
+    }
+
+    fn step(&mut self, input: Option<Input>) -> Vec<Effect> {
+        let effects = self.agent.step(input, self.now);
+        for effect in &effects {
+            if let Effect::Keep(intent) = effect {
+                self.node = crate::node::tests::written(&self.node, &Wish::Agent(intent.clone()));
+            }
+        }
+        effects
+    }
+
+    fn read(&mut self, source: &'static str, reading: Reading) -> Vec<Effect> {
+        self.step(Some(Input::Observed(Observation { source, reading, at: self.now })))
+    }
+
+    fn list(&mut self, source: &'static str, notices: &[(&str, Kind, Due)]) -> Vec<Effect> {
+        let notices = notices.iter().map(|(id, kind, due)| Notice::new((*id).into(), *kind, *due, ""));
+        self.read(source, Reading::Known(Listing::of(notices)))
+    }
+
+    fn wait(&mut self, time: Duration) -> Vec<Effect> {
+        self.now = self.now + time;
+        self.step(None)
+    }
+
+    fn restart(&mut self, reboot: bool) -> Vec<Effect> {
+        let Agent { policy, boot, memory, .. } = self.agent.clone();
+        let boot = if reboot { Boot { id: boot.id + "+", at: self.now } } else { boot };
+        self.agent = Agent::new(policy, boot, memory);
+        self.step(None)
+    }
+
+    fn at(&self, ahead: u64) -> Due {
+        Due::At((self.now + seconds(ahead)).wall())
+    }
+
+    /// The seconds that the order among `effects` leaves.
+    fn window(&self, effects: &[Effect]) -> Option<u64> {
+        order(effects).unwrap().deadline.map(|deadline| deadline.since(self.now).as_secs())
+    }
+}
+
+fn order(effects: &[Effect]) -> Option<&Order> {
+    effects.iter().find_map(|effect| if let Effect::Drain(order) = effect { Some(order) } else { None })
+}
+
+#[test]
+fn each_kind_has_its_window() {
+    let windows = [
+        (Kind::Preemption, Due::Unnamed, Some(30)),
+        (Kind::Preemption, Due::Started, Some(10)),
+        (Kind::Preemption, Due::At(Moment::TEST.wall() - seconds(60)), Some(10)),
+        (Kind::Maintenance, Due::Unnamed, Some(3600)),
+        (Kind::ScaleIn, Due::Unnamed, None),
+        (Kind::Signal, Due::Unnamed, None),
+        (Kind::Shutdown, Due::Unnamed, Some(120)),
+        (Kind::Shutdown, Due::Held(seconds(600)), Some(120)),
+        (Kind::Shutdown, Due::Held(seconds(45)), Some(45)),
+        (Kind::Shutdown, Due::Held(seconds(5)), Some(30)),
+    ];
+    for (kind, due, window) in windows {
+        let mut world = World::new(Policy::default());
+        let effects = world.list("cloud", &[("a", kind, due)]);
+        assert_eq!(world.window(&effects), window, "{kind} {due:?}");
+        assert_eq!(order(&effects).unwrap().held_until.is_some(), due == Due::Held(seconds(5)));
+    }
+}
+
+#[test]
+fn the_earliest_deadline_among_those_that_call_for_a_drain_wins() {
+    let mut world = World::new(Policy::default());
+    let effects = world
+        .list("a", &[("reboot", Kind::Maintenance, world.at(900)), ("freeze", Kind::Pause, world.at(20))]);
+    assert_eq!(world.window(&effects), Some(900));
+
+    let effects = world.list("b", &[("spot", Kind::Preemption, world.at(120))]);
+    assert_eq!((world.window(&effects), order(&effects).unwrap().cause.as_str()), (Some(120), "preemption"));
+
+    let effects = world.list("b", &[]);
+    assert_eq!(world.window(&effects), Some(900));
+    assert!(world.list("a", &[("freeze", Kind::Pause, world.at(20))]).contains(&Effect::Stop));
+}
+
+#[test]
+fn maintenance_that_is_put_off_is_undone_and_drained_again_in_time() {
+    let mut world = World::new(Policy::default());
+    assert!(order(&world.list("a", &[("m", Kind::Maintenance, world.at(600))])).is_some());
+
+    assert!(world.list("a", &[("m", Kind::Maintenance, world.at(7200))]).contains(&Effect::Stop));
+    assert_eq!(world.agent.wakes_at(world.now), Some(world.now + seconds(3600)));
+
+    let effects = world.wait(seconds(3600));
+    assert_eq!(world.window(&effects), Some(3600));
+}
+
+#[test]
+fn a_start_moves_the_deadline_only_of_a_notice_that_is_still_waiting() {
+    for (ahead, window) in [(7200, Some(10)), (900, None)] {
+        let mut world = World::new(Policy::default());
+        world.list("a", &[("m", Kind::Maintenance, world.at(ahead))]);
+        let effects = world.list("a", &[("m", Kind::Maintenance, Due::Started)]);
+        assert_eq!(order(&effects).and_then(|_| world.window(&effects)), window);
+    }
+}
+
+#[test]
+fn a_passed_deadline_ends_nothing_and_does_not_rush_the_next_notice() {
+    let mut world = World::new(Policy::default());
+    world.list("a", &[("m", Kind::Maintenance, world.at(60))]);
+    world.step(Some(Input::DrainEnded(Outcome::Drained)));
+    assert_eq!(world.wait(seconds(7200)), []);
+
+    let effects = world.list("logind", &[("down", Kind::Shutdown, Due::Held(seconds(120)))]);
+    assert_eq!(world.window(&effects), Some(120));
+    assert!(!effects.contains(&Effect::LetShutdownProceed(true)) && !order(&effects).unwrap().may_be_reboot);
+    assert!(
+        world.step(Some(Input::DrainEnded(Outcome::Incomplete))).contains(&Effect::LetShutdownProceed(true))
+    );
+}
+
+#[test]
+fn a_restart_after_the_deadline_still_drains() {
+    let mut world = World::new(Policy::default());
+    world.list("a", &[("spot", Kind::Preemption, Due::Unnamed)]);
+    world.now = world.now + seconds(45);
+
+    let effects = world.restart(false);
+
+    assert_eq!(world.window(&effects), Some(10));
+}
+
+#[test]
+fn an_unclear_entry_neither_starts_nor_withdraws() {
+    let mut world = World::new(Policy::default());
+    let unclear = || Reading::Known(Listing { unclear: vec!["warm".into()], ..Listing::default() });
+    assert!(order(&world.read("a", unclear())).is_none());
+    world.list("a", &[("warm", Kind::ScaleIn, Due::Unnamed)]);
+    assert_eq!(world.read("a", unclear()), []);
+}
+
+#[test]
+fn a_signal_lapses_after_an_hour_and_an_ignored_kind_leaves_no_trace() {
+    let responses = [(Kind::Preemption, Response { action: Action::Ignore, lead: None })].into();
+    let mut world = World::new(Policy { responses, ..Policy::default() });
+    world.list("sigusr1", &[("s", Kind::Signal, Due::Unnamed)]);
+    assert_eq!(world.list("a", &[("spot", Kind::Preemption, Due::Unnamed)]), []);
+    assert_eq!(world.wait(seconds(3599)), []);
+    assert!(world.wait(seconds(1)).contains(&Effect::Stop) && world.agent.memory.is_empty());
+}
+
+const SOURCES: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Clone, Debug)]
+enum Happening {
+    /// A source, and the kinds that it lists, each with a due.
+    Lists(usize, Vec<(Kind, u8)>),
+    Fails(usize),
+    Wait(u64),
+    DrainEnds(Outcome),
+    Restart,
+    Reboot,
+}
+
+fn any_history() -> impl Strategy<Value = Vec<Happening>> {
+    let listed = prop::collection::btree_map(prop::sample::select(Kind::VARIANTS), 0..6_u8, 0..3);
+    let happening = prop_oneof![
+        5 => (0..3_usize, listed).prop_map(|(source, listed)| Happening::Lists(source, listed.into_iter().collect())),
+        1 => (0..3_usize).prop_map(Happening::Fails),
+        3 => prop_oneof![0..40_u64, 0..5000_u64].prop_map(Happening::Wait),
+        2 => prop::sample::select(Outcome::VARIANTS).prop_map(Happening::DrainEnds),
+        1 => Just(Happening::Restart),
+        1 => Just(Happening::Reboot),
+    ];
+    prop::collection::vec(happening, 0..30)
+}
+
+fn any_policy() -> impl Strategy<Value = Policy> {
+    let response = (prop::sample::select(Action::VARIANTS), prop::option::of(0..4000_u64))
+        .prop_map(|(action, lead)| Response { action, lead: lead.map(seconds) });
+    prop::collection::btree_map(prop::sample::select(Kind::VARIANTS), response, 0..4)
+        .prop_map(|responses| Policy { responses, ..Policy::default() })
+}
+
+fn due(choice: u8) -> Due {
+    match choice {
+        0 | 1 => Due::Unnamed,
+        2 => Due::Started,
+        choice => Due::At(Moment::TEST.wall() + seconds(20_u64.pow((choice - 2).into()))),
+    }
+}
+
+impl World {
+    fn undergo(&mut self, happening: &Happening) -> Vec<Effect> {
+        match happening {
+            Happening::Lists(source, listed) => {
+                let notices = listed
+                    .iter()
+                    .map(|(kind, choice)| Notice::new(format!("{source}/{kind}"), *kind, due(*choice), ""));
+                self.read(SOURCES[*source], Reading::Known(Listing::of(notices)))
+            }
+            Happening::Fails(source) => self.read(SOURCES[*source], Reading::Unknown(SourceError::Silent)),
+            Happening::Wait(time) => self.wait(seconds(*time)),
+            Happening::DrainEnds(outcome) => {
+                self.step(self.agent.running.is_some().then_some(Input::DrainEnded(*outcome)))
+            }
+            Happening::Restart => self.restart(false),
+            Happening::Reboot => self.restart(true),
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn unknown_changes_nothing(policy in any_policy(), history in any_history()) {
+        let mut world = World::new(policy);
+        for happening in &history {
+            world.undergo(happening);
+            let before = world.agent.memory.clone();
+            for source in 0..SOURCES.len() {
+                prop_assert_eq!(world.undergo(&Happening::Fails(source)), []);
+            }
+            prop_assert_eq!(&world.agent.memory, &before);
+        }
+    }
+
+    #[test]
+    fn a_deadline_never_slides_by_itself(policy in any_policy(), history in any_history()) {
+        let mut world = World::new(policy);
+        for happening in &history {
+            let before = world.agent.memory.notices.clone();
+            world.undergo(happening);
+            for after in &world.agent.memory.notices {
+                let Some(before) = before.iter().find(|before| before.id == after.id) else { continue };
+                let has_started = matches!(happening, Happening::Lists(_, listed) if listed.contains(&(after.kind, 2)));
+                let renamed = before.named_time != after.named_time;
+                prop_assert!(renamed || before.deadline == after.deadline || (has_started && after.deadline < before.deadline));
+            }
+        }
+    }
+
+    #[test]
+    fn one_notice_starts_one_drain(policy in any_policy(), history in any_history()) {
+        let mut world = World::new(policy);
+        // The notices for which a drain has run to its end, since their terms last changed.
+        let mut done = HashSet::new();
+        for happening in &history {
+            let effects = world.undergo(happening);
+            let drain = world.agent.memory.drain.as_ref();
+            if effects.iter().any(|effect| matches!(effect, Effect::Moved(_) | Effect::Ended(..))) {
+                done.clear();
+            }
+            if order(&effects).is_some() {
+                prop_assert!(drain.unwrap().notices.iter().any(|id| !done.contains(id)), "{:?} drained again", drain);
+            }
+            done.extend(drain.filter(|drain| drain.outcome.is_some()).into_iter().flat_map(|drain| drain.notices.clone()));
+            if matches!(happening, Happening::Lists(..)) {
+                prop_assert_eq!(world.undergo(happening), [], "the same answer twice is no news");
+            }
+        }
+    }
+
+    #[test]
+    fn when_all_notices_are_gone_the_node_is_as_it_was_found(policy in any_policy(), history in any_history()) {
+        let mut world = World::new(policy);
+        for happening in &history {
+            world.undergo(happening);
+        }
+        for source in SOURCES {
+            world.list(source, &[]);
+        }
+        prop_assert_eq!(&world.node, &crate::node::tests::found());
+        prop_assert!(world.agent.running.is_none());
+    }
+}

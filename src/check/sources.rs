@@ -18,12 +18,9 @@ pub async fn metadata(cloud: Option<&Cloud>, chosen: bool) -> Vec<Finding> {
             Reading::Known(listing) if listing.remarks.is_empty() => {
                 Finding::ok(question, format!("answers, with {}", count(listing.notices.len(), "notice")))
             }
-            Reading::Known(listing) => Finding::bad(
-                Verdict::Warning,
-                question,
-                listing.remarks.join("; "),
-                "its other entries count",
-            ),
+            Reading::Known(listing) => {
+                Finding::bad(Verdict::Warning, question, "answers", listing.remarks.join("; "))
+            }
             Reading::Unknown(error @ SourceError::PodNetwork(_)) => Finding::bad(
                 Verdict::Warning,
                 question,

@@ -55,7 +55,7 @@ pub async fn execute(flags: Flags) -> Result<Status, Failure> {
     match flags.output.output {
         Format::Text => output::print(report::findings(&findings)),
         Format::Json => {
-            output::print_json(&json!({ "node": name, "verdict": verdict, "findings": findings }))
+            output::print_json(&json!({ "node": name, "verdict": verdict, "findings": findings }));
         }
     }
     Ok(if verdict == Some(Verdict::Failure) { Status::Unable } else { Status::Done })

@@ -124,7 +124,9 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     }
 
     reporter.add(Events::new(&cluster, reporter));
-    receiver.into_iter().for_each(|receiver| reporter.add(Webhook::new(receiver, &name, reporter)));
+    if let Some(receiver) = receiver {
+        reporter.add(Webhook::new(receiver, &name, reporter));
+    }
     reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.unwrap_or_default() });
     flags.carry_out(&drainer, &keeper, order).await
 }

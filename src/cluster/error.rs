@@ -17,6 +17,8 @@ pub enum ApiError {
     Unreadable(String),
     #[error("the request cannot be made: {0}")]
     Unsendable(String),
+    #[error("the API server accepted the write and did not keep it, as when a webhook undoes it")]
+    Undone,
     #[error("{} ({})", .0.message, .0.code.as_u16())]
     Answered(Box<Answer>),
 }
@@ -79,7 +81,7 @@ impl ApiError {
         use StatusCode as S;
         match self {
             Self::Silent | Self::Unreachable(_) | Self::Unreadable(_) => true,
-            Self::Unsendable(_) => false,
+            Self::Unsendable(_) | Self::Undone => false,
             Self::Answered(_) if self.is_from_budgets() => false,
             Self::Answered(answer) => {
                 answer.code.is_server_error()

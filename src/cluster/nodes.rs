@@ -12,10 +12,10 @@ impl Cluster {
         self.read("get node", api::<Node>(None).get(&self.node, &GetParams::default())?).await
     }
 
-    /// Applies a merge patch, and returns the node as it then is. `None` in a client's dry run.
-    pub async fn patch_node(&self, patch: &Value) -> Result<Option<Node>, ApiError> {
+    /// Applies a merge patch, and returns the node as it then is. A client's dry run only reads it.
+    pub async fn patch_node(&self, patch: &Value) -> Result<Node, ApiError> {
         let request = api::<Node>(None).patch(&self.node, &self.patch_params(), &Patch::Merge(patch))?;
-        if self.writes() { self.read("patch node", request).await.map(Some) } else { Ok(None) }
+        if self.writes() { self.read("patch node", request).await } else { self.node().await }
     }
 
     /// Merges by type, so every other condition stays as it is.

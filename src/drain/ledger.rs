@@ -82,7 +82,9 @@ impl Ledger {
                 }
                 // Those that are leaving come first, so that their replacements are known for what they are.
                 pods.sort_by_key(|pod| pod.terminating.is_none());
-                pods.into_iter().for_each(|pod| self.update(pod, false, order, now));
+                for pod in pods {
+                    self.update(pod, false, order, now);
+                }
             }
         }
     }

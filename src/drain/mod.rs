@@ -139,7 +139,7 @@ impl Drainer {
         ledger.remaining().for_each(|(entry, _)| hand_overs.retract(&entry.pod.id));
         drop(ledger);
         let volumes_released = volumes.borrow().released();
-        let account = self.conclude(Account { pods, volumes_released, ..self.account(&plan.order, outcome) });
+        let account = self.conclude(Account { volumes_released, pods, ..self.account(&plan.order, outcome) });
         timeout(REPORTING_TIME, hand_overs.flush()).await.ok();
         account
     }

@@ -10,18 +10,27 @@ const DRAINED: &str = "Drained";
 /// Anyone may set these conditions. The message tells last-call's own from the others.
 const SIGNATURE: &str = "last-call: ";
 
-/// The changes that make the conditions show a drain with this outcome, or one still under way.
-pub fn showing(node: &Node, outcome: Option<Outcome>, now: &str) -> Vec<Value> {
-    let (reason, message) = match outcome {
-        None => ("NodeTermination", "pods are being stopped before the machine goes away"),
-        Some(Outcome::Drained) => ("DrainCompleted", "every pod is gone"),
-        Some(Outcome::Incomplete) => ("DrainIncomplete", "some pods are not confirmed gone"),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    InProgress,
+    Ended(Outcome),
+}
+
+/// The changes that make the conditions show this stage of a drain.
+pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
+    let (reason, message) = match stage {
+        Stage::InProgress => ("NodeTermination", "pods are being stopped before the machine goes away"),
+        Stage::Ended(Outcome::Drained) => ("DrainCompleted", "every pod is gone"),
+        Stage::Ended(Outcome::Incomplete) => ("DrainIncomplete", "some pods are not confirmed gone"),
     };
     let change = |(kind, holds): (&str, bool)| {
         let status = if holds { "True" } else { "False" };
-        let leave = find(node, kind).is_some_and(|found| match is_ours(found) {
-            true => found.status == status && found.reason.as_deref() == Some(reason),
-            false => found.status == "True",
+        let leave = find(node, kind).is_some_and(|found| {
+            if is_ours(found) {
+                found.status == status && found.reason.as_deref() == Some(reason)
+            } else {
+                found.status == "True"
+            }
         });
         (!leave).then(|| {
             json!({
@@ -30,7 +39,7 @@ pub fn showing(node: &Node, outcome: Option<Outcome>, now: &str) -> Vec<Value> {
             })
         })
     };
-    [(IN_PROGRESS, outcome.is_none()), (DRAINED, outcome == Some(Outcome::Drained))]
+    [(IN_PROGRESS, stage == Stage::InProgress), (DRAINED, stage == Stage::Ended(Outcome::Drained))]
         .into_iter()
         .filter_map(change)
         .collect()

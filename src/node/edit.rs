@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Map, Value, json};
 
+use super::conditions::Stage;
 use super::mark::{Mark, Marking};
-use super::record::{ANNOTATION, Entry, Record};
+use super::record::{self, ANNOTATION, Entry, Record};
 use crate::agent::{Action, Intent, Memory};
 use crate::plan::Outcome;
 
@@ -20,6 +21,18 @@ pub enum Wish {
     Cordon,
     /// Undo every claim.
     Restore,
+}
+
+impl Wish {
+    /// What the conditions should show, if anything.
+    pub(super) fn stage(&self) -> Option<Stage> {
+        let outcome = match self {
+            Self::Agent(intent) => intent.memory.drain.as_ref()?.outcome,
+            Self::Drain(outcome) => *outcome,
+            Self::Cordon | Self::Restore => return None,
+        };
+        Some(outcome.map_or(Stage::InProgress, Stage::Ended))
+    }
 }
 
 pub struct Editor<'a> {
@@ -126,6 +139,16 @@ impl Editor<'_> {
 }
 
 impl Edit {
+    pub fn is_kept_in(&self, node: &Node) -> bool {
+        let marks_kept = self.changed.iter().all(|mark| mark.is_on(node) == mark.is_on(&self.node));
+        marks_kept && record::text(node) == record::text(&self.node)
+    }
+
+    /// The marks that `before` does not have.
+    pub fn added(&self, before: &Node) -> Vec<Mark> {
+        self.changed.iter().filter(|mark| !mark.is_on(before)).cloned().collect()
+    }
+
     /// The merge patch, or `None` if there is nothing to write. It conflicts if anyone has written
     /// the node since `before`, as it replaces the whole list of taints and the whole record.
     pub fn patch(&self, before: &Node) -> Option<Value> {

@@ -1,15 +1,21 @@
 //! Writes the latest wish to the Node, in the background, until it is so.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::edit::{Edit, Editor};
+use super::conditions::Stage;
+use super::edit::Editor;
 use super::{Mark, Marking, Record, Wish, conditions};
 use crate::cluster::{ApiError, Cluster, DryRun};
 use crate::report::{Progress, Reporter};
+
+/// A drain says whether it wants the label as soon as it has listed the pods.
+const LABEL_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Keeper {
@@ -61,7 +67,7 @@ impl Keeper {
 
     pub fn want(&self, wish: Wish) {
         self.change(|wanted| {
-            if matches!(&wish, Wish::Agent(intent) if intent.memory.drain.is_none()) {
+            if wish.stage().is_none() {
                 wanted.shed_traffic = None;
             }
             wanted.wish = Some(wish);
@@ -131,7 +137,8 @@ impl Writer {
     async fn write(&mut self, round: &mut u64) -> Result<Node, ApiError> {
         let cluster = self.cluster.clone();
         let mut node = cluster.persist(|| cluster.node()).await?;
-        let was_marked = Record::of(&node).is_ok_and(|record| !record.marks.is_empty());
+        let found = Record::of(&node);
+        let was_marked = found.as_ref().is_ok_and(|record| !record.marks.is_empty());
         // A refusal does not say which mark it means, so after one they go singly.
         let mut singly = false;
         loop {
@@ -147,24 +154,32 @@ impl Writer {
             }
             let Some(patch) = edit.patch(&node) else {
                 self.progress.send_modify(|done| {
-                    (done.marked, done.kept.cordoned) = (*round, Mark::Cordon.is_on(&node))
+                    (done.marked, done.kept.cordoned) = (*round, Mark::Cordon.is_on(&node));
                 });
-                self.write_conditions(&edit, &wish).await?;
+                // The first delete waits for the label, so the conditions must not get in ahead of it.
+                let awaits_label = wish.stage() == Some(Stage::InProgress) && wanted.shed_traffic.is_none();
+                if awaits_label && matches!(timeout(LABEL_WAIT, self.wishes.changed()).await, Ok(Ok(()))) {
+                    continue;
+                }
+                // Conditions that are there beside a record that cannot be read may be that record's.
+                let claimed =
+                    found.is_err() || edit.record.marks.iter().any(|entry| entry.mark == Mark::Conditions);
+                self.write_conditions(&node, &wish, claimed).await?;
                 if edit.record.marks.is_empty() {
                     self.refused.clear();
                     self.reporter.emit_if(was_marked && cluster.dry_run().is_none(), Progress::NodeRestored);
                 }
                 return Ok(node);
             };
-            match (cluster.persist(|| cluster.patch_node(&patch)).await, edit.changed.as_slice()) {
-                (Ok(patched), changed) => {
-                    node = patched.unwrap_or(edit.node);
-                    let added: Vec<_> = changed.iter().filter(|mark| mark.is_on(&node)).cloned().collect();
-                    self.reporter.emit_if(
-                        !added.is_empty() && cluster.dry_run().is_none(),
-                        Progress::NodeMarked(added),
-                    );
-                }
+            let added = edit.added(&node);
+            let written = cluster.persist(|| cluster.patch_node(&patch)).await.and_then(|patched| {
+                node = patched;
+                edit.is_kept_in(&node).then_some(()).ok_or(ApiError::Undone)
+            });
+            match (written, edit.changed.as_slice()) {
+                (Ok(()), _) => self
+                    .reporter
+                    .emit_if(!added.is_empty() && cluster.dry_run().is_none(), Progress::NodeMarked(added)),
                 (Err(error), _) if error.is_conflict() => node = cluster.persist(|| cluster.node()).await?,
                 (Err(error), []) => return Err(error),
                 (Err(error), [mark]) => {
@@ -176,16 +191,9 @@ impl Writer {
         }
     }
 
-    async fn write_conditions(&self, Edit { node, record, .. }: &Edit, wish: &Wish) -> Result<(), ApiError> {
-        let drain = match wish {
-            Wish::Agent(intent) => intent.memory.drain.as_ref().map(|drain| drain.outcome),
-            Wish::Drain(outcome) => Some(*outcome),
-            Wish::Cordon | Wish::Restore => None,
-        };
-        let claimed =
-            record.marks.iter().any(|entry| entry.mark == Mark::Conditions) || Record::of(node).is_err();
-        let changes = match drain {
-            Some(outcome) => conditions::showing(node, outcome, &self.cluster.now()),
+    async fn write_conditions(&self, node: &Node, wish: &Wish, claimed: bool) -> Result<(), ApiError> {
+        let changes = match wish.stage() {
+            Some(stage) => conditions::showing(node, stage, &self.cluster.now()),
             None if claimed => Vec::new(),
             None => conditions::cleared(node),
         };

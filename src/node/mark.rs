@@ -62,7 +62,7 @@ impl Mark {
         match self {
             Self::Cordon => spec.unschedulable = Some(true),
             Self::LoadBalancerLabel => {
-                drop(metadata.labels.get_or_insert_default().insert(LOAD_BALANCER_LABEL.into(), TRUE.into()))
+                drop(metadata.labels.get_or_insert_default().insert(LOAD_BALANCER_LABEL.into(), TRUE.into()));
             }
             Self::Annotation { key } => {
                 return metadata.annotations.get_or_insert_default().insert(key.clone(), TRUE.into());
@@ -73,7 +73,7 @@ impl Mark {
                     value: Some(value.clone()).filter(|value| !value.is_empty()),
                     effect: effect.clone(),
                     time_added: None,
-                })
+                });
             }
             Self::Conditions => {}
         }

@@ -79,6 +79,6 @@ impl Record {
     }
 }
 
-fn text(node: &Node) -> Option<&str> {
+pub(super) fn text(node: &Node) -> Option<&str> {
     node.metadata.annotations.as_ref()?.get(ANNOTATION).map(String::as_str)
 }

@@ -1,1 +1,94 @@
-//! Tests.
+use k8s_openapi::api::core::v1::Node;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::edit::Editor;
+use super::*;
+use crate::agent::{Action, Intent, Memory};
+
+const VERSION_1: &str = include_str!("../../tests/fixtures/state-v1.json");
+
+/// A node with marks of other people's.
+pub fn found() -> Node {
+    let metadata = json!({"labels": {"zone": "a"}, "annotations": {"example.com/going": "false"}});
+    serde_json::from_value(
+        json!({"metadata": metadata, "spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}),
+    )
+    .unwrap()
+}
+
+pub fn written(node: &Node, wish: &Wish) -> Node {
+    let taint =
+        Taint { key: "last-call/terminating".into(), value: String::new(), effect: "NoSchedule".into() };
+    let marking = Marking {
+        taint: Some(taint),
+        annotation: Some("example.com/going".into()),
+        exclude_from_load_balancers: true,
+    };
+    Editor { marking: &marking, wish, shed_traffic: Some(true) }.edit(node, |_| true).node
+}
+
+fn claimed(claims: &[(&str, Action)]) -> Wish {
+    let claims = claims.iter().map(|(id, action)| ((*id).into(), *action)).collect();
+    Wish::Agent(Intent { memory: Memory::default(), claims })
+}
+
+fn marks(node: &Node) -> Vec<String> {
+    Record::of(node).unwrap().marks.iter().map(|entry| entry.mark.to_string()).collect()
+}
+
+#[test]
+fn version_1_opens_whole() {
+    let text = Record::parse(VERSION_1).unwrap().to_text().unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(&text).unwrap(),
+        serde_json::from_str::<Value>(VERSION_1).unwrap()
+    );
+}
+
+#[test]
+fn a_mark_stays_while_another_notice_needs_it() {
+    let both = written(&found(), &claimed(&[("hint", Action::Cordon), ("spot", Action::Drain)]));
+    assert_eq!(marks(&both).len(), 5);
+    assert_eq!(
+        marks(&written(&both, &claimed(&[("hint", Action::Cordon)]))),
+        ["cordon", "annotation example.com/going"]
+    );
+}
+
+#[test]
+fn a_mark_that_someone_has_taken_over_is_left() {
+    let mut node = written(&found(), &Wish::Drain(None));
+    node.metadata.labels.as_mut().unwrap().values_mut().for_each(|value| *value = "theirs".into());
+    let labels = node.metadata.labels.clone();
+
+    assert_eq!(written(&node, &Wish::Restore).metadata.labels, labels);
+}
+
+#[test]
+fn an_uncordon_ends_a_drain_by_hand_with_all_of_its_marks() {
+    let mut node = written(&found(), &Wish::Drain(None));
+    assert_eq!(written(&node, &claimed(&[])), node);
+
+    node.spec.as_mut().unwrap().unschedulable = None;
+
+    assert_eq!(written(&node, &claimed(&[])), found());
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn any_record_is_read_or_refused_and_never_prevents_a_cordon(text in crate::testing::mangled(&[VERSION_1, r#"{"version": 1}"#])) {
+        let mut node = found();
+        node.metadata.annotations.as_mut().unwrap().insert(ANNOTATION.into(), text);
+
+        let marked = written(&node, &Wish::Cordon);
+
+        prop_assert!(Mark::Cordon.is_on(&marked) && Record::of(&marked).is_ok());
+        if let Err(error) = Record::of(&node) {
+            prop_assert!(error.to_string().contains(ANNOTATION));
+            prop_assert_eq!(written(&marked, &Wish::Restore), node);
+        }
+    }
+}

@@ -48,9 +48,8 @@ impl Source {
             Pace::Slow => SLOW_INTERVAL,
         };
         let mut pause = interval;
-        let mut last = None;
+        let (mut last, mut due) = (None, Instant::now());
         loop {
-            let began = Instant::now();
             let observation = self.observe().await;
             pause = match observation.reading {
                 Reading::Known(_) => interval,
@@ -63,8 +62,12 @@ impl Source {
                     return;
                 }
             }
-            if began.elapsed() < pause {
-                tokio::time::sleep_until(began + pause).await;
+            // Counted from when the read was due, so that a cloud's keys stay in step and wake the process together.
+            due += pause;
+            if due > Instant::now() {
+                tokio::time::sleep_until(due).await;
+            } else {
+                due = Instant::now();
             }
         }
     }

@@ -1,10 +1,11 @@
 //! The operating system's shutdown: logind's signal, SIGTERM while the system is stopping, and SIGPWR.
 
+use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::StreamExt;
-use tokio::sync::{Notify, oneshot};
+use futures::{FutureExt, StreamExt};
+use tokio::sync::{oneshot, watch};
 
 use super::{Cloud, Due, Kind, Listing, Notice, Observation, Readings};
 use crate::host::{self, Announcement, BusError, Lock, Logind};
@@ -13,21 +14,22 @@ use crate::report::{Progress, Reporter, SourceState};
 const LOGIND: &str = "logind";
 /// A preemption leaves 30 s or less, so the look for one must be brief.
 const ASK_LIMIT: Duration = Duration::from_millis(500);
-/// The bus may come up after the agent, or restart.
-const RECONNECT_PAUSE: Duration = Duration::from_secs(5);
+/// The bus may come up after the agent, or restart. Where there is none, the pause doubles up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct Shutdown {
     boot_id: Arc<str>,
     cloud: Arc<OnceLock<Cloud>>,
     readings: Readings,
-    let_go: Arc<Notify>,
+    let_go: watch::Sender<bool>,
 }
 
 impl Shutdown {
     /// `cloud` may be filled in later, once the node has named its provider.
     pub fn new(boot_id: &str, cloud: Arc<OnceLock<Cloud>>, readings: Readings) -> Self {
-        Self { boot_id: boot_id.into(), cloud, readings, let_go: Arc::default() }
+        Self { boot_id: boot_id.into(), cloud, readings, let_go: watch::Sender::default() }
     }
 
     /// Keeps a delay lock from now on. Returns after the first attempt to take it.
@@ -35,22 +37,25 @@ impl Shutdown {
         let (tried, first_attempt) = oneshot::channel::<()>();
         let (shutdown, reporter) = (self.clone(), reporter.clone());
         tokio::spawn(async move {
-            let mut tried = Some(tried);
+            let (mut tried, mut pause) = (Some(tried), FIRST_PAUSE);
             loop {
-                if let Err(error) = shutdown.follow_logind(&mut tried, &reporter).await {
-                    reporter
-                        .emit(Progress::Source { name: LOGIND, state: SourceState::Off(error.to_string()) });
-                }
+                let Err(error) = shutdown.follow_logind(&mut tried, &reporter).await;
+                reporter.emit(Progress::Source { name: LOGIND, state: SourceState::Off(error.to_string()) });
                 tried = None;
-                tokio::time::sleep(RECONNECT_PAUSE).await;
+                pause = if matches!(error, BusError::Closed) {
+                    FIRST_PAUSE
+                } else {
+                    (pause * 2).min(LONGEST_PAUSE)
+                };
+                tokio::time::sleep(pause).await;
             }
         });
         first_attempt.await.ok();
     }
 
-    /// Lets a shutdown that the lock is holding back go on.
-    pub fn let_go(&self) {
-        self.let_go.notify_waiters();
+    /// While this is set, a shutdown is not held back. That includes one that logind has yet to announce, as after SIGPWR.
+    pub fn let_go(&self, let_go: bool) {
+        self.let_go.send_replace(let_go);
     }
 
     pub async fn power_failed(self) {
@@ -72,7 +77,7 @@ impl Shutdown {
         &self,
         tried: &mut Option<oneshot::Sender<()>>,
         reporter: &Reporter,
-    ) -> Result<(), BusError> {
+    ) -> Result<Infallible, BusError> {
         let logind = Logind::connect().await?;
         // In this order, so that no shutdown slips through between the steps.
         let mut announcements = std::pin::pin!(logind.announcements().await?);
@@ -85,7 +90,7 @@ impl Shutdown {
         }
         *tried = None;
         loop {
-            let let_go = self.let_go.notified();
+            let mut let_go = self.let_go.subscribe();
             if preparing {
                 // A reload may have changed it.
                 delay = logind.delay().await.unwrap_or(delay);
@@ -96,7 +101,7 @@ impl Shutdown {
             }
             let announcement = tokio::select! {
                 announcement = announcements.next() => announcement,
-                () = let_go, if preparing => {
+                () = let_go.wait_for(|let_go| *let_go).map(drop), if preparing => {
                     lock = None;
                     announcements.next().await
                 }

@@ -1,1 +1,213 @@
-//! Tests.
+use proptest::prelude::*;
+use strum::VariantArray;
+
+use super::*;
+
+const START: Moment = Moment::TEST;
+
+pub fn pod(id: &str, grace: u64) -> Pod {
+    let (namespace, name) = id.split_once('/').unwrap();
+    Pod {
+        id: PodId { namespace: namespace.into(), name: name.into(), uid: id.into() },
+        controller: Some(Controller { kind: "ReplicaSet".into(), uid: name.into() }),
+        grace: Duration::from_secs(grace),
+        ready: true,
+        ..Pod::default()
+    }
+}
+
+pub fn daemon(id: &str, grace: u64) -> Pod {
+    Pod { controller: Some(Controller { kind: "DaemonSet".into(), uid: id.into() }), ..pod(id, grace) }
+}
+
+/// Selects the pods whose `app` is its own name.
+pub fn budget(id: &str, disruptions_allowed: usize) -> Budget {
+    let (namespace, name) = id.split_once('/').unwrap();
+    let selector = [("app".to_owned(), name.to_owned())].into_iter().collect();
+    Budget { namespace: namespace.into(), name: name.into(), selector, disruptions_allowed }
+}
+
+pub fn plan_for(pods: &[Pod], budgets: &[Budget], rules: &Rules, order: &Order) -> Plan {
+    Planner { rules, order, pods: &pods.iter().collect::<Vec<_>>(), budgets: Some(budgets) }.plan(order.start)
+}
+
+impl Rules {
+    pub fn for_tests() -> Self {
+        Self { system_namespaces: vec!["kube-system".into()], ..Self::default() }
+    }
+}
+
+fn within(window: Duration) -> Order {
+    Order::manual(START, Some(START + window))
+}
+
+/// In tenths of a second.
+fn cut_offs(window: u64, system: u64, node: u64, reserve: Option<u64>) -> [u128; 3] {
+    let longest = PerTier {
+        regular: Duration::MAX,
+        system: Duration::from_secs(system),
+        node: Duration::from_secs(node),
+    };
+    let schedule =
+        Schedule::new(&within(Duration::from_secs(window)), longest, reserve.map(Duration::from_secs));
+    [Tier::Regular, Tier::System, Tier::Node]
+        .map(|tier| schedule.cut_off(tier).unwrap().since(START).as_millis() / 100)
+}
+
+#[test]
+fn the_reserve_is_the_least_of_its_limits() {
+    assert_eq!(cut_offs(30, 30, 30, None), [180, 246, 280], "a third of the window");
+    assert_eq!(cut_offs(120, 30, 30, None), [880, 1080, 1180], "30 s");
+    assert_eq!(cut_offs(120, 10, 2, None), [1060, 1160, 1180], "what the later tiers ask for");
+    assert_eq!(cut_offs(30, 0, 0, None), [280, 280, 280], "none when they are empty");
+    assert_eq!(cut_offs(120, 90, 0, Some(50)), [680, 1180, 1180], "the flag");
+    assert_eq!(cut_offs(30, 90, 0, Some(50)), [130, 280, 280], "half of the window");
+    assert_eq!(cut_offs(1, 30, 30, None), [0, 0, 0]);
+}
+
+#[test]
+fn tiers_follow_namespace_priority_owner_and_annotation() {
+    let annotated = Pod {
+        annotations: [("last-call/tier".into(), "regular".into())].into(),
+        ..daemon("kube-system/a", 1)
+    };
+    let placed = [
+        (pod("shop/web", 1), Tier::Regular),
+        (pod("kube-system/dns", 1), Tier::System),
+        (daemon("logging/shipper", 1), Tier::System),
+        (
+            Pod { priority: 2_000_001_000, mounts_plugin_folder: true, ..pod("shop/critical", 1) },
+            Tier::System,
+        ),
+        (Pod { priority: 2_000_001_000, ..daemon("calico/cni", 1) }, Tier::Node),
+        (Pod { mounts_plugin_folder: true, ..daemon("disks/csi", 1) }, Tier::Node),
+        (annotated, Tier::Regular),
+    ];
+    for (pod, tier) in placed {
+        assert_eq!(Rules::for_tests().place(&pod, &within(Duration::from_secs(30))), Ok(tier), "{}", pod.id);
+    }
+}
+
+#[test]
+fn a_budget_is_exhausted_if_it_allows_fewer_than_are_here() {
+    let db = |id| Pod { labels: [("app".into(), "db".into())].into(), ..pod(id, 5) };
+    let pods = [db("shop/db-0"), db("shop/db-1"), db("other/db-0")];
+    let exhausted = |allowed| {
+        let plan = plan_for(
+            &pods,
+            &[budget("shop/db", allowed)],
+            &Rules::for_tests(),
+            &within(Duration::from_secs(30)),
+        );
+        plan.steps.iter().map(|step| (step.method, step.overrides().is_some())).collect::<Vec<_>>()
+    };
+    assert_eq!(exhausted(1), [(Method::Delete, false), (Method::Evict, true), (Method::Evict, true)]);
+    assert_eq!(exhausted(2), [(Method::Delete, false), (Method::Evict, false), (Method::Evict, false)]);
+}
+
+fn any_duration() -> impl Strategy<Value = Duration> {
+    prop_oneof![
+        4 => (0..200_000_u64).prop_map(Duration::from_millis),
+        2 => (0..40_u64).prop_map(Duration::from_secs),
+        1 => any::<u64>().prop_map(Duration::from_secs),
+    ]
+}
+
+fn any_pods() -> impl Strategy<Value = Vec<Pod>> {
+    let shapes = prop::collection::vec((any_duration(), 0..6_u8, 0..12_u8), 0..12);
+    shapes.prop_map(|shapes| {
+        let build = |(index, (grace, kind, oddity)): (usize, (Duration, u8, u8))| {
+            let (name, grace) = (format!("shop/p{index}"), grace.as_secs());
+            let pod = match kind {
+                0 => pod(&format!("kube-system/p{index}"), grace),
+                1 => daemon(&name, grace),
+                2 => Pod { mounts_plugin_folder: true, ..daemon(&name, grace) },
+                _ => pod(&name, grace),
+            };
+            match oddity {
+                0 => Pod { mirror: true, ..pod },
+                1 => Pod { phase: Phase::Failed, ..pod },
+                2 => Pod { controller: None, ..pod },
+                3 => Pod { has_responders: true, ..pod },
+                4 => Pod { terminating: Some(pod.grace), ..pod },
+                5 | 6 => Pod { labels: [("app".into(), "db".into())].into(), ..pod },
+                _ => pod,
+            }
+        };
+        shapes.into_iter().enumerate().map(build).collect()
+    })
+}
+
+fn any_rules() -> impl Strategy<Value = Rules> {
+    let choices = (
+        prop::option::of(prop::sample::select(DaemonSets::VARIANTS)),
+        prop::sample::select(Removal::VARIANTS),
+    );
+    (prop::option::of(any_duration()), choices, prop::option::of(any_duration()), 0..30_usize).prop_map(
+        |(reserve, (daemonsets, removal), delay, excluded)| Rules {
+            reserve,
+            daemonsets,
+            removal,
+            deregistration_delay: delay.unwrap_or_default(),
+            excluded_pods: vec![PodName { namespace: "shop".into(), name: format!("p{excluded}") }],
+            ..Rules::for_tests()
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4 * crate::testing::seeded().cases, ..crate::testing::seeded() })]
+
+    #[test]
+    fn every_pod_is_planned_or_skipped_exactly_once(
+        pods in any_pods(), rules in any_rules(), window in prop::option::of(any_duration()), may_be_reboot: bool,
+    ) {
+        let order = Order { may_be_reboot, ..Order::manual(START, window.map(|window| START + window)) };
+        let plan = plan_for(&pods, &[budget("shop/db", 0)], &rules, &order);
+        let mut seen: Vec<_> = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod)).collect();
+        let mut all: Vec<_> = pods.iter().map(|pod| &pod.id).collect();
+        seen.sort();
+        all.sort();
+        prop_assert_eq!(seen, all);
+        prop_assert!(window.is_some() || plan.steps.iter().all(|step| step.overrides().is_none()));
+    }
+
+    #[test]
+    fn grace_is_at_least_a_second_and_at_most_the_pods_own(
+        pods in any_pods(), rules in any_rules(), window in any_duration(), elapsed in any_duration(),
+    ) {
+        let plan = plan_for(&pods, &[], &rules, &within(window));
+        for step in &plan.steps {
+            let own = pods.iter().find(|pod| pod.id == step.pod).unwrap().grace.as_secs();
+            let later = plan.schedule.grace(step.route.tier, step.route.grace_asked, START + elapsed);
+            for grace in [step.grace, later] {
+                prop_assert!((1..=own.max(1)).contains(&grace.seconds().into()));
+            }
+            prop_assert!(later.seconds() == 1 || START + elapsed + later.duration() <= START + window);
+        }
+    }
+
+    #[test]
+    fn cut_offs_never_go_backwards_or_past_the_deadline(pods in any_pods(), rules in any_rules(), window in any_duration()) {
+        let plan = plan_for(&pods, &[], &rules, &within(window));
+        let cut_offs = Tier::VARIANTS.iter().map(|tier| plan.schedule.cut_off(*tier).unwrap());
+        prop_assert!([START, plan.first_delete].into_iter().chain(cut_offs).chain([START + window]).is_sorted());
+    }
+
+    #[test]
+    fn a_longer_window_never_gives_a_pod_less_grace(
+        pods in any_pods(), rules in any_rules(), window in any_duration(), more in any_duration(),
+    ) {
+        let [short, long] = [window, window.saturating_add(more)].map(|window| plan_for(&pods, &[], &rules, &within(window)));
+        for (short, long) in short.steps.iter().zip(&long.steps) {
+            prop_assert!(short.grace <= long.grace, "{}: {:?} and then {:?}", short.pod, short.grace, long.grace);
+        }
+    }
+
+    #[test]
+    fn the_pause_costs_no_pod_any_grace(pods in any_pods(), rules in any_rules(), window in any_duration()) {
+        let unpaused = Rules { deregistration_delay: Duration::ZERO, ..rules.clone() };
+        let [with, without] = [rules, unpaused].map(|rules| plan_for(&pods, &[], &rules, &within(window)));
+        prop_assert!(with.steps.iter().zip(&without.steps).all(|(with, without)| with.grace == without.grace));
+    }
+}

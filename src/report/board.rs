@@ -32,7 +32,7 @@ enum Wait {
 impl Board {
     pub fn take(&mut self, progress: &Progress) {
         let mut set = |pod: &PodId, wait| {
-            self.waiting.get_mut(pod).into_iter().for_each(|(_, known)| *known = Wait::clone(&wait))
+            self.waiting.get_mut(pod).into_iter().for_each(|(_, known)| *known = Wait::clone(&wait));
         };
         match progress {
             Progress::PodHeld { pod, why } => set(pod, Wait::Held(why.clone())),

@@ -76,12 +76,15 @@ impl Listener {
 
     fn answer<B>(&self, request: &Request<B>) -> Response<String> {
         let status = self.status();
-        let unless = |problems: Vec<String>| match problems.is_empty() {
-            true => (StatusCode::OK, "ok\n".into()),
-            false => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                problems.iter().map(|problem| tame(problem) + "\n").collect(),
-            ),
+        let unless = |problems: Vec<String>| {
+            if problems.is_empty() {
+                (StatusCode::OK, "ok\n".into())
+            } else {
+                (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    problems.iter().map(|problem| tame(problem) + "\n").collect(),
+                )
+            }
         };
         let (code, body) = match request.uri().path() {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {

@@ -73,7 +73,7 @@ impl Metrics {
                 match state {
                     SourceState::Off(_) => _ = self.source_up.remove(&labels),
                     state => {
-                        drop(self.source_up.get_or_create(&labels).set((*state == SourceState::Up).into()))
+                        self.source_up.get_or_create(&labels).set((*state == SourceState::Up).into());
                     }
                 }
             }

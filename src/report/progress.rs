@@ -12,7 +12,7 @@ use crate::clock::Moment;
 use crate::cluster::ApiError;
 use crate::drain::{Account, PodAccount};
 use crate::node::Mark;
-use crate::plan::{Method, Outcome, Plan, PodId, Skip, Tier};
+use crate::plan::{Grace, Method, Outcome, Plan, PodId, Skip, Tier};
 
 #[derive(Debug, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -178,7 +178,7 @@ fn noticed(notice: &Tracked, Response { action, lead }: Response) -> String {
 /// What was done to a pod, as a predicate.
 pub(super) fn removal(pod: &PodAccount) -> String {
     let [grace, asked] =
-        [pod.grace_seconds, pod.grace_asked_seconds].map(|grace| grace.map_or(0, |grace| grace.seconds()));
+        [pod.grace_seconds, pod.grace_asked_seconds].map(|grace| grace.map_or(0, Grace::seconds));
     let verb = match pod.method {
         Some(Method::Delete) => "deleted",
         Some(Method::Evict) => "evicted",

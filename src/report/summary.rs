@@ -5,7 +5,7 @@ use console::style;
 use super::text::{count, span, tame, wrap};
 use crate::check::{Finding, Verdict};
 use crate::drain::{Account, Fate, PodAccount};
-use crate::plan::Outcome;
+use crate::plan::{Grace, Outcome};
 
 /// A headline must fit an Event and a chat message.
 const MOST_NAMED: usize = 5;
@@ -50,7 +50,7 @@ fn volumes(account: &Account) -> Option<&'static str> {
 
 /// What `drain` ends with. It names only the pods that someone may want to look into.
 pub fn summary(account: &Account) -> Vec<String> {
-    let seconds = |grace: Option<crate::plan::Grace>| grace.map_or(0, crate::plan::Grace::seconds);
+    let seconds = |grace: Option<Grace>| grace.map_or(0, Grace::seconds);
     let straggling = |pod: &PodAccount| {
         let reason = pod.reason.clone().unwrap_or_default();
         match pod.deleted_at {

@@ -12,9 +12,9 @@ pub fn tame(text: &str) -> String {
     let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().fold(String::with_capacity(text.len()), |mut tamed, c| {
         if acts(c) {
-            tamed.extend(c.escape_default())
+            tamed.extend(c.escape_default());
         } else {
-            tamed.push(c)
+            tamed.push(c);
         }
         tamed
     })

@@ -96,7 +96,7 @@ impl Webhook {
             let rendered = receiver.template.as_ref().and_then(|template| {
                 let failed = |error: &String| {
                     reporter
-                        .warn(format!("the webhook gets the default body, as its template failed: {error}"))
+                        .warn(format!("the webhook gets the default body, as its template failed: {error}"));
                 };
                 Some((template.render(&facts).inspect_err(failed).ok()?, template.is_json))
             });

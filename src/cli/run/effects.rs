@@ -29,6 +29,7 @@ pub struct Effects {
     shutdown: Shutdown,
     drain: Option<Running>,
     taking_back: Option<AbortOnDropHandle<()>>,
+    letting_go: Option<AbortOnDropHandle<()>>,
 }
 
 struct Running {
@@ -38,7 +39,7 @@ struct Running {
 
 impl Effects {
     pub fn new(drainer: Drainer, keeper: Keeper, cloud: Arc<OnceLock<Cloud>>, shutdown: Shutdown) -> Self {
-        Self { drainer, keeper, cloud, shutdown, drain: None, taking_back: None }
+        Self { drainer, keeper, cloud, shutdown, drain: None, taking_back: None, letting_go: None }
     }
 
     pub fn parts(&self) -> (Cluster, Keeper) {
@@ -76,11 +77,14 @@ impl Effects {
                     }
                 });
             }
-            Effect::LetShutdownProceed => {
+            Effect::LetShutdownProceed(proceed) => {
                 let (recorded, shutdown) = (self.recorded(), self.shutdown.clone());
-                tokio::spawn(async move {
-                    recorded.await;
-                    shutdown.let_go();
+                shutdown.let_go(false);
+                self.letting_go = proceed.then(|| {
+                    AbortOnDropHandle::new(tokio::spawn(async move {
+                        recorded.await;
+                        shutdown.let_go(true);
+                    }))
                 });
             }
         }
@@ -112,7 +116,7 @@ impl Effects {
             match (&mut running.task).await {
                 // An order that came as the drain was closing has not been carried out.
                 Ok((orders, _)) if orders.has_changed().unwrap_or(false) => {
-                    self.begin(orders.borrow().clone())
+                    self.begin(orders.borrow().clone());
                 }
                 ended => {
                     self.drain = None;
@@ -136,7 +140,7 @@ impl Effects {
     fn recorded(&self) -> impl Future<Output = ()> + use<> {
         let (keeper, reporter) = (self.keeper.clone(), self.drainer.reporter.clone());
         async move {
-            drop(timeout(RECORDING, async { tokio::join!(keeper.settled(), reporter.delivered()) }).await)
+            drop(timeout(RECORDING, async { tokio::join!(keeper.settled(), reporter.delivered()) }).await);
         }
     }
 }

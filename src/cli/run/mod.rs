@@ -102,7 +102,9 @@ impl Flags {
         }
         if self.output.dry_run.is_none() {
             reporter.add(Events::new(&cluster, reporter));
-            receiver.into_iter().for_each(|receiver| reporter.add(Webhook::new(receiver, &name, reporter)));
+            if let Some(receiver) = receiver {
+                reporter.add(Webhook::new(receiver, &name, reporter));
+            }
         }
         reporter.info(format!(
             "last-call {} on node {name}, in {}",

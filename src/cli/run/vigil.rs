@@ -20,7 +20,7 @@ pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node,
         let pause = tokio::time::sleep(FIRST_RETRY);
         match find_node(&cluster, api::LIMIT).await {
             Err(error @ NodeError::Unreachable { .. }) => {
-                reporter.emit(Progress::Armed(Err(error.to_string())))
+                reporter.emit(Progress::Armed(Err(error.to_string())));
             }
             found => return found,
         }

@@ -1,0 +1,25 @@
+groups:
+  - name: last-call
+    rules:
+      - alert: LastCallNotArmed
+        expr: last_call_armed == 0 or up{job="last-call"} == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: last-call could not drain {{ $labels.node }}. Its /readyz says why.
+      - alert: LastCallSourceDown
+        expr: last_call_source_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: last-call on {{ $labels.node }} would miss a notice from {{ $labels.source }}.
+      - alert: LastCallDrainIncomplete
+        expr: increase(last_call_drains_total{outcome="incomplete"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A drain of {{ $labels.node }} ended with pods left. The Node's Events name them.
+      - alert: LastCallBudgetOverridden
+        expr: increase(last_call_budget_overrides_total[15m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: last-call deleted pods on {{ $labels.node }} against their disruption budget.

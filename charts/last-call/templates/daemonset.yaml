@@ -1,0 +1,96 @@
+{{- $port := include "last-call.port" . -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "last-call.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "last-call.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "last-call.selector" . | nindent 6 }}
+  updateStrategy:
+    {{- if eq .Values.updateStrategy.type "OnDelete" }} {type: OnDelete}
+    {{- else }}{{ toYaml .Values.updateStrategy | nindent 4 }}{{ end }}
+  template:
+    metadata:
+      labels: {{- merge (include "last-call.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "last-call.name" . }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      # The metadata service is hidden from the pod network on GKE, and beyond the hop limit on EC2.
+      hostNetwork: true
+      # The node's own resolver: the cluster's may be among the pods that are being drained.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+      {{- range $key, $value := pick .Values "affinity" "tolerations" "imagePullSecrets" }}
+      {{- if $value }}
+      {{ $key }}: {{- toYaml $value | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: last-call
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: {{ prepend .Values.extraArgs "run" | toJson }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            {{- if .Values.apiServer.host }}
+            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .Values.apiServer.host }}}
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote .Values.apiServer.port }}}
+            {{- end }}
+            {{- if .Values.shutdownLock }}
+            - {name: DBUS_SYSTEM_BUS_ADDRESS, value: "unix:path=/run/dbus/system_bus_socket"}
+            {{- end }}
+            {{- include "last-call.settings" . | indent 12 }}
+            {{- with .Values.webhookSecret }}
+            {{- if .name }}
+            - name: LAST_CALL_WEBHOOK_URL
+              valueFrom: {secretKeyRef: {name: {{ quote .name }}, key: {{ quote .urlKey }}}}
+            - name: LAST_CALL_WEBHOOK_HEADER
+              valueFrom: {secretKeyRef: {name: {{ quote .name }}, key: {{ quote .headersKey }}, optional: true}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- if $port }}
+          {{- $host := regexReplaceAll "^(0\\.0\\.0\\.0|\\[::\\])?:[0-9]+$|:[0-9]+$" .Values.listen "" | trimAll "[]" }}
+          ports:
+            - {name: http, containerPort: {{ $port }}}
+          livenessProbe:
+            httpGet: {host: {{ quote $host }}, port: http, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # A source that is down for good must not block every later rollout. It shows in the metrics.
+          readinessProbe:
+            httpGet: {host: {{ quote $host }}, port: http, path: "/readyz?exclude=sources"}
+            timeoutSeconds: 5
+            periodSeconds: 5
+          {{- end }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            {{- if .Values.shutdownLock }}
+            runAsUser: 0
+            runAsGroup: 0
+            {{- else }}
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            {{- end }}
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          {{- if .Values.shutdownLock }}
+          volumeMounts:
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+      # The folder and not the socket, so that the pod starts on a host without D-Bus, and outlives its restart.
+      volumes:
+        - {name: dbus, hostPath: {path: /run/dbus, type: DirectoryOrCreate}}
+          {{- end }}

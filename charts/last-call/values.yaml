@@ -1,0 +1,87 @@
+image:
+  # No image is published. docs/install.md shows how to build and push one.
+  repository: localhost/last-call
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The flags of `last-call run`, in camel case. docs/reference.md describes them. Empty is the flag's default.
+provider: auto
+metadataUrl: ""
+# Such as {rebalance: cordon, maintenance: "drain:10m"}.
+"on": null
+# Such as {preemption: 150s}.
+window: null
+regularVmTimeout: ""
+pollInterval: ""
+release: false
+systemPodGracePeriod: auto
+systemNamespaces: [kube-system]
+daemonsets: ""
+excludePods: []
+excludeSelector: ""
+removal: auto
+deregistrationDelay: 0s
+taint: last-call/terminating:NoSchedule
+annotation: ""
+excludeFromLoadBalancers: true
+dryRun: ""
+logFormat: text
+logLevel: info
+webhookTemplate: ""
+# On the host's network, so the port must be free on every node. "off" also turns the probes off.
+listen: ":9797"
+
+# A Secret in the release's namespace. The URL and the headers never appear in the pod's spec.
+webhookSecret:
+  name: ""
+  urlKey: url
+  # Optional in the Secret: one "Name: value" on each line.
+  headersKey: headers
+
+# Mounts the host's D-Bus, so that the agent can hold a shutdown back. logind gives its lock to
+# root only. When this is false the pod runs as non-root, and shutdowns are not seen.
+shutdownLock: true
+
+# For nodes on which the kubernetes Service's address does not work at boot, or during a drain.
+apiServer:
+  host: ""
+  port: 443
+
+# ValidatingAdmissionPolicies, on Kubernetes 1.30 and later. See docs/security.md.
+confine:
+  # An agent's token can delete, mark and cordon on its own node alone.
+  enabled: true
+  # The same for evictions. It slows everyone's evictions down.
+  evictions: false
+
+# Both need the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# From docs/performance.md. There is no CPU limit: throttling would cost seconds when they count.
+resources:
+  requests: {cpu: 10m, memory: 16Mi}
+  limits: {memory: 64Mi}
+
+# Added to kubernetes.io/os: linux.
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+# An agent that is replaced in mid-drain finishes first. If this runs out, its successor resumes.
+terminationGracePeriodSeconds: 150
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 10%}
+podAnnotations: {}
+podLabels: {}
+extraArgs: []
+extraEnv: []

@@ -1,0 +1,234 @@
+//! An API server that is slow, away or wrong, one fault at a time.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
+
+use crate::prelude::*;
+use crate::support::http::Request;
+use crate::support::pki::Identity;
+
+#[test]
+fn case_16_a_held_write_cannot_touch_the_pods_successor() {
+    for held in [is_mark, is_delete] {
+        let mut scene = Scene::new();
+        let db = scene.pod("db-0").owned_by("StatefulSet").start();
+        let keeps_it_running = scene.pod("slow").never_stops().start();
+        let (proxy, gate, first) = (scene.proxy(), Arc::new(Barrier::new(2)), AtomicBool::new(true));
+        let at_gate = gate.clone();
+        proxy.set(move |request| match request {
+            _ if !held(request) || !request.path().contains("db-0") => Fault::None,
+            _ if !first.swap(false, SeqCst) => Fault::Stall,
+            _ => {
+                at_gate.wait();
+                at_gate.wait();
+                Fault::None
+            }
+        });
+        let drain = scene.command("drain --deadline 2m").start();
+
+        gate.wait();
+        api::delete(&db.path(), 0);
+        let reborn = scene.pod("db-0").on(&scene.add_node("other")).create();
+        gate.wait();
+
+        wait_until("the held write to be refused", || {
+            scene.calls().to(&db).iter().any(|call| [409, 422].contains(&call.code))
+        });
+        api::delete(&keeps_it_running.path(), 0);
+        drain.end().with_status(0);
+        assert!(reborn.is_untouched() && scene.calls().to(&db).iter().all(|call| call.pin() == db.uid));
+    }
+}
+
+#[test]
+fn case_18_an_error_is_never_read_as_gone() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").needs(8).start();
+    let proxy = scene.proxy();
+    let drain = scene.command("drain --deadline 60s -o json").start();
+    wait_until("the delete", || web.is_deleted());
+
+    for code in [500, 404] {
+        proxy.set(move |_| Fault::Status(code));
+        proxy.server.drop_connections();
+        sleep(1.5);
+    }
+    proxy.heal();
+
+    let result = drain.end().with_status(0).json();
+    assert!(seconds(&result["endedAt"]) > scene.calls_by("admin").removal(&web).at);
+}
+
+#[test]
+fn case_36_a_stalled_watch_is_noticed_within_ten_seconds() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").needs(1).start();
+    let dns = scene.pod("dns").system().start();
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "--window preemption=2m");
+    proxy.server.stall_connections();
+    cloud.preempt(120.0);
+    agent.wait_for_log("deleted with grace");
+
+    let stalled = now();
+    proxy.server.stall_connections();
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    assert!(web.is_gone());
+    assert_within("the system tier's wait", scene.calls().removal(&dns).at - stalled, 0.0..10.0);
+}
+
+#[test]
+fn case_37_an_expired_watch_is_followed_by_a_list() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").needs(1).start();
+    let proxy = scene.proxy();
+    proxy.set(|_| Fault::Expired);
+
+    let ended = scene.command("drain --deadline 2m -o json").run().with_status(0);
+
+    assert_eq!(entry(&ended.json(), &web)["outcome"], "gone");
+    assert!(scene.calls().of("watch", "pods").is_empty() && scene.calls().of("list", "pods").len() > 2);
+}
+
+#[test]
+fn case_38_a_rotated_ca_token_and_certificate_are_picked_up() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").start();
+    let proxy = scene.proxy();
+    let rotate = |scene: &Scene| {
+        let ca = Identity::issue(&scene.folder.join("ca"), "/CN=rotating-ca", None);
+        let [server, client] = ["server", "client"]
+            .map(|name| Identity::issue(&scene.folder.join(name), &format!("/CN={name}"), Some(&ca)));
+        let request = json!({"spec": {"expirationSeconds": 600 + fastrand::u32(..9999)}});
+        let token = api::create(
+            &format!("/api/v1/namespaces/{}/serviceaccounts/default/token", scene.name),
+            &request,
+        );
+        let token = text(&token["status"]["token"]);
+        let user = format!(
+            "tokenFile: {}, client-certificate: {}, client-key: {}",
+            scene.write("token", &token),
+            client.certificate(),
+            client.key()
+        );
+        let kubeconfig =
+            scene.kubeconfig_for(&user).replace(&Identity::of_testbed("ca").certificate(), &ca.certificate());
+        proxy.server.set_tls(server.serving(Some(&ca)));
+        let is_current =
+            move |request: &Request| request.header("authorization") == Some(&format!("Bearer {token}"));
+        proxy.only(move |request| !is_current(request), Fault::Status(401));
+        proxy.server.drop_connections();
+        scene.write("rotating.kubeconfig", kubeconfig)
+    };
+    let agent = scene.agent(&cloud, &format!("--kubeconfig {}", rotate(&scene)));
+
+    rotate(&scene);
+    cloud.preempt(30.0);
+
+    assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
+}
+
+#[test]
+fn deletes_follow_within_five_seconds_of_the_apis_return() {
+    for away in [None, Some(Fault::Stall), Some(Fault::Reset), Some(Fault::Throttle)] {
+        let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+        let web = scene.pod("web").grace(600).start();
+        let proxy = scene.proxy();
+        let agent = scene.agent(&cloud, "");
+        match away {
+            Some(fault) => proxy.set(move |_| fault),
+            None => proxy.server.close(),
+        }
+        cloud.preempt(30.0);
+        sleep(4.5);
+
+        let back = now();
+        proxy.heal();
+
+        let (result, calls) = (agent.result(), scene.calls());
+        let delete = calls.removal(&web);
+        assert_within(&format!("the delay after {away:?}"), delete.at - back, 0.0..5.0);
+        assert_within(
+            "the time to spare",
+            seconds(&result["deadline"]) - delete.at - delete.grace(),
+            1.5..3.0,
+        );
+    }
+}
+
+#[test]
+fn a_pod_first_reached_after_its_cut_off_may_use_the_reserve() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").start();
+    scene.pod("dns").system().never_stops().start();
+    let (proxy, began) = (scene.proxy(), now());
+    proxy.only(move |request| is_delete(request) && now() < began + 7.5, Fault::Status(503));
+
+    scene.command("drain --deadline 15s --system-pod-grace-period 7s").run().with_status(3);
+
+    assert_within("its grace", scene.calls().removal(&web).grace(), 3.0..6.0);
+}
+
+#[test]
+fn a_failing_mark_holds_its_delete_a_second_and_is_tried_again() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").never_stops().start();
+    let proxy = scene.proxy();
+    proxy.only(is_mark, Fault::Status(500));
+    let drain = scene.command("drain --deadline 2m -o json").start();
+
+    wait_until("the delete", || web.is_deleted());
+    assert!(!web.is_marked());
+    proxy.heal();
+    wait_until("the mark", || web.is_marked());
+
+    api::delete(&web.path(), 0);
+    let result = drain.end().with_status(0).json();
+    assert_within(
+        "the delete's wait",
+        scene.calls().removal(&web).at - seconds(&result["startedAt"]),
+        1.0..3.0,
+    );
+}
+
+#[test]
+fn pods_whose_requests_hang_hold_up_no_other() {
+    let mut scene = Scene::new();
+    scene.pods("stuck", 20, |pod| pod);
+    let free = scene.pods("free", 5, |pod| pod);
+    let proxy = scene.proxy();
+    proxy.only(|request| request.path().contains("/pods/stuck"), Fault::Stall);
+
+    let result = scene.command("drain --deadline 8s -o json").run().with_status(3).json();
+
+    assert!(free.iter().all(|pod| entry(&result, pod)["outcome"] == "gone"));
+}
+
+#[test]
+fn a_lost_reply_is_still_accounted_for() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").grace(9).needs(1).start();
+    let proxy = scene.proxy();
+    proxy.only(is_delete, Fault::LoseReply);
+
+    let result = scene.command("drain --deadline 2m -o json").run().with_status(0).json();
+
+    assert_eq!(
+        (&entry(&result, &web)["method"], &entry(&result, &web)["graceSeconds"]),
+        (&json!("delete"), &json!(9))
+    );
+}
+
+#[test]
+fn a_drain_that_never_sees_its_pods_is_incomplete() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "--window preemption=3s");
+    proxy.server.close();
+
+    cloud.preempt(3.0);
+
+    assert_eq!(agent.result()["outcome"], "incomplete");
+    assert_has(&text(&agent.result()["error"]), &["could not be listed"]);
+}

@@ -1,0 +1,132 @@
+//! Disruption budgets, and the traffic of the pods that they protect.
+
+use crate::prelude::*;
+
+fn label(scene: &Scene) -> Value {
+    scene.read_node()["metadata"]["labels"][LOAD_BALANCER_LABEL].clone()
+}
+
+#[test]
+fn case_07_budgets_are_honoured_while_the_grace_fits_and_then_overridden() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let [shielded, twice] = ["shielded", "twice"].map(|name| scene.pod(name).grace(5).start());
+    scene.budget("shield", "shielded", 1);
+    scene.budget("one", "twice", 0);
+    scene.budget("other", "twice", 0);
+    let agent = scene.agent(&cloud, "");
+
+    let deadline = cloud.preempt(16.0);
+
+    agent.wait_for_log("disruption budget");
+    agent.wait_for_log("several disruption budgets");
+    assert!(shielded.is_untouched() && label(&scene).is_null());
+    let (result, calls) = (agent.result(), scene.calls());
+    for pod in [&shielded, &twice] {
+        assert_within("its lead on the deadline", deadline - calls.mark(pod).at, 7.0..8.01);
+        assert!(!calls.removal(pod).is_eviction() && calls.removal(pod).grace() == 5.0);
+        assert_eq!(entry(&result, pod)["budgetOverridden"], true);
+    }
+    let evictions = |pod| {
+        calls.to(pod).iter().filter(|call| call.is_eviction()).map(|call| call.code).collect::<Vec<_>>()
+    };
+    assert!(evictions(&shielded).len() >= 2 && evictions(&shielded).iter().all(|code| *code == 429));
+    assert_eq!(evictions(&twice), [500]);
+    wait_until("the label", || label(&scene) == "true");
+    assert_has(&agent.log(), &["overriding its disruption budget"]);
+}
+
+#[test]
+fn a_budget_that_opens_lets_the_pod_be_evicted() {
+    let scene = Scene::new();
+    let db = scene.pod("db").grace(7).start();
+    let budget = scene.budget("db", "db", 1);
+    let drain = scene.command("drain --deadline 2m -o json").start();
+    drain.wait_for_log("is held up");
+
+    api::patch(&budget, &json!({"spec": {"minAvailable": 0}}));
+
+    let (result, calls) = (drain.end().with_status(0).json(), scene.calls());
+    assert_eq!(
+        (&entry(&result, &db)["method"], &entry(&result, &db)["budgetOverridden"]),
+        (&json!("evict"), &json!(false))
+    );
+    assert!(
+        calls.to(&db).iter().all(|call| call.is_eviction() && call.pin() == db.uid && call.grace() == 7.0)
+    );
+}
+
+#[test]
+fn removal_evict_never_overrides_and_removal_delete_never_asks() {
+    let scene = Scene::new();
+    let db = scene.pod("db").start();
+    scene.budget("db", "db", 1);
+
+    let result = scene.command("drain --deadline 5s --removal evict -o json").run().with_status(3).json();
+    assert!(db.is_untouched() && entry(&result, &db)["outcome"] == "not-removed");
+    assert_has(&text(&entry(&result, &db)["reason"]), &["disruption budget", "/db"]);
+
+    let began = now();
+    scene.command("drain --deadline 2m --removal delete").run().with_status(0);
+    let calls = scene.calls();
+    assert!(calls.0.iter().filter(|call| call.at > began).all(|call| !call.is_eviction()));
+}
+
+#[test]
+fn every_pod_is_evicted_if_budgets_cannot_be_listed() {
+    let scene = Scene::new();
+    let web = scene.pod("web").start();
+    scene.deny(&[("list", "poddisruptionbudgets")]);
+
+    scene.command("drain --deadline 2m").run().with_status(0);
+
+    assert!(scene.calls().removal(&web).is_eviction());
+}
+
+#[test]
+fn a_forbidden_eviction_honours_the_budget_until_its_time_runs_out() {
+    let scene = Scene::new();
+    let db = scene.pod("db").grace(2).start();
+    scene.budget("db", "db", 1);
+    scene.deny(&[("create", "pods/eviction")]);
+
+    let result = scene.command("drain --deadline 10s -o json").run().with_status(0).json();
+
+    assert_within(
+        "its lead on the deadline",
+        seconds(&result["deadline"]) - scene.calls().mark(&db).at,
+        4.0..5.01,
+    );
+}
+
+#[test]
+fn a_pod_in_a_namespace_that_is_being_deleted_is_deleted_plainly() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").start();
+    scene.deny(&[("list", "poddisruptionbudgets")]);
+    let proxy = scene.proxy();
+    // The namespace controller would race us to the pod, so the reply is played.
+    proxy.only(|request| request.path().ends_with("/eviction"), Fault::NamespaceTerminating);
+
+    let result = scene.command("drain --deadline 10m -o json").run().with_status(0).json();
+
+    assert_eq!(entry(&result, &web)["method"], "delete");
+}
+
+#[test]
+fn case_24_the_label_precedes_the_deletes_and_the_pause_yields_to_grace() {
+    for (window, pause) in [(120.0, 4.0..7.0), (10.0, 0.0..2.0)] {
+        let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+        let web = scene.pod("web").start();
+        let agent = scene.agent(&cloud, "--deregistration-delay 4s");
+
+        cloud.preempt(window);
+
+        agent.result();
+        let calls = scene.calls();
+        let labelled = calls
+            .of("patch", "nodes")
+            .into_iter()
+            .find(|call| call.body["metadata"]["labels"][LOAD_BALANCER_LABEL] == "true");
+        assert_within("the pause", calls.removal(&web).at - labelled.unwrap().at, pause);
+    }
+}

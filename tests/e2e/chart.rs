@@ -1,0 +1,239 @@
+//! The chart and the image, on the real kubelet and under their own RBAC.
+
+use reqwest::Method;
+
+use crate::prelude::*;
+use crate::support::scene::SHIPPED_ROLE;
+use crate::support::vm::packaged;
+
+fn helm(words: &str) -> Result<String, String> {
+    try_tool("helm", &words.split_whitespace().collect::<Vec<_>>())
+}
+
+fn render(values: &str) -> Result<String, String> {
+    helm(&format!("template last-call {} {values}", packaged(".tgz")))
+}
+
+struct Release<'a> {
+    scene: &'a Scene,
+    values: String,
+}
+
+impl<'a> Release<'a> {
+    fn install(scene: &'a Scene, cloud: &Cloud, values: &str) -> Self {
+        tool("ctr", &["-n", "k8s.io", "images", "import", &packaged("-image.tar")]);
+        // The binary under test is a debug build, several times the size of the one that the limit is for.
+        let values = format!(
+            "--set provider={},metadataUrl={},resources.limits.memory=256Mi {values}",
+            cloud.provider,
+            cloud.server.url()
+        );
+        let release = Self { scene, values };
+        release.upgrade("");
+        release
+    }
+
+    fn upgrade(&self, values: &str) {
+        helm(&format!(
+            "upgrade --install last-call {} -n kube-system {} {values}",
+            packaged(".tgz"),
+            self.values
+        ))
+        .unwrap();
+    }
+
+    /// The agent's pod, once it is ready and is not `earlier`.
+    fn agent(&self, earlier: Option<&Pod>) -> Pod {
+        wait_for("a ready agent", || {
+            let agents = self
+                .scene
+                .pods_here()
+                .into_iter()
+                .filter(|pod| pod["metadata"]["labels"]["app.kubernetes.io/name"] == "last-call");
+            agents
+                .filter(|pod| api::condition(pod, "Ready")["status"] == "True")
+                .map(|pod| Pod::of(&pod))
+                .find(|pod| Some(pod) != earlier)
+        })
+    }
+}
+
+impl Drop for Release<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let said = try_tool(
+                "sh",
+                &[
+                    "-c",
+                    "kubectl -n kube-system logs ds/last-call; kubectl -n kube-system describe pods -l app.kubernetes.io/name=last-call",
+                ],
+            );
+            eprintln!("{}", said.unwrap_or_else(|said| said));
+        }
+        helm("uninstall last-call -n kube-system").ok();
+    }
+}
+
+#[test]
+fn the_default_install_is_ready_rolls_out_quietly_and_survives_an_upgrade_in_mid_drain() {
+    let (scene, cloud) = (Scene::real(), Cloud::start("aws"));
+    let web = scene.pod("web").needs(6).start();
+    let dns = scene.pod("dns").system().needs(1).start();
+    let release = Release::install(&scene, &cloud, "");
+    let first = release.agent(None);
+    let rules =
+        |role| api::get(&format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{role}"))["rules"].clone();
+    assert_eq!(rules("last-call"), rules(SHIPPED_ROLE));
+    tool("kubectl", &["exec", "-n", "kube-system", &first.name, "--", "/last-call", "check"]);
+
+    // A source that is down for good must not block it.
+    cloud.set(AWS_EVENTS, 500, "");
+    release.upgrade("--set logFormat=json");
+    let second = release.agent(Some(&first));
+    assert!(web.is_untouched() && !scene.is_cordoned());
+
+    cloud.preempt(120.0);
+    wait_until("the drain to begin", || web.is_deleted());
+    release.upgrade("--set logFormat=text");
+    scene.wait_until_drained();
+    assert!(
+        dns.noted(&scene, "sigterm") > web.noted(&scene, "finished")
+            && web.noted(&scene, "finished").is_some()
+    );
+
+    let third = release.agent(Some(&second));
+    assert_eq!(scene.pods_here().iter().map(Pod::of).collect::<Vec<_>>(), [third]);
+    let calls = scene.calls_by("system:serviceaccount:kube-system:last-call");
+    assert!(
+        scene.is_cordoned() && calls.removals().len() == 2 && calls.0.iter().all(|call| call.code != 403)
+    );
+}
+
+#[test]
+fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
+    let (scene, cloud, receiver) = (Scene::real(), Cloud::start("gce"), Recorder::accepting());
+    let other = scene.add_node("other");
+    let (here, there) = (scene.pod("here").grace(5).start(), scene.pod("there").on(&other).create());
+    scene.budget("here", "here", 0);
+    let secret = json!({"metadata": {"name": scene.name}, "stringData": {"url": format!("{}/hunter2", receiver.server.url())}});
+    api::create("/api/v1/namespaces/kube-system/secrets", &secret);
+    let values = format!(
+        "--set shutdownLock=false,confine.evictions=true,apiServer.host=localhost,webhookSecret.name={},on.rebalance=cordon",
+        scene.name
+    );
+    let release = Release::install(&scene, &cloud, &values);
+    let agent = release.agent(None);
+    let spec = agent.read().unwrap()["spec"].clone();
+    assert!(
+        spec["containers"][0]["securityContext"]["runAsNonRoot"] == true
+            && !spec.to_string().contains("hostPath")
+            && !spec.to_string().contains("hunter2")
+    );
+    let token = tool("sh", &["-c", "cat /var/lib/kubelet/pods/$0/volumes/*projected/*/token", &agent.uid]);
+    let unbound = tool("kubectl", &["create", "token", "last-call", "-n", "kube-system"]);
+    let status = |token: &str, method, path: String, body: &Value| {
+        api::call(token.trim(), method, &format!("{path}?dryRun=All"), body).0
+    };
+    let attempts = |token: &str, pod: &Pod, node: &str| {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}});
+        [
+            status(token, Method::DELETE, pod.path(), &Value::Null),
+            status(
+                token,
+                Method::PATCH,
+                format!("{}/status", pod.path()),
+                &json!({"status": {"message": "x"}}),
+            ),
+            status(token, Method::POST, format!("{}/eviction", pod.path()), &eviction),
+            status(
+                token,
+                Method::PATCH,
+                format!("/api/v1/nodes/{node}"),
+                &json!({"spec": {"unschedulable": true}}),
+            ),
+        ]
+    };
+
+    wait_until("the policies to refuse the other node", || attempts(&token, &there, &other) == [403; 4]);
+    wait_until("the policies to allow its own", || {
+        attempts(&token, &here, &scene.node) == [200, 200, 201, 200]
+    });
+    assert_eq!(attempts(&unbound, &here, &scene.node), [403; 4]);
+
+    cloud.preempt(30.0);
+    scene.wait_until_drained();
+    assert!(here.is_gone() && there.is_untouched() && agent.is_untouched());
+    wait_until("both webhooks", || receiver.requests().len() == 2);
+}
+
+#[test]
+fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
+    let scene = Scene::new();
+    for wrong in [
+        "metadataURL=x",
+        "image.tags=1",
+        "provider=gcp",
+        "on.preemtion=drain",
+        "on.pause=wait",
+        "taint=a:NoExecute",
+    ] {
+        assert_has(&render(&format!("--set {wrong}")).unwrap_err(), &["schema"]);
+    }
+    let values = "on: {pause: drain, maintenance: 'drain:10m'}\nwindow: [preemption=150s]\nmetadataUrl: http://127.0.0.1:1\nregularVmTimeout: 60\n\
+        pollInterval: 2s\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
+        dryRun: server\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
+        extraEnv: [{name: LAST_CALL_TAINT, value: none}]\nnodeSelector: {pool: spot}\nimagePullSecrets: [{name: pull}]\n";
+
+    let manifests =
+        render(&format!("--kube-version 1.29.0 -f {}", scene.write("values.yaml", values))).unwrap();
+
+    let expected = [
+        "maintenance=drain:10m,pause=drain",
+        "a/b,c/d",
+        "LOAD_BALANCERS, value: \"false\"",
+        "--removal=delete",
+        "pool: spot",
+        "name: pull",
+    ];
+    assert_has(&manifests, &expected);
+    assert!(
+        !manifests.contains("ValidatingAdmissionPolicy") && manifests.matches("LAST_CALL_TAINT").count() == 1
+    );
+    let help = last_call("run --provider none --help").run().stdout;
+    let flags = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next());
+    for flag in flags.filter(|flag| {
+        !flag.ends_with("-file") && !["node-name", "kubeconfig", "context", "provider"].contains(flag)
+    }) {
+        assert_has(&manifests, &[&format!("LAST_CALL_{}", flag.replace('-', "_").to_uppercase())]);
+    }
+}
+
+#[test]
+fn the_plain_manifests_are_accepted_and_the_checksums_hold() {
+    tool(
+        "kubectl",
+        &[
+            "apply",
+            "--dry-run=server",
+            "--server-side",
+            "--force-conflicts",
+            "-f",
+            &packaged("last-call.yaml"),
+        ],
+    );
+    assert_eq!(
+        tool("sh", &["-c", "cd ${0%/*} && sha256sum -c SHA256SUMS", &packaged("SHA256SUMS")])
+            .matches(": OK")
+            .count(),
+        5
+    );
+}
+
+#[test]
+fn the_alert_rules_pass_promtool() {
+    let manifests = render("--set podMonitor.enabled=true,prometheusRule.enabled=true").unwrap();
+    assert_has(&manifests, &["kind: PodMonitor", "alert: LastCallNotArmed"]);
+
+    tool("promtool", &["check", "rules", &repository("charts/last-call/files/alerts.yaml")]);
+    tool("promtool", &["test", "rules", &repository("tests/fixtures/alert-tests.yaml")]);
+}

@@ -1,0 +1,231 @@
+//! Each cloud's preemption, from its metadata service to the audit log; and metadata that misbehaves.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::listen::Endpoint;
+use crate::prelude::*;
+use crate::support::http::Endless;
+use crate::support::process::launched_by;
+
+fn preemption_drains_in_order(provider: &'static str) {
+    let (scene, cloud) = (Scene::new(), Cloud::start(provider));
+    let short = scene.pod("short").grace(4).needs(1).start();
+    let long = scene.pod("long").grace(600).needs(2).start();
+    let dns = scene.pod("dns").system().needs(1).start();
+    let cni = scene.pod("cni").node_critical_daemon().start();
+    let bystander = scene.pod("bystander").on(&scene.add_node("other")).create();
+    let agent = scene.agent(&cloud, "");
+    let noticed = now();
+
+    let deadline = cloud.preempt(30.0);
+
+    let result = agent.result();
+    scene.wait_until_drained();
+    assert_eq!((&result["outcome"], &result["cause"]), (&json!("drained"), &json!("preemption")));
+    assert_within("the deadline's error", seconds(&result["deadline"]) - deadline, -0.01..1.0);
+    let (calls, kubelet) = (scene.calls(), scene.calls_by("admin"));
+    for pod in [&short, &long, &dns, &cni] {
+        let (mark, delete) = (calls.mark(pod), calls.removal(pod));
+        assert_eq!((calls.to(pod).len(), mark.pin(), delete.pin()), (2, pod.uid.clone(), pod.uid.clone()));
+        assert!(mark.at < delete.at);
+        let condition = &mark.body["status"]["conditions"][0];
+        assert_eq!(
+            (&condition["type"], &condition["reason"]),
+            (&json!("DisruptionTarget"), &json!("NodeTermination"))
+        );
+        assert_has(&text(&condition["message"]), &["preemption", "deadline: 20"]);
+    }
+    // A third of the window is the reserve, and a third of that is the node tier's.
+    let (deadline, reserve) =
+        (seconds(&result["deadline"]), (seconds(&result["deadline"]) - seconds(&result["startedAt"])) / 3.0);
+    assert_eq!(calls.removal(&short).grace(), 4.0);
+    for (pod, kept) in [(&long, reserve), (&dns, reserve / 3.0), (&cni, 0.0)] {
+        let delete = calls.removal(pod);
+        assert_within(
+            "time to spare at the cut-off",
+            deadline - 2.0 - kept - delete.at - delete.grace(),
+            -0.5..1.0,
+        );
+    }
+    assert!(calls.mark(&dns).at > kubelet.stopped(&long).unwrap());
+    assert!(calls.mark(&cni).at > kubelet.removal(&dns).at);
+    let requests = calls.0.iter().filter(|call| call.at > noticed).count();
+    assert!(requests <= 3 * 4 + 30, "{requests} requests");
+    assert!(calls.of("get", "pods").is_empty() && bystander.is_untouched());
+
+    let node = scene.read_node();
+    assert_eq!(node["spec"]["unschedulable"], true);
+    assert_eq!(node["spec"]["taints"], json!([{"key": "last-call/terminating", "effect": "NoSchedule"}]));
+    assert_eq!(node["metadata"]["labels"][LOAD_BALANCER_LABEL], "true");
+    assert_eq!(api::condition(&node, "DrainInProgress")["status"], "False");
+    let first = &calls.of("patch", "nodes/status")[0].body["status"]["conditions"][0];
+    assert_eq!((&first["type"], &first["status"]), (&json!("DrainInProgress"), &json!("True")));
+}
+
+#[test]
+fn aws_preemption_drains_in_order() {
+    preemption_drains_in_order("aws");
+}
+
+#[test]
+fn gce_preemption_drains_in_order() {
+    preemption_drains_in_order("gce");
+}
+
+#[test]
+fn azure_preemption_drains_in_order() {
+    preemption_drains_in_order("azure");
+}
+
+#[test]
+fn alibaba_preemption_drains_in_order() {
+    preemption_drains_in_order("alibaba");
+}
+
+#[test]
+fn tencent_preemption_drains_in_order() {
+    preemption_drains_in_order("tencent");
+}
+
+#[test]
+fn gce_notice_that_is_already_up_is_seen_and_idle_polls_are_held() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    cloud.preempt(30.0);
+
+    let agent = scene.agent(&cloud, "");
+
+    assert_eq!(agent.result()["cause"], "preemption");
+    cloud.wait_for_polls(GCE_UPCOMING, 0);
+    assert!(cloud.asked(GCE_PREEMPTED) <= 4, "{} polls", cloud.asked(GCE_PREEMPTED));
+}
+
+#[test]
+fn deadline_is_read_by_the_clouds_clock() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    cloud.state().skew = -600.0;
+    let agent = scene.agent(&cloud, "");
+
+    let deadline = cloud.preempt(120.0);
+
+    assert_within("the deadline's error", seconds(&agent.result()["deadline"]) - deadline, -1.01..1.0);
+}
+
+#[test]
+fn aws_falls_back_to_v1_when_there_is_no_token() {
+    let scene = Scene::new();
+    for refusal in [|| Reply::text(403, ""), || Reply::text(405, ""), || Reply::Hang] {
+        let cloud = Cloud::start("aws");
+        cloud.state().allows_no_token = true;
+        cloud.misbehave(move |request| (request.path() == TOKEN).then(refusal));
+        let agent = scene.agent(&cloud, "--dry-run");
+
+        cloud.preempt(120.0);
+
+        assert_eq!(agent.result()["cause"], "preemption");
+    }
+}
+
+#[test]
+fn case_25_revoked_token_is_renewed_at_once() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let pod = scene.pod("web").start();
+    let agent = scene.agent(&cloud, "");
+    agent.wait_for_log("source aws/spot is up");
+
+    cloud.state().token += 1;
+    cloud.preempt(120.0);
+
+    assert_eq!(entry(&agent.result(), &pod)["outcome"], "gone");
+    assert_eq!(cloud.asked(TOKEN), 2);
+    assert!(!agent.log().contains("is unknown"), "the poll that met the 401 should have asked again");
+}
+
+#[test]
+fn azure_keeps_polling_while_its_first_request_switches_the_service_on() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("azure"));
+    let first = AtomicUsize::new(0);
+    cloud.misbehave(move |request| {
+        (request.path() == AZURE_EVENTS && first.fetch_add(1, Ordering::SeqCst) < 2).then_some(Reply::Hang)
+    });
+    let agent = scene.agent(&cloud, "");
+
+    cloud.preempt(60.0);
+
+    assert_eq!(agent.result()["cause"], "preemption");
+}
+
+fn survives_broken_metadata(provider: &'static str, urgent: &'static str, broken_for_good: &'static str) {
+    let (scene, cloud, elsewhere) = (Scene::new(), Cloud::start(provider), Recorder::accepting());
+    let pod = scene.pod("web").start();
+    let (turn, redirect) = (AtomicUsize::new(0), elsewhere.server.url());
+    cloud.misbehave(move |request| {
+        let faults = [
+            Reply::text(503, "busy"),
+            Reply::Hang,
+            Reply::text(200, ""),
+            Reply::text(200, r#"{"action": "termin"#),
+            Reply::text(200, r#"{"action": "terminate", "time": "soon", "Events": 7}"#),
+            Reply::text(200, [0xff, 0, 0x1b, b'[']),
+            Reply::text(200, vec![b'{'; 3 << 20]),
+            Reply::Stream(Box::new(Endless(0.0))),
+            Reply::Stream(Box::new(Endless(0.5))),
+            Reply::text(302, "").with("Location", &redirect),
+            Reply::Reset,
+        ];
+        match request.path() {
+            path if path == urgent => faults.into_iter().nth(turn.fetch_add(1, Ordering::SeqCst)),
+            path => (path == broken_for_good).then(|| Reply::text(500, "")),
+        }
+    });
+    let endpoint = Endpoint::new();
+    let mut command = scene.agent_command(&cloud, &format!("{} --poll-interval 20ms", endpoint.flag()));
+    let mut agent = command
+        .env("http_proxy", elsewhere.server.url())
+        .env("ALL_PROXY", elsewhere.server.url())
+        .start()
+        .armed();
+
+    wait_until("every fault to have been served", || cloud.asked(urgent) > 11);
+
+    assert!(agent.is_running() && pod.is_untouched() && scene.calls().writes().is_empty());
+    assert_has(&agent.log(), &["is unknown", "503", "did not answer in time", "longer than 1 MiB", "302"]);
+    assert!(elsewhere.requests().is_empty(), "a redirect or a proxy was followed");
+    assert_eq!(endpoint.get("/healthz").0, 200);
+    if provider != "azure" {
+        assert_eq!(endpoint.get("/readyz").0, 503);
+    }
+    cloud.preempt(30.0);
+    assert_eq!(entry(&agent.result(), &pod)["outcome"], "gone");
+}
+
+#[test]
+fn case_26_aws_survives_broken_metadata() {
+    survives_broken_metadata("aws", AWS_SPOT, AWS_EVENTS);
+}
+
+#[test]
+fn case_26_gce_survives_broken_metadata() {
+    survives_broken_metadata("gce", GCE_PREEMPTED, GCE_MAINTENANCE);
+}
+
+#[test]
+fn case_26_azure_survives_broken_metadata() {
+    survives_broken_metadata("azure", AZURE_EVENTS, "");
+}
+
+#[test]
+fn auto_reads_dmi_and_then_the_provider_id() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    scene.edit_node(&json!({"spec": {"providerID": "aws:///eu-west-1a/i-0abc"}}));
+    let with_product_name = |name: &str| {
+        let fake_dmi = r#"mount -t tmpfs none /sys/class; mkdir -p /sys/class/dmi/id; echo "$0" >/sys/class/dmi/id/product_name; exec "$@""#;
+        let run = format!("run -o json --metadata-url {}", cloud.server.url());
+        scene.aim(launched_by(&["unshare", "--mount", "sh", "-ec", fake_dmi, name], &run)).start().armed()
+    };
+
+    assert_has(&with_product_name("Google Compute Engine").log(), &["watching provider gce"]);
+
+    let agent = with_product_name("Some Server");
+    cloud.preempt(120.0);
+    assert_eq!(agent.result()["cause"], "preemption");
+}

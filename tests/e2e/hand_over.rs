@@ -1,0 +1,158 @@
+//! EvictionRequests. This Kubernetes predates the API, so CRDs stand in for it, with the test as controller and responder.
+
+use std::sync::Once;
+
+use crate::prelude::*;
+
+struct Controller(String);
+
+impl Controller {
+    fn of(scene: &Scene) -> Self {
+        static CRDS: Once = Once::new();
+        CRDS.call_once(|| {
+            tool("kubectl", &["apply", "-f", &repository("tests/fixtures/eviction-crds.yaml")]);
+            tool("kubectl", &["wait", "--for=condition=Established", "crd", "--all"]);
+        });
+        Self(format!("/apis/lifecycle.k8s.io/v1alpha1/namespaces/{}", scene.name))
+    }
+
+    fn requests(&self) -> Vec<Value> {
+        api::list(&format!("{}/evictionrequests", self.0))
+    }
+
+    /// Takes up the first request, and starts the Eviction that a responder acts on.
+    fn accept(&self) -> Value {
+        let request = wait_for("a request", || self.requests().pop());
+        let metadata = json!({"name": request["metadata"]["name"]});
+        let eviction = json!({"apiVersion": "lifecycle.k8s.io/v1alpha1", "kind": "Eviction", "metadata": metadata, "spec": {"target": request["spec"]["target"]}});
+        api::create(&format!("{}/evictions", self.0), &eviction);
+        self.report(&request, "False", "AwaitingEviction");
+        request
+    }
+
+    fn report(&self, request: &Value, failed: &str, reason: &str) {
+        let condition = json!({"type": "Failed", "status": failed, "reason": reason, "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"});
+        let path = format!("{}/evictionrequests/{}/status", self.0, text(&request["metadata"]["name"]));
+        api::patch(&path, &json!({"status": {"observedGeneration": 1, "conditions": [condition]}}));
+    }
+
+    /// The responder: moves the work of the Eviction's pod, and then deletes that pod.
+    fn hand_over(&self, scene: &Scene) -> Pod {
+        let name = text(&api::list(&format!("{}/evictions", self.0))[0]["spec"]["target"]["pod"]["name"]);
+        let successor = scene.pod("successor").on(&scene.add_node("other")).create();
+        // Longer than last-call waits for a controller's first answer.
+        sleep(6.0);
+        api::delete(&format!("/api/v1/namespaces/{}/pods/{name}", scene.name), 5);
+        successor
+    }
+
+    fn wait_until_clean(&self) {
+        wait_until("the requests to be deleted", || self.requests().is_empty());
+    }
+}
+
+fn responsive(scene: &Scene) -> Pod {
+    scene.pod("db").grace(5).annotated("last-call/removal", "request").start()
+}
+
+fn was_withdrawn(scene: &Scene) -> bool {
+    scene
+        .calls()
+        .of("patch", "evictionrequests")
+        .iter()
+        .any(|call| call.body["spec"]["intent"] == "Withdrawn" && call.code == 200)
+}
+
+#[test]
+fn a_responder_hands_over_and_last_call_never_deletes() {
+    let scene = Scene::new();
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let drain = scene.command("drain --deadline 2m -o json").start();
+
+    assert_eq!(controller.accept()["spec"]["target"]["pod"], json!({"name": db.name, "uid": db.uid}));
+    let successor = controller.hand_over(&scene);
+
+    let result = drain.end().with_status(0).json();
+    assert_eq!(
+        (&entry(&result, &db)["method"], &entry(&result, &db)["outcome"]),
+        (&json!("request"), &json!("gone"))
+    );
+    assert!(scene.calls().to(&db).is_empty() && successor.is_untouched() && !was_withdrawn(&scene));
+    assert_eq!(scene.calls().of("delete", "evictionrequests").len(), 1);
+    controller.wait_until_clean();
+}
+
+#[test]
+fn with_a_stalled_responder_the_pod_is_deleted_in_time_for_its_whole_grace() {
+    let scene = Scene::new();
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let drain = scene.command("drain --deadline 16s -o json").start();
+
+    controller.accept();
+
+    let (result, calls) = (drain.end().with_status(0).json(), scene.calls());
+    assert_within("its lead on the deadline", seconds(&result["deadline"]) - calls.mark(&db).at, 7.0..8.01);
+    assert!(calls.removal(&db).grace() == 5.0 && was_withdrawn(&scene));
+    controller.wait_until_clean();
+}
+
+#[test]
+fn a_request_that_fails_goes_on_to_the_eviction_api() {
+    let scene = Scene::new();
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    scene.budget("db", "db", 0);
+    let drain = scene.command("drain --deadline 10m").start();
+
+    controller.report(&controller.accept(), "True", "NoFurtherResponder");
+
+    assert_has(&drain.end().with_status(0).stderr, &["NoFurtherResponder"]);
+    assert!(scene.calls().removal(&db).is_eviction());
+}
+
+#[test]
+fn without_a_controller_a_permission_or_the_api_the_pod_goes_another_way() {
+    for (lacking, said) in
+        [("controller", "no controller answers"), ("permission", "(403)"), ("api", "(404)")]
+    {
+        let mut scene = Scene::new();
+        let (controller, db, proxy) = (Controller::of(&scene), responsive(&scene), scene.proxy());
+        match lacking {
+            "permission" => scene.deny(&[("create", "evictionrequests")]),
+            "api" => proxy.only(|request| request.path().contains("lifecycle.k8s.io"), Fault::Status(404)),
+            _ => {}
+        }
+
+        let ended = scene.command("drain --deadline 10m -o json").run().with_status(0);
+
+        assert_has(&ended.stderr, &[said]);
+        assert_eq!(entry(&ended.json(), &db)["method"], "delete");
+        controller.wait_until_clean();
+    }
+}
+
+#[test]
+fn a_pod_whose_grace_does_not_fit_gets_no_request() {
+    let scene = Scene::new();
+    let (_controller, db) = (Controller::of(&scene), responsive(&scene));
+
+    scene.command("drain --deadline 7s").run().with_status(0);
+
+    assert!(db.is_gone() && scene.calls().of("create", "evictionrequests").is_empty());
+}
+
+#[test]
+fn a_withdrawn_notice_withdraws_its_requests_even_after_a_restart() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let first = scene.agent(&cloud, "");
+    cloud.preempt(120.0);
+    controller.accept();
+    wait_until("the record", || !scene.record()["drain"].is_null());
+    drop(first);
+
+    cloud.withdraw();
+    let _agent = scene.agent(&cloud, "");
+
+    controller.wait_until_clean();
+    assert!(was_withdrawn(&scene) && db.is_untouched());
+}

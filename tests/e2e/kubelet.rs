@@ -1,0 +1,66 @@
+//! What comes of real containers on the real kubelet.
+
+use crate::prelude::*;
+use crate::support::survival::Survival;
+
+#[test]
+fn every_workload_survives_a_thirty_second_notice() {
+    let (scene, cloud) = (Scene::real(), Cloud::start("gce"));
+    let workloads = Survival::deploy(&scene, 6);
+    let agent = scene.agent(&cloud, "");
+
+    cloud.preempt(30.0);
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    assert_eq!(workloads.misses(&scene), [""; 0]);
+}
+
+#[test]
+fn case_20_job_is_not_charged_for_a_preemption() {
+    let (scene, cloud) = (Scene::real(), Cloud::start("aws"));
+    let job = Survival::deploy_job(&scene, "job", "exit 143");
+    let careless = Survival::deploy_job(&scene, "careless", "exit 0");
+    let agent = scene.agent(&cloud, "");
+
+    cloud.preempt(120.0);
+
+    agent.result();
+    let calls = scene.calls();
+    assert!(calls.mark(&job).ended <= calls.removal(&job).ended);
+    assert!(Survival::job_is_not_charged(&scene, "job"));
+    let reasons = |pod: &Pod| {
+        api::events(&pod.namespace, &pod.name).iter().map(|event| text(&event["reason"])).collect::<Vec<_>>()
+    };
+    wait_until("the warning about the Job that exited 0", || {
+        reasons(&careless).contains(&"JobCutShort".into())
+    });
+    assert!(!reasons(&job).contains(&"JobCutShort".into()));
+
+    cloud.withdraw();
+    assert_ne!(scene.deployed("job", 1)[0], job);
+}
+
+#[test]
+fn case_23_endpoints_turn_terminating_before_sigterm_and_nothing_is_left() {
+    let scene = Scene::real();
+    let mut draft = scene.pod("web");
+    draft.object["spec"]["containers"][0]["lifecycle"] =
+        json!({"preStop": {"exec": {"command": ["sleep", "5"]}}});
+    let web = draft.start();
+    let service =
+        json!({"metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}});
+    api::create(&format!("/api/v1/namespaces/{}/services", scene.name), &service);
+    let endpoint = || {
+        let slices =
+            api::list(&format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", scene.name));
+        slices.first().map(|slice| slice["endpoints"][0]["conditions"].clone()).unwrap_or_default()
+    };
+    wait_until("the endpoint", || endpoint()["ready"] == true);
+
+    let drain = scene.command("drain --deadline 30s").start();
+
+    wait_until("the endpoint to turn terminating", || endpoint()["terminating"] == true);
+    assert_eq!(web.noted(&scene, "sigterm"), None);
+    drain.end().with_status(0);
+    assert!(web.noted(&scene, "finished").is_some() && scene.pods_here().is_empty());
+}

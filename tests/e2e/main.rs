@@ -1,0 +1,49 @@
+//! End-to-end tests: the real binary against a real API server, kubelet and systemd. Only the clouds are fakes.
+//!
+//! A name that begins with `case_` replays a fault that users have reported in another tool.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::print_stderr
+)]
+#![allow(clippy::float_cmp, reason = "graces are whole numbers")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod api_faults;
+mod budgets;
+mod chart;
+mod check;
+mod clouds;
+mod command;
+mod hand_over;
+mod input;
+mod kubelet;
+mod listen;
+mod notices;
+mod record;
+mod reports;
+mod schedules;
+mod systemd;
+mod tiers;
+mod volumes;
+mod voluntary;
+
+mod prelude {
+    pub use serde_json::{Value, json};
+
+    pub use crate::support::api::{self, text};
+    pub use crate::support::cloud::*;
+    pub use crate::support::http::{Recorder, Reply};
+    pub use crate::support::pod::{Draft, Pod};
+    pub use crate::support::process::{Launch, Process, entry, last_call};
+    pub use crate::support::proxy::{Fault, is_delete, is_mark};
+    pub use crate::support::scene::Scene;
+    pub use crate::support::*;
+
+    pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+}

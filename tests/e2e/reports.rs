@@ -1,0 +1,163 @@
+//! What outlives the node: Events and webhooks. None of it may delay a delete.
+
+use std::process::Stdio;
+
+use crate::prelude::*;
+use crate::support::pki::Identity;
+
+const HOSTILE: &str = "a \"quote\", a\nbreak, \x1b[2J and <!channel>";
+
+fn bodies(receiver: &Recorder, count: usize) -> Vec<Value> {
+    wait_until("the webhooks", || receiver.requests().len() >= count);
+    receiver.requests().iter().map(|request| serde_json::from_str(&request.body).unwrap()).collect()
+}
+
+#[test]
+fn events_tell_the_whole_story() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let web = scene.pod("web").start();
+    let agent = scene.agent(&cloud, "");
+    cloud.preempt(120.0);
+    scene.wait_until_drained();
+
+    cloud.withdraw();
+
+    agent.wait_for_log("node restored");
+    let mut reasons = wait_for("the node's Events", || {
+        Some(api::events("default", &scene.node)).filter(|events| events.len() == 5)
+    });
+    reasons.sort_by_key(|event| text(&event["reason"]));
+    let reasons: Vec<_> = reasons.iter().map(|event| text(&event["reason"])).collect();
+    assert_eq!(
+        reasons,
+        ["DrainStarted", "Drained", "NodeRestored", "TerminationNotice", "TerminationNoticeEnded"]
+    );
+    let events = api::events(&web.namespace, &web.name);
+    assert_eq!(
+        json!([events.len(), events[0]["type"], events[0]["reason"], events[0]["involvedObject"]["uid"]]),
+        json!([1, "Warning", "NodeTermination", web.uid])
+    );
+    assert_has(&text(&events[0]["message"]), &["preemption", "deleted with grace 30s"]);
+    assert_has(&tool("kubectl", &["describe", "node", &scene.node]), &["TerminationNotice", "last-call"]);
+}
+
+#[test]
+fn the_default_body_has_a_line_for_slack_and_the_facts_and_hostile_text_stays_text() {
+    let (scene, cloud, receiver) = (Scene::new(), Cloud::start("azure"), Recorder::accepting());
+    let web = scene.pod("web").annotated("last-call/tier", HOSTILE).start();
+    let url = scene.write("url", format!("\u{feff}{}/hunter2\r\n", receiver.server.url()));
+    let mut command = scene.agent_command(&cloud, &format!("--webhook-url-file {url}"));
+    let agent = command
+        .env("LAST_CALL_WEBHOOK_HEADER", "Authorization: Bearer hunter2, and more\r\nX-Team: ops")
+        .start()
+        .armed();
+    let mut event = azure_event("a", "Preempt", Some(now() + 30.0));
+    event["Description"] = json!(HOSTILE);
+
+    cloud.schedule(&[event]);
+
+    let mut bodies = bodies(&receiver, 2);
+    bodies.sort_by_key(|body| text(&body["event"]));
+    let [notice, result] = &bodies[..] else { panic!("{bodies:#?}") };
+    assert_eq!(notice["notice"]["description"], format!("Preempt: {HOSTILE}"));
+    assert_has(&text(&notice["text"]), &[&scene.node, "preemption notice", "&lt;!channel&gt;"]);
+    assert_eq!(
+        (&notice["labels"]["kubernetes.io/hostname"], &result["notice"]["kind"]),
+        (&json!(scene.node), &json!("preemption"))
+    );
+    assert_eq!(entry(&result["result"], &web)["outcome"], "gone");
+    let request = &receiver.requests()[0];
+    let sent = ["authorization", "x-team", "content-type"].map(|name| request.header(name).unwrap());
+    assert_eq!((request.path(), sent), ("/hunter2", ["Bearer hunter2, and more", "ops", "application/json"]));
+    let log = agent.log();
+    assert!(
+        !log.contains('\x1b') && !log.contains("hunter2") && log.lines().all(|line| line.starts_with("20")),
+        "{log}"
+    );
+}
+
+#[test]
+fn case_39_a_failing_receiver_is_tried_again_and_delays_no_delete() {
+    for failure in [|| Reply::Hang, || Reply::Reset, || Reply::text(500, "")] {
+        let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+        let receiver =
+            Recorder::start(None, move |nth| if nth == 0 { failure() } else { Reply::text(200, "ok") });
+        let web = scene.pod("web").needs(1).start();
+        let agent = scene.agent(&cloud, &format!("--webhook-url {}/hunter2", receiver.server.url()));
+
+        cloud.preempt(30.0);
+
+        let events: Vec<_> = bodies(&receiver, 3).iter().map(|body| text(&body["event"])).collect();
+        assert!(
+            events[0] == "notice" && events.iter().filter(|event| *event == "notice").count() == 2,
+            "{events:?}"
+        );
+        // Less than the four seconds for which a hanging receiver is given time.
+        assert_within(
+            "the wait for the delete",
+            scene.calls().removal(&web).at - seconds(&agent.result()["startedAt"]),
+            0.0..3.0,
+        );
+        assert!(!agent.log().contains("hunter2"));
+    }
+}
+
+#[test]
+fn tls_is_verified_and_a_failure_names_no_url() {
+    let scene = Scene::new();
+    let receiver =
+        Recorder::start(Some(Identity::of_testbed("server").serving(None)), |_| Reply::text(200, "ok"));
+    let (url, template) = (
+        format!("{}/hunter2", receiver.server.url()),
+        scene.write("template", r#"{"said": "{{ node }} {{ result.outcome }}"}"#),
+    );
+    let stranger = Identity::issue(&scene.folder.join("stranger"), "/CN=stranger", None);
+    let mut agent = scene.command(&format!("run --provider none --on signal=report --webhook-url {url}"));
+    let agent = agent.env("SSL_CERT_FILE", stranger.certificate()).start().armed();
+
+    agent.signal("USR1");
+    agent.wait_for_log("the webhook did not get the notice: invalid peer certificate");
+    assert!(
+        receiver.requests().is_empty()
+            && !agent.log().contains("hunter2")
+            && !agent.log().contains(&receiver.server.url())
+    );
+
+    let mut drain = scene.command(&format!("drain --webhook-url {url} --webhook-template-file {template}"));
+    drain.env("SSL_CERT_FILE", Identity::of_testbed("ca").certificate()).run().with_status(0);
+    assert_eq!(bodies(&receiver, 1), [json!({"said": format!("{} drained", scene.node)})]);
+}
+
+#[test]
+fn a_webhook_goes_through_the_proxy_that_the_environment_names() {
+    let (scene, proxy) = (Scene::new(), Recorder::accepting());
+
+    scene
+        .command("drain --webhook-url http://127.0.0.1:9/hook --webhook-template {{node}}")
+        .env("HTTP_PROXY", proxy.server.url())
+        .env("HTTPS_PROXY", "")
+        .run()
+        .with_status(0);
+
+    let request = &proxy.requests()[0];
+    assert_eq!((request.target.as_str(), &request.body), ("http://127.0.0.1:9/hook", &scene.node));
+}
+
+#[test]
+fn a_reader_that_has_stalled_holds_up_no_delete() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    cloud.preempt(30.0);
+    // Each is warned about in a line of 30 KB, and a pipe holds 64.
+    let noisy =
+        |scene: &Scene| scene.pods("noisy", 8, |pod| pod.annotated("last-call/tier", &"x".repeat(30_000)));
+    for mut command in [scene.command("drain --deadline 60s"), scene.agent_command(&cloud, "")] {
+        let pods = noisy(&scene);
+
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+
+        wait_until("the pods to go", || pods.iter().all(Pod::is_gone));
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+}

@@ -1,0 +1,87 @@
+//! Volumes. The tests play the kubelet's part in `status.volumesInUse`.
+
+use crate::prelude::*;
+
+const DB_VOLUME: &str = "kubernetes.io/csi/disk.example.com^db";
+
+pub fn set_in_use(scene: &Scene, volumes: &[&str]) {
+    api::patch(&format!("{}/status", scene.node_path()), &json!({"status": {"volumesInUse": volumes}}));
+}
+
+fn plugin(scene: &Scene) -> Pod {
+    let folder =
+        json!({"name": "plugins", "hostPath": {"path": "/var/lib/kubelet/plugins/disk.example.com"}});
+    scene.pod("plugin").owned_by("DaemonSet").volume(&folder).start()
+}
+
+#[test]
+fn case_11_the_plugin_stays_until_the_volume_is_released() {
+    let scene = Scene::new();
+    scene.pod("db-0").owned_by("StatefulSet").claim("db").start();
+    let plugin = plugin(&scene);
+    set_in_use(&scene, &[DB_VOLUME]);
+    let mut drain = scene.command("drain --deadline 60s -o json").start();
+
+    drain.wait_for_log(&format!("waiting for volumes: {DB_VOLUME}"));
+    sleep(2.0);
+    assert!(drain.is_running() && plugin.is_untouched());
+    set_in_use(&scene, &[]);
+
+    let result = drain.end().with_status(0).json();
+    assert_eq!(
+        (&result["volumesReleased"], &entry(&result, &plugin)["tier"]),
+        (&json!(true), &json!("node"))
+    );
+}
+
+#[test]
+fn case_12_a_volume_that_stays_is_reported_and_the_node_is_never_out_of_service() {
+    let scene = Scene::new();
+    scene.pod("db-0").owned_by("StatefulSet").claim("db").start();
+    let plugin = plugin(&scene);
+    set_in_use(&scene, &[DB_VOLUME]);
+
+    let result = scene.command("drain --deadline 12s -o json").run().with_status(0).json();
+
+    assert_eq!(result["volumesReleased"], false);
+    assert_within(
+        "the plugin's lead on the deadline",
+        seconds(&result["deadline"]) - scene.calls().mark(&plugin).at,
+        2.0..3.4,
+    );
+    assert!(scene.is_cordoned() && !scene.read_node()["spec"].to_string().contains("out-of-service"));
+}
+
+#[test]
+fn the_volume_of_a_pod_that_stays_is_not_waited_for() {
+    let scene = Scene::new();
+    let size = json!({"storage": "1Gi"});
+    let csi = json!({"driver": "disk.example.com", "volumeHandle": "kept"});
+    let volume = json!({"capacity": size, "accessModes": ["ReadWriteOnce"], "csi": csi});
+    api::create("/api/v1/persistentvolumes", &json!({"metadata": {"name": scene.name}, "spec": volume}));
+    let claim =
+        json!({"volumeName": scene.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
+    api::create(
+        &format!("/api/v1/namespaces/{}/persistentvolumeclaims", scene.name),
+        &json!({"metadata": {"name": "kept"}, "spec": claim}),
+    );
+    scene.pod("kept").claim("kept").start();
+    set_in_use(&scene, &[DB_VOLUME]);
+    let drain = scene.command("drain --deadline 10m --exclude-selector app=kept -o json").start();
+
+    drain.wait_for_log("waiting for volumes");
+    set_in_use(&scene, &["kubernetes.io/csi/disk.example.com^kept"]);
+
+    assert_eq!(drain.end().with_status(0).json()["volumesReleased"], true);
+}
+
+#[test]
+fn a_credential_that_cannot_watch_the_node_does_not_wait() {
+    let scene = Scene::new();
+    set_in_use(&scene, &[DB_VOLUME]);
+    scene.deny(&[("list", "nodes")]);
+
+    let ended = scene.command("drain --deadline 10m -o json").run().with_status(0);
+
+    assert!(ended.json()["volumesReleased"].is_null() && ended.stderr.contains("not waiting for volumes"));
+}

@@ -1,0 +1,117 @@
+//! The floor: a bare client that is handed the pods, and only marks and deletes them.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, mpsc};
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+use crate::support::pki::{Identity, provider};
+use crate::support::pod::Pod;
+use crate::support::{now, sleep, timestamp};
+
+/// As many as last-call has in flight.
+const CONNECTIONS: usize = 16;
+
+type Wire = BufReader<StreamOwned<ClientConnection, TcpStream>>;
+
+pub fn mark_and_delete(port: u16, token: &str, pods: &[Pod]) {
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let config =
+        Arc::new(builder.with_root_certificates(Identity::of_testbed("ca").as_roots()).with_no_client_auth());
+    let queue = Mutex::new(pods.iter());
+    let work = || {
+        let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        socket.set_nodelay(true).unwrap();
+        let session = ClientConnection::new(config.clone(), "127.0.0.1".try_into().unwrap()).unwrap();
+        let mut wire = BufReader::new(StreamOwned::new(session, socket));
+        for pod in std::iter::from_fn(|| queue.lock().unwrap().next()) {
+            let (uid, time) = (&pod.uid, timestamp(now().floor()));
+            let condition =
+                format!(r#"{{"type":"DisruptionTarget","status":"True","lastTransitionTime":"{time}"}}"#);
+            let mark = format!(r#"{{"metadata":{{"uid":"{uid}"}},"status":{{"conditions":[{condition}]}}}}"#);
+            call(
+                &mut wire,
+                token,
+                &format!("PATCH {}/status", pod.path()),
+                "strategic-merge-patch+json",
+                &mark,
+            );
+            let delete = format!(r#"{{"gracePeriodSeconds":27,"preconditions":{{"uid":"{uid}"}}}}"#);
+            call(&mut wire, token, &format!("DELETE {}", pod.path()), "json", &delete);
+        }
+    };
+    std::thread::scope(|threads| {
+        for _ in 0..CONNECTIONS {
+            threads.spawn(work);
+        }
+    });
+}
+
+fn call(wire: &mut Wire, token: &str, line: &str, kind: &str, body: &str) {
+    let head = format!(
+        "host: api\r\nauthorization: Bearer {token}\r\ncontent-type: application/{kind}\r\ncontent-length: {}",
+        body.len()
+    );
+    loop {
+        wire.get_mut().write_all(format!("{line} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        match read_reply(wire) {
+            200 => return,
+            429 => sleep(1.0),
+            status => panic!("{line}: {status}"),
+        }
+    }
+}
+
+fn read_reply(wire: &mut Wire) -> u16 {
+    let line = |wire: &mut Wire| wire.lines().next().unwrap().unwrap();
+    let skip = |wire: &mut Wire, length: usize| wire.read_exact(&mut vec![0; length]).unwrap();
+    let head: Vec<_> = std::iter::repeat_with(|| line(wire)).take_while(|line| !line.is_empty()).collect();
+    match head.iter().find_map(|line| line.strip_prefix("Content-Length: ")) {
+        Some(length) => skip(wire, length.parse().unwrap()),
+        None => loop {
+            let length = usize::from_str_radix(&line(wire), 16).unwrap();
+            skip(wire, length + "\r\n".len());
+            if length == 0 {
+                break;
+            }
+        },
+    }
+    head[0].split(' ').nth(1).unwrap().parse().unwrap()
+}
+
+/// A port that leads to the API server over this round trip. Handshakes pay it too, TCP's included.
+pub fn distant_port(round_trip: f64) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for near in listener.incoming().map(Result::unwrap) {
+            std::thread::spawn(move || {
+                sleep(round_trip);
+                let far = TcpStream::connect("127.0.0.1:443").unwrap();
+                relay(near.try_clone().unwrap(), far.try_clone().unwrap(), round_trip / 2.0);
+                relay(far, near, round_trip / 2.0);
+            });
+        }
+    });
+    port
+}
+
+fn relay(mut from: TcpStream, mut to: TcpStream, delay: f64) {
+    let (sender, in_flight) = mpsc::channel();
+    to.set_nodelay(true).unwrap();
+    std::thread::spawn(move || {
+        let mut chunk = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = from.read(&mut chunk) {
+            sender.send((now() + delay, chunk[..length].to_vec())).ok();
+        }
+    });
+    std::thread::spawn(move || {
+        for (due, bytes) in in_flight {
+            sleep(due - now());
+            to.write_all(&bytes).ok();
+        }
+        to.shutdown(Shutdown::Both).ok();
+    });
+}

@@ -1,0 +1,90 @@
+//! What the agent costs while it waits, and whether that stays so.
+
+use crate::support::cloud::{AWS_SPOT, Cloud};
+use crate::support::http::free_port;
+use crate::support::process::{Process, binary};
+use crate::support::scene::Scene;
+use crate::support::{now, sleep, wait_until};
+use crate::{RUNS, at_most, show};
+
+const IDLE_SECONDS: f64 = 30.0;
+
+/// A field of `/proc/PID/status`, such as `VmRSS`, in MiB.
+pub fn memory(process: &Process, field: &str) -> f64 {
+    let status = std::fs::read_to_string(process.proc("status")).unwrap();
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+    kib.unwrap() / 1024.0
+}
+
+/// By the scheduler's own count, over the threads that are alive.
+fn cpu_seconds(process: &Process) -> f64 {
+    let threads = std::fs::read_dir(process.proc("task")).unwrap();
+    let stats =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+}
+
+pub fn idle() {
+    at_most("the static binary, MB", std::fs::metadata(binary()).unwrap().len() as f64 / 1e6, 14.0);
+    let scene = Scene::new();
+    let clouds = ["aws", "gce", "azure"].map(Cloud::start);
+    let agents = clouds
+        .each_ref()
+        .map(|cloud| [(); RUNS].map(|()| scene.agent(cloud, &format!("--listen 127.0.0.1:{}", free_port()))));
+    // Until the threads of the start have ended.
+    sleep(12.0);
+    let (began, before) = (now(), agents.each_ref().map(|agents| agents.each_ref().map(cpu_seconds)));
+    sleep(IDLE_SECONDS);
+    let elapsed = now() - began;
+    for ((cloud, agents), before) in clouds.iter().zip(&agents).zip(before) {
+        let shares =
+            agents.iter().zip(before).map(|(agent, before)| 100.0 * (cpu_seconds(agent) - before) / elapsed);
+        at_most("CPU", show(&format!("{}, % of a core", cloud.provider), shares), 0.1);
+        at_most(
+            "memory",
+            show(
+                &format!("{}, MiB resident", cloud.provider),
+                agents.iter().map(|agent| memory(agent, "VmRSS")),
+            ),
+            10.0,
+        );
+    }
+}
+
+pub fn soak() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let agent = scene.agent(&cloud, "--poll-interval 0");
+    let poll = |polls: usize| {
+        for _ in 0..polls / 1000 {
+            cloud.wait_for_polls(AWS_SPOT, 1000);
+        }
+    };
+    poll(5000);
+    stays_flat("100,000 polls", &agent, || poll(100_000));
+    drop(agent);
+
+    let agent = scene.agent(&cloud, "--poll-interval 20ms");
+    let notify = |notices: usize| {
+        for _ in 0..notices {
+            let pod = scene.pod("web").start();
+            cloud.preempt(120.0);
+            scene.wait_until_drained();
+            cloud.withdraw();
+            wait_until("the restore", || pod.is_gone() && scene.record().is_null());
+        }
+    };
+    notify(20);
+    stays_flat("100 withdrawn notices", &agent, || notify(100));
+}
+
+/// The heap counts, and not the binary's pages, which come and go with the page cache.
+fn stays_flat(what: &str, agent: &Process, work: impl Fn()) {
+    let before = (memory(agent, "RssAnon"), agent.descriptors());
+    work();
+    let after = (memory(agent, "RssAnon"), agent.descriptors());
+    println!("  {what}: heap {:.2} to {:.2} MiB, descriptors {} to {}", before.0, after.0, before.1, after.1);
+    at_most("heap's growth, MiB", after.0 - before.0, 0.5);
+    at_most("descriptors' growth (the pool's size varies)", after.1 as f64 - before.1 as f64, 4.0);
+}

@@ -1,0 +1,178 @@
+//! From a notice to the last delete, by the API server's audit log.
+
+use std::process::Command;
+
+use crate::footprint::memory;
+use crate::support::cloud::{Cloud, GCE_PREEMPTED};
+use crate::support::pod::Pod;
+use crate::support::process::Launch;
+use crate::support::scene::Scene;
+use crate::support::survival::Survival;
+use crate::support::{api, kubelet, now, sleep, wait_for, wait_until};
+use crate::{RUNS, at_most, floor, judge, show};
+
+const FULL_NODE: usize = 110;
+const ROUND_TRIP: f64 = 0.05;
+
+/// Nodes with running pods and no kubelet, whose work would only compete for this machine's cores.
+/// All use the first one's credential, as a DaemonSet's agents share one service account.
+struct Fleet(Vec<(Scene, Vec<Pod>)>, u16);
+
+struct Drained {
+    seconds: f64,
+    requests: f64,
+    peak_memory: f64,
+}
+
+impl Fleet {
+    fn new(nodes: usize, pods: usize, port: u16) -> Self {
+        let node = |_| {
+            let mut scene = Scene::extra();
+            (scene.kubelet, scene.server) = (None, format!("https://127.0.0.1:{port}"));
+            let pods: Vec<_> =
+                (0..pods).map(|index| scene.pod(&format!("web-{index}")).never_stops().create()).collect();
+            pods.iter().for_each(kubelet::run);
+            (scene, pods)
+        };
+        let nodes = (0..nodes).map(node).collect();
+        // The controllers catch up with the new pods.
+        sleep(1.0);
+        Self(nodes, port)
+    }
+
+    fn first(&self) -> &Scene {
+        &self.0[0].0
+    }
+
+    fn pods(&self) -> usize {
+        self.0.iter().map(|(_, pods)| pods.len()).sum()
+    }
+
+    /// Fails if a pod was missed.
+    fn last_removal(&self) -> f64 {
+        wait_for("every pod's removal", || {
+            let calls = self.first().calls();
+            let mut removals = calls.removals();
+            removals.sort_by_key(|call| (&call.namespace, &call.name));
+            removals.dedup_by_key(|call| (&call.namespace, &call.name));
+            (removals.len() == self.pods())
+                .then(|| removals.iter().map(|call| call.ended).fold(0.0, f64::max))
+        })
+    }
+
+    fn by_the_floor(self) -> f64 {
+        let (began, token, port) = (now(), &self.first().token, self.1);
+        std::thread::scope(|threads| {
+            for (_, pods) in &self.0 {
+                threads.spawn(move || floor::mark_and_delete(port, token, pods));
+            }
+        });
+        self.last_removal() - began
+    }
+
+    fn by_kubectl(self) -> f64 {
+        let scene = self.first();
+        scene.bind("cluster-admin");
+        let began = now();
+        let kubectl = scene.aim(Command::new("kubectl")).args(["drain", &scene.node]).start();
+        wait_until("kubectl to begin", || kubectl.stdout().contains("evicting"));
+        wait_until("kubectl's evictions", || {
+            sleep(1.0);
+            scene.calls().removals().len() >= self.pods()
+        });
+        self.last_removal() - began
+    }
+
+    fn by_last_call(self) -> Drained {
+        let cloud = Cloud::start("gce");
+        let agents: Vec<_> = self
+            .0
+            .iter()
+            .map(|(scene, _)| self.first().agent(&cloud, &format!("--node-name {}", scene.node)))
+            .collect();
+        wait_until("the long polls", || cloud.asked(GCE_PREEMPTED) >= 2 * agents.len());
+        let began = now();
+
+        cloud.preempt(30.0);
+
+        // The logs are cheap to read. The audit log is not, and is left alone until it is over.
+        for (agent, (_, pods)) in agents.iter().zip(&self.0) {
+            wait_until("the deletes", || agent.log().matches("deleted with grace").count() == pods.len());
+        }
+        let seconds = self.last_removal() - began;
+        if let ([agent], [(_, pods)]) = (&agents[..], &self.0[..]) {
+            for pod in pods {
+                api::delete(&pod.path(), 0);
+            }
+            agent.result();
+            wait_until("the Events", || self.first().calls().of("create", "events").len() >= pods.len() + 3);
+        }
+        let requests = self.first().calls().0.iter().filter(|call| call.at > began).count() as f64;
+        Drained { seconds, requests, peak_memory: memory(&agents[0], "VmHWM") }
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        for (scene, _) in &self.0 {
+            api::delete(&format!("/api/v1/namespaces/{}/pods", scene.name), 0);
+        }
+    }
+}
+
+/// The two take turns, so that both meet the same machine.
+fn beside_the_floor(nodes: usize, pods: usize, port: u16) -> (Vec<Drained>, f64, f64) {
+    let run =
+        |_| (Fleet::new(nodes, pods, port).by_last_call(), Fleet::new(nodes, pods, port).by_the_floor());
+    let (ours, floor): (Vec<_>, Vec<_>) = (0..RUNS).map(run).unzip();
+    let seconds = show("last-call, seconds", ours.iter().map(|run| run.seconds));
+    (ours, seconds, show("the floor, seconds", floor))
+}
+
+pub fn drain() {
+    let (runs, ours, floor) = beside_the_floor(1, FULL_NODE, 443);
+    let kubectl =
+        show("kubectl drain, seconds", (0..RUNS).map(|_| Fleet::new(1, FULL_NODE, 443).by_kubectl()));
+    at_most("times the floor", ours / floor, 1.5);
+    judge("times sooner than kubectl drain", kubectl / ours, kubectl / ours >= 25.0, "at least 25");
+    at_most(
+        "requests",
+        show("requests in the whole drain", runs.iter().map(|run| run.requests)),
+        3.0 * 110.0 + 30.0,
+    );
+    show("peak memory, MiB", runs.iter().map(|run| run.peak_memory));
+}
+
+pub fn latency() {
+    let (_, ours, _) = beside_the_floor(1, FULL_NODE, floor::distant_port(ROUND_TRIP));
+    at_most("round trips of 50 ms", ours / ROUND_TRIP, 30.0);
+}
+
+pub fn large() {
+    let run = |_| [FULL_NODE, 10 * FULL_NODE].map(|pods| Fleet::new(1, pods, 443).by_last_call());
+    let runs: Vec<_> = (0..RUNS).map(run).collect();
+    let small = show("110 pods, seconds", runs.iter().map(|[small, _]| small.seconds));
+    at_most(
+        "times the time for 110",
+        show("1,100 pods, seconds", runs.iter().map(|[_, large]| large.seconds)) / small,
+        12.0,
+    );
+    at_most("peak memory", show("peak memory, MiB", runs.iter().map(|[_, large]| large.peak_memory)), 48.0);
+}
+
+pub fn fleet() {
+    let (_, ours, floor) = beside_the_floor(20, FULL_NODE, 443);
+    at_most("times the floor, with no pod missed", ours / floor, 1.5);
+}
+
+pub fn survival() {
+    let (scene, cloud) = (Scene::real(), Cloud::start("gce"));
+    let workloads = Survival::deploy(&scene, 60);
+    let agent = scene.agent(&cloud, "");
+
+    cloud.preempt(30.0);
+
+    let (result, misses) = (agent.result(), workloads.misses(&scene));
+    println!("  60 web pods on the real kubelet: {}; promises not kept: {misses:?}", result["outcome"]);
+    at_most("promises not kept", misses.len() as f64, 0.0);
+}

@@ -55,7 +55,7 @@ pub fn idle() {
 
 pub fn soak() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
-    let agent = scene.agent(&cloud, "--poll-interval 0");
+    let agent = scene.agent(&cloud, "--poll-interval 1us");
     let poll = |polls: usize| {
         for _ in 0..polls / 1000 {
             cloud.wait_for_polls(AWS_SPOT, 1000);

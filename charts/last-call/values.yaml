@@ -43,6 +43,8 @@ webhookSecret:
 # Mounts the host's D-Bus, so that the agent can hold a shutdown back. logind gives its lock to
 # root only. When this is false the pod runs as non-root, and shutdowns are not seen.
 shutdownLock: true
+# The host's folder that holds system_bus_socket.
+dbusFolder: /run/dbus
 
 # For nodes on which the kubernetes Service's address does not work at boot, or during a drain.
 apiServer:
@@ -83,5 +85,9 @@ updateStrategy:
   rollingUpdate: {maxUnavailable: 10%}
 podAnnotations: {}
 podLabels: {}
+# `kubectl exec ... check` sees variables, but not arguments.
 extraArgs: []
 extraEnv: []
+# For a template file or a private CA.
+extraVolumes: []
+extraVolumeMounts: []

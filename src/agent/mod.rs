@@ -189,9 +189,12 @@ impl Calling<'_> {
     /// The earliest deadline for a drain that begins at `start`. One that has passed only counts
     /// if there is no other: many are merely the earliest time at which the cloud may act.
     fn deadline(&self, start: Moment) -> Option<Moment> {
-        let deadlines = self.0.iter().filter_map(|notice| notice.deadline);
-        let ahead = deadlines.clone().filter(|deadline| *deadline > start + TOO_NEAR).min();
-        ahead.or_else(|| deadlines.map(|_| start + SHORTEST_WINDOW).next())
+        let any = self.0.iter().any(|notice| notice.deadline.is_some());
+        self.next_deadline(start).or_else(|| any.then(|| start + SHORTEST_WINDOW))
+    }
+
+    fn next_deadline(&self, now: Moment) -> Option<Moment> {
+        self.0.iter().filter_map(|notice| notice.deadline).filter(|deadline| *deadline > now + TOO_NEAR).min()
     }
 
     /// Whether `drain` still does for these notices, or must be planned anew from `now`.
@@ -204,7 +207,11 @@ impl Calling<'_> {
         match drain.outcome {
             None => !moved && (running || ahead),
             Some(_) if joined => false,
-            Some(Outcome::Incomplete) => !(moved && ahead),
+            // A later notice leaves time for what the first did not.
+            Some(Outcome::Incomplete) => {
+                !(moved && ahead)
+                    && self.next_deadline(now).map(Moment::wall) <= drain.deadline.map(Moment::wall)
+            }
             // Only a drain with no deadline leaves pods that one with a deadline would take.
             Some(Outcome::Drained) => drain.deadline.is_some() || deadline.is_none(),
         }

@@ -41,7 +41,7 @@ impl Agent {
                 Due::Unnamed | Due::Held(_) => None,
             };
             if self.memory.notices.iter().any(|tracked| tracked.id == notice.id) {
-                self.follow(notice, due, seen);
+                self.follow(source, notice, due, seen);
             } else {
                 self.admit(source, notice, due, seen);
             }
@@ -51,16 +51,9 @@ impl Agent {
     }
 
     fn admit(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {
-        let window = self.policy.window(notice.kind);
-        let (deadline, held_until) = match (due, notice.due) {
-            (Some(due), _) => (Some(due.max(seen + SHORTEST_WINDOW)), None),
-            (None, Due::Held(delay)) => (
-                window.map(|window| seen + window.min(delay.max(SHORTEST_SHUTDOWN_WINDOW))),
-                window
-                    .is_some_and(|window| delay < window.min(SHORTEST_SHUTDOWN_WINDOW))
-                    .then(|| seen + delay),
-            ),
-            (None, _) => (window.map(|window| seen + window), None),
+        let (deadline, held_until) = match due {
+            Some(due) => (Some(due.max(seen + SHORTEST_WINDOW)), None),
+            None => by_window(self.policy.window(notice.kind), notice.due, seen),
         };
         let tracked = Tracked {
             id: notice.id.clone(),
@@ -83,10 +76,16 @@ impl Agent {
         }
     }
 
-    fn follow(&mut self, notice: &Notice, due: Option<Moment>, seen: Moment) {
+    fn follow(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {
         let Some(tracked) = self.memory.notices.iter_mut().find(|tracked| tracked.id == notice.id) else {
             return;
         };
+        if matches!(notice.due, Due::Held(_)) && tracked.source != source {
+            // logind has taken up a shutdown that SIGPWR announced. Its delay, and its cancellation, now apply.
+            let (deadline, held_until) = by_window(self.policy.window(notice.kind), notice.due, seen);
+            (tracked.source, tracked.held_until) = (source.into(), held_until);
+            tracked.deadline = tracked.deadline.min(deadline);
+        }
         let Some(due) = due else { return };
         match notice.due {
             Due::At(named) if tracked.named_time != Some(named) => tracked.named_time = Some(named),
@@ -121,6 +120,15 @@ impl Agent {
             self.effects.push(Effect::Ended(tracked, ending));
         }
     }
+}
+
+/// The deadline of a notice that names no time, and the end of logind's delay if that comes first.
+fn by_window(window: Option<Duration>, due: Due, seen: Moment) -> (Option<Moment>, Option<Moment>) {
+    let (Some(window), Due::Held(delay)) = (window, due) else {
+        return (window.map(|window| seen + window), None);
+    };
+    let window = window.min(delay.max(SHORTEST_SHUTDOWN_WINDOW));
+    (Some(seen + window), (delay < window).then(|| seen + delay))
 }
 
 impl Tracked {

@@ -149,6 +149,31 @@ fn a_passed_deadline_ends_nothing_and_does_not_rush_the_next_notice() {
 }
 
 #[test]
+fn a_later_notice_gets_its_drain_if_the_first_was_incomplete() {
+    let mut world = World::new(Policy::default());
+    world.list("a", &[("m", Kind::Maintenance, Due::Started), ("spot", Kind::Preemption, world.at(120))]);
+    world.wait(seconds(10));
+
+    let effects = world.step(Some(Input::DrainEnded(Outcome::Incomplete)));
+
+    assert_eq!(world.window(&effects), Some(110));
+    assert!(order(&world.step(Some(Input::DrainEnded(Outcome::Incomplete)))).is_none());
+}
+
+#[test]
+fn loginds_delay_applies_to_a_shutdown_that_sigpwr_announced() {
+    let mut world = World::new(Policy::default());
+    world.list("sigpwr", &[("down", Kind::Shutdown, Due::Unnamed)]);
+
+    let effects = world.list("logind", &[("down", Kind::Shutdown, Due::Held(seconds(5)))]);
+
+    assert_eq!(
+        (world.window(&effects), order(&effects).unwrap().held_until),
+        (Some(30), Some(world.now + seconds(5)))
+    );
+}
+
+#[test]
 fn a_restart_after_the_deadline_still_drains() {
     let mut world = World::new(Policy::default());
     world.list("a", &[("spot", Kind::Preemption, Due::Unnamed)]);
@@ -284,7 +309,11 @@ proptest! {
             if order(&effects).is_some() {
                 prop_assert!(drain.unwrap().notices.iter().any(|id| !done.contains(id)), "{:?} drained again", drain);
             }
-            done.extend(drain.filter(|drain| drain.outcome.is_some()).into_iter().flat_map(|drain| drain.notices.clone()));
+            let had_its_drain = |notice: &&Tracked| drain.is_some_and(|drain| {
+                let was_cut_short = drain.outcome == Some(Outcome::Incomplete) && notice.deadline > drain.deadline;
+                drain.outcome.is_some() && drain.notices.contains(&notice.id) && !was_cut_short
+            });
+            done.extend(world.agent.memory.notices.iter().filter(had_its_drain).map(|notice| notice.id.clone()));
             if matches!(happening, Happening::Lists(..)) {
                 prop_assert_eq!(world.undergo(happening), [], "the same answer twice is no news");
             }

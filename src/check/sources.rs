@@ -1,6 +1,7 @@
 //! Does each metadata source answer? Will a shutdown wait?
 
 use super::{Finding, Verdict};
+use crate::agent::Action;
 use crate::host::{self, BusError, Logind};
 use crate::notice::{Cloud, Observation, Reading, SourceError};
 use crate::report::{count, span};
@@ -38,10 +39,13 @@ pub async fn metadata(cloud: Option<&Cloud>, chosen: bool) -> Vec<Finding> {
     cloud.ask_all().await.into_iter().map(finding).collect()
 }
 
-pub async fn shutdown() -> Vec<Finding> {
+pub async fn shutdown(action: Action) -> Vec<Finding> {
     const LOCK: &str = "shutdown lock";
     const KUBELET: &str = "kubelet's graceful shutdown";
 
+    if action == Action::Ignore {
+        return vec![Finding::ok(LOCK, "not needed, as shutdowns are ignored")];
+    }
     let unavailable = |error: BusError, remedy| {
         Finding::bad(Verdict::Warning, LOCK, format!("not available: {error}"), remedy)
     };

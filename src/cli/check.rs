@@ -46,7 +46,7 @@ pub async fn execute(flags: Flags) -> Result<Status, Failure> {
         }
     }
     findings.extend(sources::metadata(cloud.as_ref(), !flags.notices.detects_provider()).await);
-    findings.extend(sources::shutdown().await);
+    findings.extend(sources::shutdown(flags.notices.policy().response(Kind::Shutdown).action).await);
     if let Ok((cluster, _)) = &reached {
         findings.extend(about_pods(cluster, cloud.as_ref(), &flags).await);
     }

@@ -18,7 +18,7 @@ use super::{Failure, PARTING, Status, names};
 use crate::check::api::{self, NodeError, find_node};
 use crate::clock::{Moment, until};
 use crate::cluster::Cluster;
-use crate::drain::{Account, Drainer, Survey, take_back};
+use crate::drain::{Account, Drainer, Survey, Whose, take_back};
 use crate::node::{Keeper, Record, Wish};
 use crate::plan::{Objection, Order, Outcome, Removal, Rules};
 use crate::report::{self, Events, Format, Progress, Reporter, Webhook, output};
@@ -135,7 +135,23 @@ impl Flags {
     fn rules(&self) -> Rules {
         let rules = self.pods.rules();
         let removal = if self.disable_eviction { Removal::Delete } else { rules.removal };
-        Rules { removal, grace: self.grace_period, pod_selector: self.pod_selector.clone(), ..rules }
+        let waivers = [
+            (Objection::NoController, self.force),
+            (Objection::EmptyDir, self.delete_emptydir_data),
+            (Objection::DaemonSet, self.ignore_daemonsets),
+        ];
+        let objections = waivers
+            .into_iter()
+            .filter(|(_, waived)| !waived && self.deadline.is_none())
+            .map(|(objection, _)| objection)
+            .collect();
+        Rules {
+            removal,
+            objections,
+            grace: self.grace_period,
+            pod_selector: self.pod_selector.clone(),
+            ..rules
+        }
     }
 
     fn wish(&self, outcome: Option<Outcome>) -> Wish {
@@ -145,7 +161,7 @@ impl Flags {
     /// Everything that can stop the drain before it has changed anything.
     async fn agree(&self, Drainer { cluster, rules, .. }: &Drainer, survey: &Survey) -> Result<(), Failure> {
         let order = Order::manual(Moment::now(), self.deadline);
-        let Some(deadline) = self.deadline else { return self.refuse_as_kubectl_does(survey, rules, &order) };
+        let Some(deadline) = self.deadline else { return refuse_as_kubectl_does(survey, rules, &order) };
         if !self.yes && cluster.dry_run().is_none() && output::is_interactive() {
             let mut context = report::wrap("Cluster: ", cluster.target());
             context.extend(report::timeline(cluster.node_name(), &survey.plan(rules, &order), None));
@@ -160,30 +176,6 @@ impl Flags {
             ));
         }
         Ok(())
-    }
-
-    fn refuse_as_kubectl_does(&self, survey: &Survey, rules: &Rules, order: &Order) -> Result<(), Failure> {
-        let cases = [
-            (Objection::NoController, self.force, "no controller would replace", "--force"),
-            (
-                Objection::EmptyDir,
-                self.delete_emptydir_data,
-                "emptyDir data would be lost with",
-                "--delete-emptydir-data",
-            ),
-            (Objection::DaemonSet, self.ignore_daemonsets, "a DaemonSet owns", "--ignore-daemonsets"),
-        ];
-        let refusals = cases.into_iter().filter(|(_, allowed, ..)| !allowed).filter_map(
-            |(objection, _, problem, flag)| {
-                let pods = survey.pods.iter().filter(|pod| rules.objects(objection, pod, order));
-                let names: Vec<_> = pods.map(|pod| pod.id.to_string()).collect();
-                (!names.is_empty()).then(|| format!("{problem} {} (use {flag})", names.join(", ")))
-            },
-        );
-        match refusals.collect::<Vec<_>>().join("; ") {
-            refusals if refusals.is_empty() => Ok(()),
-            refusals => Err(Failure::Unable(format!("nothing was changed: {refusals}"))),
-        }
     }
 
     async fn carry_out(&self, drainer: &Drainer, keeper: &Keeper, order: Order) -> Result<Status, Failure> {
@@ -206,7 +198,9 @@ impl Flags {
             tokio::join!(
                 keeper.settled(),
                 reporter.delivered(),
-                futures::future::OptionFuture::from(interrupted.then(|| take_back(cluster)))
+                futures::future::OptionFuture::from(
+                    interrupted.then(|| take_back(cluster, Whose::Everyones))
+                )
             )
         };
         // Someone who interrupts again has waited enough.
@@ -236,5 +230,16 @@ impl Flags {
             Format::Json => output::print_json(account),
         }
         account.outcome.into()
+    }
+}
+
+fn refuse_as_kubectl_does(survey: &Survey, rules: &Rules, order: &Order) -> Result<(), Failure> {
+    let refusals = survey
+        .pods
+        .iter()
+        .flat_map(|pod| rules.objections_to(pod, order).map(|objection| format!("{}: {objection}", pod.id)));
+    match refusals.collect::<Vec<_>>().join("; ") {
+        refusals if refusals.is_empty() => Ok(()),
+        refusals => Err(Failure::Unable(format!("nothing was changed; {refusals}"))),
     }
 }

@@ -78,7 +78,7 @@ pub struct NoticeFlags {
     regular_vm_timeout: Option<Duration>,
 
     /// How often to ask for a preemption [default: the provider's, a second at most]
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
     pub poll_interval: Option<Duration>,
 
     /// Once drained, approve an Azure event that names this VM alone, so that it starts early
@@ -163,6 +163,7 @@ impl PodFlags {
             removal: self.removal,
             grace: None,
             deregistration_delay: self.deregistration_delay,
+            objections: Vec::new(),
         }
     }
 }

@@ -71,18 +71,18 @@ fn flags_of<'a>(command: &'a clap::Command, subcommand: &str) -> Vec<&'a str> {
 }
 
 fn stop(error: &clap::Error, arguments: &[OsString]) -> Option<Stop> {
+    let words = arguments.iter().filter_map(|argument| argument.to_str()?.split('=').next());
+    // Clap takes a long flag with one dash for its first letter.
+    let foreign =
+        |start: &str| words.clone().filter(|word| word.starts_with(start)).find_map(foreign::advice);
     let problem = match error.kind() {
-        ErrorKind::DisplayHelp
-        | ErrorKind::DisplayVersion
-        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => return None,
+        ErrorKind::DisplayHelp => foreign("-h")?,
+        ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => return None,
         ErrorKind::UnknownArgument => {
             let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-            let words = arguments.iter().filter_map(|argument| argument.to_str()?.split('=').next());
-            // Clap names only the first letter of a long flag with one dash.
-            let foreign = words.clone().filter(|word| word.starts_with(&stray)).find_map(foreign::advice);
             let may_be_secret =
                 !stray.starts_with('-') && words.clone().any(|word| word.starts_with("--webhook"));
-            match foreign {
+            match foreign(&stray) {
                 Some(advice) => advice,
                 None if may_be_secret => "unexpected argument; put a webhook's value in quotes".into(),
                 None => format!("{}; see --help", one_line(error)),

@@ -10,7 +10,7 @@ use super::flags::{ClusterFlags, OutputFlags};
 use super::{Failure, PARTING, Status, names};
 use crate::check::api::{self, find_node};
 use crate::cluster::Cluster;
-use crate::drain::take_back;
+use crate::drain::{Whose, take_back};
 use crate::node::{ANNOTATION, Keeper, Marking, Record, Wish};
 use crate::report::{Events, Format, Reporter, output};
 
@@ -45,7 +45,10 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
 
     let keeper = Keeper::new(&cluster, Marking::default(), reporter);
     keeper.want(Wish::Restore);
-    let kept = timeout(LIMIT, async { tokio::join!(keeper.settled(), take_back(&cluster)).0 }).await.ok();
+    let kept =
+        timeout(LIMIT, async { tokio::join!(keeper.settled(), take_back(&cluster, Whose::Everyones)).0 })
+            .await
+            .ok();
     let kept = kept.filter(|kept| !kept.refused);
     let kept = kept.ok_or_else(|| {
         Failure::Unable(format!("node {name} is not fully restored; mend the cause above and try again"))

@@ -71,7 +71,10 @@ impl Credentials {
         // kube's own retries would sit on a refused eviction for minutes, and resend a stale grace.
         config.default_retry = false;
         let target = format!("{context} ({})", config.cluster_url.to_string().trim_end_matches('/'));
-        Ok(Loaded { client: Client::try_from(config).map_err(|error| unusable(&error))?, target })
+        Ok(Loaded {
+            client: Client::try_from(config).map_err(|error| CredentialsError::Unusable(describe(&error)))?,
+            target,
+        })
     }
 
     /// `None` means the pod's service account.
@@ -112,6 +115,20 @@ fn read(path: &Path) -> Result<Kubeconfig, CredentialsError> {
     // kubectl writes an empty one into a file that only holds clusters or users.
     kubeconfig.current_context.take_if(|context| context.is_empty());
     Ok(kubeconfig)
+}
+
+/// kube's own message for a failed plugin quotes its stdout, and so perhaps a token.
+pub(super) fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Auth(kube::client::AuthError::AuthExecRun { out, .. }) => {
+            format!(
+                "its plugin ended with {}: {}",
+                out.status,
+                first_line(&String::from_utf8_lossy(&out.stderr))
+            )
+        }
+        error => first_line(&root_cause(error)),
+    }
 }
 
 fn unreadable(path: &Path, cause: &str) -> CredentialsError {

@@ -29,6 +29,7 @@ use self::connection::Connection;
 pub use self::credentials::{Credentials, CredentialsError};
 pub use self::error::ApiError;
 pub use self::events::{Event, Severity};
+pub use self::nodes::Attachment;
 pub use self::pace::pauses;
 pub use self::pods::{Evicted, Written};
 pub use self::requests::{EvictionRequest, RequestState};
@@ -162,7 +163,7 @@ impl Cluster {
         request.headers_mut().insert(http::header::USER_AGENT, agent);
         // kube's typed calls drop the headers, and with them `Date` and `Retry-After`.
         let response = self.connection.client().await.send(request.map(Body::from)).await;
-        let response = response.map_err(|error| ApiError::transport(&error))?;
+        let response = response.map_err(|error| ApiError::Unreachable(credentials::describe(&error)))?;
         if let Some(skew) = Skew::of_reply(response.headers(), Timestamp::now()) {
             self.skew.send_replace(skew);
         }

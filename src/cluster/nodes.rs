@@ -1,11 +1,22 @@
 //! The Node object, and the volumes that it lists.
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use kube::api::{GetParams, ListParams, Patch};
 use serde_json::{Value, json};
 
 use super::watch::Query;
 use super::{ApiError, Cluster, Watch, api};
+
+/// The in-tree kinds of volume that are only ever mounted.
+const NEVER_ATTACHED: [&str; 6] = ["local", "hostPath", "nfs", "cephfs", "glusterfs", "azureFile"];
+
+/// How a claim's volume shows in `status.volumesInUse`.
+pub enum Attachment {
+    None,
+    Named(String),
+    /// By a name that only its in-tree plugin can work out.
+    Unnamed,
+}
 
 impl Cluster {
     pub async fn node(&self) -> Result<Node, ApiError> {
@@ -35,19 +46,21 @@ impl Cluster {
         })
     }
 
-    /// The name that a claim's volume has in `status.volumesInUse`. `None` unless it is a bound CSI volume.
-    pub async fn volume_of_claim(&self, namespace: &str, claim: &str) -> Result<Option<String>, ApiError> {
-        use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-
-        // Three fields are not worth the two types' decoders, which are among the API's largest.
+    pub async fn volume_of_claim(&self, namespace: &str, claim: &str) -> Result<Attachment, ApiError> {
+        // A few fields are not worth the two types' decoders, which are among the API's largest.
         let text = |object: &Value, path: &str| object.pointer(path)?.as_str().map(str::to_owned);
         let request = api::<PersistentVolumeClaim>(Some(namespace)).get(claim, &GetParams::default())?;
         let Some(name) = text(&self.read("get claim", request).await?, "/spec/volumeName") else {
-            return Ok(None);
+            return Ok(Attachment::None);
         };
-        let volume =
+        let volume: Value =
             self.read("get volume", api::<PersistentVolume>(None).get(&name, &GetParams::default())?).await?;
-        let csi = text(&volume, "/spec/csi/driver").zip(text(&volume, "/spec/csi/volumeHandle"));
-        Ok(csi.map(|(driver, handle)| format!("kubernetes.io/csi/{driver}^{handle}")))
+        let is_never_attached =
+            NEVER_ATTACHED.iter().any(|source| volume.pointer(&format!("/spec/{source}")).is_some());
+        Ok(match text(&volume, "/spec/csi/driver").zip(text(&volume, "/spec/csi/volumeHandle")) {
+            Some((driver, handle)) => Attachment::Named(format!("kubernetes.io/csi/{driver}^{handle}")),
+            None if is_never_attached => Attachment::None,
+            None => Attachment::Unnamed,
+        })
     }
 }

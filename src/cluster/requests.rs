@@ -11,12 +11,14 @@ use crate::plan::PodId;
 const REQUESTER: &str = "last-call/drain";
 /// Lets any later process find a node's requests, with no record of them.
 const NODE_LABEL: &str = "last-call/node";
+const BY_HAND_LABEL: &str = "last-call/by-hand";
 
 #[derive(Clone, Debug)]
 pub struct EvictionRequest {
     namespace: String,
     name: String,
     pub pod_uid: String,
+    pub by_hand: bool,
     pub state: RequestState,
 }
 
@@ -37,6 +39,7 @@ impl EvictionRequest {
             namespace: pod.namespace.clone(),
             name,
             pod_uid: pod.uid.clone(),
+            by_hand: false,
             state: RequestState::Unanswered,
         }
     }
@@ -48,14 +51,14 @@ impl EvictionRequest {
 
 impl Cluster {
     /// Succeeds if the request is already there.
-    pub async fn request_eviction(&self, pod: &PodId) -> Result<(), ApiError> {
+    pub async fn request_eviction(&self, pod: &PodId, by_hand: bool) -> Result<(), ApiError> {
         let request = EvictionRequest::of(pod);
         let body = json!({
             "apiVersion": "lifecycle.k8s.io/v1alpha1",
             "kind": "EvictionRequest",
             "metadata": {
                 "name": request.name,
-                "labels": { NODE_LABEL: label_value(&self.node) },
+                "labels": { NODE_LABEL: label_value(&self.node), BY_HAND_LABEL: by_hand.to_string() },
                 // Nothing else would collect it if this machine went first.
                 "ownerReferences": [{ "apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid }],
             },
@@ -106,6 +109,10 @@ fn reduce(request: lifecycle::EvictionRequest) -> EvictionRequest {
         conditions.iter().find(|condition| condition.type_ == kind && condition.status == "True")
     };
     EvictionRequest {
+        by_hand: request
+            .metadata
+            .labels
+            .is_some_and(|labels| labels.get(BY_HAND_LABEL).is_some_and(|value| value == "true")),
         namespace: request.metadata.namespace.unwrap_or_default(),
         name: request.metadata.name.unwrap_or_default(),
         pod_uid: request.spec.target.pod.map(|pod| pod.uid).unwrap_or_default(),

@@ -64,11 +64,6 @@ pub(super) struct Query<K, T> {
 }
 
 #[derive(Deserialize)]
-struct Versioned {
-    metadata: Version,
-}
-
-#[derive(Deserialize)]
 struct Version {
     #[serde(rename = "resourceVersion")]
     value: String,
@@ -154,7 +149,7 @@ impl Cluster {
     }
 }
 
-fn decode<K: DeserializeOwned, T>(
+fn decode<K: kube::Resource + DeserializeOwned, T>(
     line: &str,
     reduce: fn(K) -> T,
     version: &mut String,
@@ -172,10 +167,11 @@ fn decode<K: DeserializeOwned, T>(
         // Nearly always "resource version too old".
         return Err(ApiError::from_reply(http::StatusCode::GONE, &http::HeaderMap::new(), object.as_bytes()));
     }
-    *version = serde_json::from_str::<Versioned>(object)?.metadata.value;
+    let mut object: K = serde_json::from_str(object)?;
+    version.clone_from(object.meta_mut().resource_version.get_or_insert_default());
     Ok(match kind {
-        "ADDED" | "MODIFIED" => Some(Change::Changed(reduce(serde_json::from_str(object)?))),
-        "DELETED" => Some(Change::Removed(reduce(serde_json::from_str(object)?))),
+        "ADDED" | "MODIFIED" => Some(Change::Changed(reduce(object))),
+        "DELETED" => Some(Change::Removed(reduce(object))),
         _ => None,
     })
 }

@@ -18,6 +18,7 @@ pub const RETRACT_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct HandOvers {
     cluster: Cluster,
+    by_hand: bool,
     /// The requests that this drain has made and not retracted, by their pod's UID.
     open: watch::Sender<HashMap<String, RequestState>>,
     follower: OnceLock<AbortOnDropHandle<()>>,
@@ -25,9 +26,10 @@ pub struct HandOvers {
 }
 
 impl HandOvers {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub fn new(cluster: &Cluster, by_hand: bool) -> Self {
         Self {
             cluster: cluster.clone(),
+            by_hand,
             open: watch::Sender::default(),
             follower: OnceLock::new(),
             retractions: TaskTracker::new(),
@@ -39,8 +41,10 @@ impl HandOvers {
         let mut open = self.open.subscribe();
         let answered = async {
             self.open.send_modify(|open| _ = open.entry(pod.uid.clone()).or_insert(RequestState::Unanswered));
-            let created =
-                self.cluster.in_turn(self.cluster.persist(|| self.cluster.request_eviction(pod))).await;
+            let created = self
+                .cluster
+                .in_turn(self.cluster.persist(|| self.cluster.request_eviction(pod, self.by_hand)))
+                .await;
             if let Err(error) = created {
                 self.open.send_modify(|open| drop(open.remove(&pod.uid)));
                 return Err(format!("no EvictionRequest could be made: {error}"));

@@ -109,14 +109,11 @@ impl Ledger {
                 && (entry.gone || entry.pod.terminating.is_some())
                 && entry.pod.controller == pod.controller
         };
-        let generation =
-            self.entries.values_mut().filter(|_| pod.controller.is_some()).find(left_a_gap).map_or(
-                0,
-                |earlier| {
-                    earlier.replaced = true;
-                    earlier.generation + 1
-                },
-            );
+        let gaps = self.entries.values_mut().filter(|_| pod.controller.is_some()).filter(left_a_gap);
+        let generation = gaps.min_by_key(|entry| entry.generation).map_or(0, |earlier| {
+            earlier.replaced = true;
+            earlier.generation + 1
+        });
         // A first replacement may merely have beaten the cordon. A DaemonSet's ignores it.
         let last_chased = u32::from(!pod.is_owned_by("DaemonSet"));
         let placed = self.rules.place(&pod, order);

@@ -6,6 +6,7 @@ mod hand_over;
 mod ledger;
 mod rehearsal;
 mod removal;
+mod take_back;
 mod tiers;
 mod volumes;
 
@@ -13,15 +14,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{Either, join_all, select};
+use futures::future::{Either, select};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 pub use self::account::{Account, Fate, PodAccount};
 use self::entry::Entry;
-use self::hand_over::RETRACT_LIMIT;
 use self::ledger::Ledger;
 pub use self::rehearsal::Survey;
+pub use self::take_back::{Whose, take_back};
 use self::tiers::Tiers;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Change, Cluster, Watch};
@@ -153,31 +154,6 @@ impl Drainer {
         self.reporter.emit(Progress::DrainEnded(account.clone()));
         account
     }
-}
-
-/// Takes back what a drain that was called off did to pods that are still there: their
-/// EvictionRequests and their marks. It finds them in the cluster, so it works after a restart too.
-pub async fn take_back(cluster: &Cluster) {
-    let requests = async {
-        let requests = cluster.persist(|| cluster.eviction_requests()).await.unwrap_or_default();
-        join_all(requests.iter().map(|request| cluster.try_for(RETRACT_LIMIT, || cluster.retract(request))))
-            .await;
-    };
-    let marks = async {
-        // A conflict means that a pod has changed, and must be looked at again.
-        const ROUNDS: usize = 3;
-        for _ in 0..ROUNDS {
-            let pods = cluster.persist(|| cluster.pods()).await.unwrap_or_default();
-            let survivors =
-                pods.iter().filter(|pod| pod.marked && pod.terminating.is_none() && !pod.has_stopped());
-            let replies =
-                join_all(survivors.map(|pod| cluster.in_turn(cluster.persist(|| cluster.unmark(pod))))).await;
-            if !replies.iter().any(|reply| reply.as_ref().is_err_and(ApiError::is_conflict)) {
-                break;
-            }
-        }
-    };
-    tokio::join!(requests, marks);
 }
 
 /// Lists the budgets while `pods` runs, and for a moment longer.

@@ -98,7 +98,9 @@ impl Drainer {
             return Ok(None);
         }
         if *method == Method::Request {
-            let Err(error) = cluster.try_for(LIMIT, || cluster.request_eviction(pod)).await else {
+            let Err(error) =
+                cluster.try_for(LIMIT, || cluster.request_eviction(pod, order.is_manual())).await
+            else {
                 return Ok(None);
             };
             remark = Some(format!("no EvictionRequest could be made: {error}"));

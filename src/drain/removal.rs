@@ -61,6 +61,9 @@ pub struct Removal {
 
 impl Removal {
     pub async fn run(self) {
+        if let Some(objection) = self.route.objection {
+            return self.note(Note::Refused(objection.to_string()));
+        }
         let gentle_until = self.schedule.gentle_until(self.route.tier, self.route.grace_asked);
         if self.route.method(&self.schedule, Moment::now()) == Method::Request {
             self.note(Note::Trying(Attempt {

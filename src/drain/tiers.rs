@@ -48,7 +48,7 @@ impl<'a> Tiers<'a> {
             plan,
             current: None,
             notes,
-            hand_overs: Arc::new(HandOvers::new(&drainer.cluster)),
+            hand_overs: Arc::new(HandOvers::new(&drainer.cluster, order.is_manual())),
             volumes: watch::Sender::default(),
             volume_wait: None,
         }

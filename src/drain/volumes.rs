@@ -7,7 +7,7 @@ use futures::future::join_all;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::cluster::{Change, Cluster};
+use crate::cluster::{Attachment, Change, Cluster};
 use crate::report::{Progress, Reporter};
 
 const LOOK_UP_LIMIT: Duration = Duration::from_secs(3);
@@ -72,13 +72,19 @@ pub fn follow(
     }))
 }
 
-/// The volumes' names, and the number of claims that could not be looked up. Each of those excuses any one volume.
+/// The volumes' names, and the number of claims whose volume has no known name. Each of those excuses any one volume.
 async fn look_up(cluster: &Cluster, claims: &BTreeSet<Claim>) -> (Vec<String>, usize) {
     let asked = claims
         .iter()
         .map(|(namespace, name)| cluster.try_for(LOOK_UP_LIMIT, || cluster.volume_of_claim(namespace, name)));
-    let answers = join_all(asked).await;
-    let unknown =
-        answers.iter().filter(|answer| answer.as_ref().is_err_and(|error| !error.is_not_found())).count();
-    (answers.into_iter().flatten().flatten().collect(), unknown)
+    let (mut named, mut unknown) = (Vec::new(), 0);
+    for answer in join_all(asked).await {
+        match answer {
+            Ok(Attachment::Named(name)) => named.push(name),
+            Ok(Attachment::None) => {}
+            Err(error) if error.is_not_found() => {}
+            Ok(Attachment::Unnamed) | Err(_) => unknown += 1,
+        }
+    }
+    (named, unknown)
 }

@@ -61,6 +61,7 @@ impl Keeper {
             wishes,
             progress,
             refused: Vec::new(),
+            warned: Vec::new(),
         };
         Self { wanted, done, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(writer.run()))) }
     }
@@ -114,8 +115,10 @@ struct Writer {
     reporter: Reporter,
     wishes: watch::Receiver<Wanted>,
     progress: watch::Sender<Done>,
-    /// Marks that the API server will not let this credential change. Each is warned about once.
+    /// Marks that the API server has refused in the present write. The next one tries them again.
     refused: Vec<Mark>,
+    /// Each is warned about once, until the node is restored.
+    warned: Vec<Mark>,
 }
 
 impl Writer {
@@ -136,6 +139,7 @@ impl Writer {
     /// Follows the wish if it changes meanwhile. `round` is left at the last one taken up.
     async fn write(&mut self, round: &mut u64) -> Result<Node, ApiError> {
         let cluster = self.cluster.clone();
+        self.refused.clear();
         let mut node = cluster.persist(|| cluster.node()).await?;
         let found = Record::of(&node);
         let was_marked = found.as_ref().is_ok_and(|record| !record.marks.is_empty());
@@ -166,7 +170,7 @@ impl Writer {
                     found.is_err() || edit.record.marks.iter().any(|entry| entry.mark == Mark::Conditions);
                 self.write_conditions(&node, &wish, claimed).await?;
                 if edit.record.marks.is_empty() {
-                    self.refused.clear();
+                    self.warned.clear();
                     self.reporter.emit_if(was_marked && cluster.dry_run().is_none(), Progress::NodeRestored);
                 }
                 return Ok(node);
@@ -183,7 +187,10 @@ impl Writer {
                 (Err(error), _) if error.is_conflict() => node = cluster.persist(|| cluster.node()).await?,
                 (Err(error), []) => return Err(error),
                 (Err(error), [mark]) => {
-                    self.reporter.warn(format!("the node's {mark} was refused: {error}"));
+                    if !self.warned.contains(mark) {
+                        self.reporter.warn(format!("the node's {mark} was refused: {error}"));
+                        self.warned.push(mark.clone());
+                    }
                     self.refused.push(mark.clone());
                 }
                 (Err(_), _) => singly = true,

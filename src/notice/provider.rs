@@ -7,7 +7,7 @@ use reqwest::Url;
 
 use super::metadata::Metadata;
 use super::poll::{Pace, Source};
-use super::{NoticeId, Observation, Readings, SourceError, alibaba, aws, azure, gce, tencent};
+use super::{NoticeId, Observation, Reading, Readings, SourceError, alibaba, aws, azure, gce, tencent};
 use crate::report::{Progress, Reporter, SourceState};
 
 type Release = fn(Metadata, NoticeId) -> BoxFuture<'static, Result<(), SourceError>>;
@@ -66,12 +66,14 @@ impl Cloud {
         join_all(self.sources().iter_mut().map(Source::observe)).await
     }
 
-    /// Reads once more the keys that can announce a preemption, and leaves out those slower than `limit`.
+    /// Reads once more the keys that can announce a preemption. Only answers with a notice are
+    /// returned: an empty one may be older than a notice that the poll has found meanwhile.
     pub(super) async fn ask_urgent(&self, limit: Duration) -> Vec<Observation> {
         let mut sources = self.sources();
         let urgent = sources.iter_mut().filter(|source| matches!(source.pace, Pace::Urgent(_)));
         let answers = join_all(urgent.map(|source| tokio::time::timeout(limit, source.observe()))).await;
-        answers.into_iter().flatten().collect()
+        let has_notice = |answer: &Observation| matches!(&answer.reading, Reading::Known(listing) if !listing.notices.is_empty());
+        answers.into_iter().flatten().filter(has_notice).collect()
     }
 
     /// Tells the cloud that it need not wait for the deadline of a releasable notice.

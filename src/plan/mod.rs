@@ -34,8 +34,14 @@ pub struct Order {
 }
 
 impl Order {
+    const MANUAL: &str = "manual";
+
     pub fn manual(start: Moment, deadline: Option<Moment>) -> Self {
-        Self { cause: "manual".into(), start, deadline, held_until: None, may_be_reboot: false }
+        Self { cause: Self::MANUAL.into(), start, deadline, held_until: None, may_be_reboot: false }
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.cause == Self::MANUAL
     }
 
     /// Tells a pod's owner why it must go.
@@ -77,6 +83,8 @@ pub struct Route {
     pub may_override: bool,
     /// A budget that will not let all of its pods on this node go.
     pub exhausted_budget: Option<String>,
+    /// Why it may not be removed at all. Only a pod that came after a voluntary drain began can have one.
+    pub objection: Option<Objection>,
 }
 
 impl Route {
@@ -193,6 +201,7 @@ impl Planner<'_> {
             grace_asked: self.rules.grace_asked(pod),
             request: gentle && rules::wants_request(pod),
             evict: gentle && (voluntary || covering.as_ref().is_none_or(|budgets| !budgets.is_empty())),
+            objection: self.rules.objections_to(pod, self.order).next(),
             may_override: !voluntary && self.rules.removal == Removal::Auto,
             exhausted_budget: blocking
                 .filter(|_| gentle)

@@ -76,10 +76,13 @@ pub enum Removal {
 }
 
 /// What makes `kubectl drain` refuse a pod, unless a flag allows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Objection {
+    #[strum(to_string = "no controller would replace it (use --force)")]
     NoController,
+    #[strum(to_string = "its emptyDir would be lost (use --delete-emptydir-data)")]
     EmptyDir,
+    #[strum(to_string = "a DaemonSet owns it (use --ignore-daemonsets)")]
     DaemonSet,
 }
 
@@ -106,6 +109,8 @@ pub struct Rules {
     /// Takes the place of every pod's own grace.
     pub grace: Option<Duration>,
     pub deregistration_delay: Duration,
+    /// Those that the operator has not waived.
+    pub objections: Vec<Objection>,
 }
 
 impl Rules {
@@ -145,13 +150,13 @@ impl Rules {
         })
     }
 
-    pub fn objects(&self, objection: Objection, pod: &Pod, order: &Order) -> bool {
-        match (objection, self.place(pod, order)) {
+    pub fn objections_to(&self, pod: &Pod, order: &Order) -> impl Iterator<Item = Objection> {
+        self.objections.iter().copied().filter(move |&objection| match (objection, self.place(pod, order)) {
             _ if pod.has_stopped() => false,
             (Objection::NoController, Ok(_)) => pod.controller.is_none(),
             (Objection::EmptyDir, Ok(_)) => pod.has_empty_dir,
             (objection, placed) => objection == Objection::DaemonSet && placed == Err(Skip::DaemonSet),
-        }
+        })
     }
 
     /// The grace that the pod gets if there is time.

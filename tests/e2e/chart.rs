@@ -4,7 +4,7 @@ use reqwest::Method;
 
 use crate::prelude::*;
 use crate::support::scene::SHIPPED_ROLE;
-use crate::support::vm::packaged;
+use crate::support::vm::{Vm, packaged};
 
 fn helm(words: &str) -> Result<String, String> {
     try_tool("helm", &words.split_whitespace().collect::<Vec<_>>())
@@ -166,6 +166,25 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
     wait_until("both webhooks", || receiver.requests().len() == 2);
 }
 
+/// This logind cannot see the pod's process, as a host's can, and so refuses it the lock. Another stands in.
+#[test]
+fn the_pod_hears_the_hosts_shutdown_on_its_bus() {
+    let (scene, cloud) = (Scene::real(), Cloud::start("gce"));
+    let vm = Vm::boot(&scene);
+    vm.set_delay("zz-last-call.conf", "120");
+    vm.sh("systemd-run systemd-inhibit --who=last-call --what=shutdown --mode=delay sleep 600");
+    let web = scene.pod("web").needs(3).start();
+    let release =
+        Release::install(&scene, &cloud, &format!("--set dbusFolder={}/dbus", scene.folder.display()));
+    release.agent(None);
+    wait_until("the other lock", || vm.holds_lock());
+
+    vm.sh("systemctl poweroff");
+
+    scene.wait_until_drained();
+    assert!(web.noted(&scene, "finished").is_some() && scene.record()["notices"][0]["source"] == "logind");
+}
+
 #[test]
 fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     let scene = Scene::new();
@@ -182,7 +201,8 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     let values = "on: {pause: drain, maintenance: 'drain:10m'}\nwindow: [preemption=150s]\nmetadataUrl: http://127.0.0.1:1\nregularVmTimeout: 60\n\
         pollInterval: 2s\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
         dryRun: server\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
-        extraEnv: [{name: LAST_CALL_TAINT, value: none}]\nnodeSelector: {pool: spot}\nimagePullSecrets: [{name: pull}]\n";
+        extraEnv: [{name: LAST_CALL_TAINT, value: none}]\nnodeSelector: {pool: spot}\nimagePullSecrets: [{name: pull}]\n\
+        image: {tag: 20250101}\nextraVolumes: [{name: ca}]\nextraVolumeMounts: [{name: ca, mountPath: /ca}]\n";
 
     let manifests =
         render(&format!("--kube-version 1.29.0 -f {}", scene.write("values.yaml", values))).unwrap();
@@ -194,6 +214,9 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
         "--removal=delete",
         "pool: spot",
         "name: pull",
+        "last-call:20250101\"",
+        "mountPath: /ca",
+        "apparmor",
     ];
     assert_has(&manifests, &expected);
     assert!(

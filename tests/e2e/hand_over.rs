@@ -156,3 +156,27 @@ fn a_withdrawn_notice_withdraws_its_requests_even_after_a_restart() {
     controller.wait_until_clean();
     assert!(was_withdrawn(&scene) && db.is_untouched());
 }
+
+#[test]
+fn a_withdrawn_notice_leaves_the_request_of_a_drain_by_hand() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let _by_hand = scene.command("drain").start();
+    controller.accept();
+    let agent = scene.agent(&cloud, "");
+    cloud.preempt(120.0);
+    agent.wait_for_log("regular tier begins");
+    agent.signal("TERM");
+    agent.wait_for_log("the drain comes first");
+    let withdrawn = now();
+
+    cloud.withdraw();
+
+    agent.end().with_status(0);
+    let calls = scene.calls();
+    assert!(
+        calls.of("list", "pods").iter().any(|call| call.at > withdrawn),
+        "it ended before taking anything back"
+    );
+    assert!(controller.requests().len() == 1 && !was_withdrawn(&scene) && db.is_untouched());
+}

@@ -103,6 +103,8 @@ fn case_34_the_given_name_is_used_exactly_and_a_wrong_one_fails() {
 fn a_missing_or_broken_kubeconfig_or_a_refused_credential_is_status_1() {
     let scene = Scene::new();
     let good = scene.kubeconfig_for("token: hunter2");
+    let plugin = "exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, command: sh, \
+        args: [-c, 'echo hunter2; echo expired >&2; exit 1']}";
     let faults = [
         ("/nonexistent".into(), "No such file"),
         (
@@ -112,6 +114,7 @@ fn a_missing_or_broken_kubeconfig_or_a_refused_credential_is_status_1() {
         (scene.write("half-utf-16", [0xff, 0xfe, b'a']), "UTF-16"),
         (scene.write("empty", ""), "--context"),
         (scene.write("no-ca", good.replace("ca.crt", "missing.crt")), "credential cannot be loaded"),
+        (scene.write("plugin", scene.kubeconfig_for(plugin)), "exit status: 1: expired"),
         (scene.write("refused", &good), "was refused: Unauthorized (401)"),
     ];
     for (file, cause) in faults {

@@ -104,6 +104,10 @@ fn maintenance_waits_for_its_lead_follows_a_move_and_is_undone_when_cancelled() 
     cloud.set(AWS_EVENTS, 200, json!([aws_event("active", moved)]));
     assert_within("the lead", moved - seconds(&agent.result()["startedAt"]), 597.0..600.01);
 
+    wait_until("the move's Event", || {
+        api::events("default", &scene.node).iter().any(|event| event["reason"] == "TerminationNoticeMoved")
+    });
+
     cloud.set(AWS_EVENTS, 200, json!([aws_event("canceled", moved)]));
     scene.wait_for_marks(&found);
 }

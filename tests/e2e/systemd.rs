@@ -137,7 +137,7 @@ fn the_package_raises_logind_s_delay_and_never_lowers_it() {
     vm.set_delay("unattended-upgrades-logind-maxdelay.conf", "30");
     vm.install(&scene, NO_CLOUD);
     wait_for_delay(&vm, 120);
-    vm.sh("dpkg -r last-call; ! systemctl is-active last-call; rm /etc/systemd/logind.conf.d/*");
+    vm.sh("dpkg -r last-call; cd /etc/systemd/logind.conf.d; test ! -L zz-last-call.conf; rm ./*");
     wait_until("the lock to go", || !vm.holds_lock());
 
     for higher in ["5min", "infinity"] {
@@ -180,6 +180,12 @@ fn check_sees_the_lock_its_delay_and_the_kubelets_own() {
     let bad = check("systemd-inhibit --who=kubelet --what=shutdown --mode=delay");
     assert_has(&answer(&bad, "shutdown lock"), &["warn", "only 5s", "InhibitDelayMaxSec"]);
     assert_has(&answer(&bad, "kubelet's graceful"), &["warn", "shutdownGracePeriod"]);
+
+    let ignoring =
+        check("systemd-inhibit --who=kubelet --what=shutdown --mode=delay env LAST_CALL_ON=shutdown=ignore");
+    assert!(!ignoring.contains("warn"), "{ignoring}");
+    vm.sh("echo LAST_CALL_ON=shutdown=ignore >>/etc/default/last-call; systemctl restart last-call");
+    assert!(!vm.holds_lock());
 }
 
 #[test]
@@ -196,4 +202,20 @@ fn a_poweroff_after_sigpwr_has_drained_the_node_is_not_held_back() {
     vm.sh("systemctl poweroff");
 
     assert_within("the wait", vm.wait_until_off() - began, 0.0..30.0);
+}
+
+#[test]
+fn a_system_that_stops_before_the_api_has_answered_still_drains() {
+    let mut scene = Scene::new();
+    let (proxy, vm) = (scene.proxy(), Vm::boot(&scene));
+    let web = scene.pod("web").start();
+    vm.install(&scene, NO_CLOUD);
+    proxy.server.close();
+    vm.sh("systemctl restart last-call; systemctl start --no-block poweroff.target");
+    vm.wait_for_log("the drain comes first");
+
+    proxy.heal();
+
+    vm.wait_until_off();
+    assert!(web.is_gone());
 }

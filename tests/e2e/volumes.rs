@@ -54,25 +54,27 @@ fn case_12_a_volume_that_stays_is_reported_and_the_node_is_never_out_of_service(
 
 #[test]
 fn the_volume_of_a_pod_that_stays_is_not_waited_for() {
-    let scene = Scene::new();
-    let size = json!({"storage": "1Gi"});
-    let csi = json!({"driver": "disk.example.com", "volumeHandle": "kept"});
-    let volume = json!({"capacity": size, "accessModes": ["ReadWriteOnce"], "csi": csi});
-    api::create("/api/v1/persistentvolumes", &json!({"metadata": {"name": scene.name}, "spec": volume}));
-    let claim =
-        json!({"volumeName": scene.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
-    api::create(
-        &format!("/api/v1/namespaces/{}/persistentvolumeclaims", scene.name),
-        &json!({"metadata": {"name": "kept"}, "spec": claim}),
-    );
-    scene.pod("kept").claim("kept").start();
-    set_in_use(&scene, &[DB_VOLUME]);
-    let drain = scene.command("drain --deadline 10m --exclude-selector app=kept -o json").start();
+    let csi = json!({"csi": {"driver": "disk.example.com", "volumeHandle": "kept"}});
+    let in_tree =
+        json!({"iscsi": {"targetPortal": "192.0.2.9:3260", "iqn": "iqn.2001-04.com.example:kept", "lun": 0}});
+    for (mut volume, in_use) in
+        [(csi, "kubernetes.io/csi/disk.example.com^kept"), (in_tree, "kubernetes.io/iscsi/kept")]
+    {
+        let (scene, size, modes) = (Scene::new(), json!({"storage": "1Gi"}), json!(["ReadWriteOnce"]));
+        (volume["capacity"], volume["accessModes"]) = (size.clone(), modes.clone());
+        api::create("/api/v1/persistentvolumes", &json!({"metadata": {"name": scene.name}, "spec": volume}));
+        let claim = json!({"volumeName": scene.name, "accessModes": modes, "resources": {"requests": size}});
+        let claims = format!("/api/v1/namespaces/{}/persistentvolumeclaims", scene.name);
+        api::create(&claims, &json!({"metadata": {"name": "kept"}, "spec": claim}));
+        scene.pod("kept").claim("kept").start();
+        set_in_use(&scene, &[DB_VOLUME, in_use]);
+        let drain = scene.command("drain --deadline 10m --exclude-selector app=kept -o json").start();
 
-    drain.wait_for_log("waiting for volumes");
-    set_in_use(&scene, &["kubernetes.io/csi/disk.example.com^kept"]);
+        drain.wait_for_log("waiting for volumes");
+        set_in_use(&scene, &[in_use]);
 
-    assert_eq!(drain.end().with_status(0).json()["volumesReleased"], true);
+        assert_eq!(drain.end().with_status(0).json()["volumesReleased"], true);
+    }
 }
 
 #[test]

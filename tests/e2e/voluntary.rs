@@ -125,3 +125,18 @@ fn its_only_mark_is_the_cordon_and_a_timeout_is_status_3() {
     expected[0] = json!(true);
     assert!(marks == expected && db.is_untouched(), "{marks}");
 }
+
+#[test]
+fn a_pod_that_arrives_later_needs_its_flag_too() {
+    let scene = Scene::new();
+    let slow = scene.pod("slow").never_stops().start();
+    let drain = scene.command("drain").start();
+    wait_until("the eviction", || slow.is_deleted());
+
+    let debugger = scene.pod("debugger").bare().start();
+    drain.wait_for_log("use --force");
+    api::delete(&slow.path(), 0);
+
+    assert_has(&drain.end().with_status(3).stdout, &[&debugger.id()]);
+    assert!(debugger.is_untouched());
+}

@@ -20,11 +20,14 @@ pub struct Vm {
 
 impl Vm {
     /// The scene's files and the testbed's CA are at their usual paths in it.
+    /// Its bus is also in the scene's folder `dbus`.
     pub fn boot(scene: &Scene) -> Self {
         let shared = [scene.folder.clone(), testbed().join("ca.crt")]
             .map(|path| format!("--bind-ro={}", path.display()));
         let package = format!("--bind-ro={}:/root/last-call.deb", packaged(".deb"));
-        let vm = Self { name: scene.name.clone(), binds: shared.into_iter().chain([package]).collect() };
+        std::fs::create_dir(scene.folder.join("dbus")).unwrap();
+        let bus = format!("--bind={}/dbus:/run/dbus", scene.folder.display());
+        let vm = Self { name: scene.name.clone(), binds: shared.into_iter().chain([package, bus]).collect() };
         vm.boot_again();
         vm
     }

@@ -1,4 +1,16 @@
 {{- $port := include "last-call.port" . -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end -}}
+{{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version -}}
+{{- $annotations := deepCopy .Values.podAnnotations -}}
+{{- $volumes := .Values.extraVolumes -}}
+{{- $mounts := .Values.extraVolumeMounts -}}
+{{- if .Values.shutdownLock -}}
+  {{- /* The folder and not the socket, so that the pod starts on a host without D-Bus, and outlives its restart. */ -}}
+  {{- $volumes = append $volumes (dict "name" "dbus" "hostPath" (dict "path" .Values.dbusFolder "type" "DirectoryOrCreate")) -}}
+  {{- $mounts = append $mounts (dict "name" "dbus" "mountPath" "/run/dbus" "readOnly" true) -}}
+  {{- if not $hasAppArmorField }}{{ $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/last-call" "unconfined" }}{{ end -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -14,7 +26,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "last-call.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -34,7 +46,7 @@ spec:
       {{- end }}
       containers:
         - name: last-call
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ .Values.image.repository }}:{{ $tag }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: {{ prepend .Values.extraArgs "run" | toJson }}
           env:
@@ -78,6 +90,10 @@ spec:
             {{- if .Values.shutdownLock }}
             runAsUser: 0
             runAsGroup: 0
+            {{- if $hasAppArmorField }}
+            # Where D-Bus heeds AppArmor, the runtime's default profile keeps a pod off the bus.
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
             {{- else }}
             runAsNonRoot: true
             runAsUser: 65532
@@ -87,10 +103,9 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
-          {{- if .Values.shutdownLock }}
-          volumeMounts:
-            - {name: dbus, mountPath: /run/dbus, readOnly: true}
-      # The folder and not the socket, so that the pod starts on a host without D-Bus, and outlives its restart.
-      volumes:
-        - {name: dbus, hostPath: {path: /run/dbus, type: DirectoryOrCreate}}
+          {{- with $mounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
           {{- end }}
+      {{- with $volumes }}
+      volumes: {{- toYaml . | nindent 8 }}
+      {{- end }}

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::Effect;
 use crate::cli::PARTING;
 use crate::cluster::Cluster;
-use crate::drain::{Drainer, take_back};
+use crate::drain::{Drainer, Whose, take_back};
 use crate::node::{Keeper, Wish};
 use crate::notice::Cloud;
 use crate::notice::shutdown::Shutdown;
@@ -28,6 +28,8 @@ pub struct Effects {
     cloud: Arc<OnceLock<Cloud>>,
     shutdown: Shutdown,
     drain: Option<Running>,
+    /// What must not be cut short by the end of the process.
+    chores: TaskTracker,
     taking_back: Option<AbortOnDropHandle<()>>,
     letting_go: Option<AbortOnDropHandle<()>>,
 }
@@ -39,7 +41,16 @@ struct Running {
 
 impl Effects {
     pub fn new(drainer: Drainer, keeper: Keeper, cloud: Arc<OnceLock<Cloud>>, shutdown: Shutdown) -> Self {
-        Self { drainer, keeper, cloud, shutdown, drain: None, taking_back: None, letting_go: None }
+        Self {
+            drainer,
+            keeper,
+            cloud,
+            shutdown,
+            drain: None,
+            chores: TaskTracker::new(),
+            taking_back: None,
+            letting_go: None,
+        }
     }
 
     pub fn parts(&self) -> (Cluster, Keeper) {
@@ -59,9 +70,9 @@ impl Effects {
             },
             Effect::Stop => {
                 reporter.emit_if(self.drain.take().is_some(), Progress::DrainCalledOff);
-                self.taking_back = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                self.taking_back = Some(AbortOnDropHandle::new(self.chores.spawn(async move {
                     sleep(LANDING).await;
-                    take_back(&cluster).await;
+                    take_back(&cluster, Whose::TheAgents).await;
                 })));
             }
             Effect::Release(id) => {
@@ -69,7 +80,7 @@ impl Effects {
                     return;
                 };
                 let recorded = self.recorded();
-                tokio::spawn(async move {
+                self.chores.spawn(async move {
                     recorded.await;
                     match cloud.release(&id).await {
                         Ok(()) => reporter.emit(Progress::Released(id)),
@@ -132,9 +143,12 @@ impl Effects {
 
     /// Waits a little for the last writes, Events and webhooks.
     pub async fn part(&self) {
-        timeout(PARTING, async { tokio::join!(self.keeper.settled(), self.drainer.reporter.delivered()) })
-            .await
-            .ok();
+        self.chores.close();
+        timeout(PARTING, async {
+            tokio::join!(self.keeper.settled(), self.chores.wait(), self.drainer.reporter.delivered())
+        })
+        .await
+        .ok();
     }
 
     fn recorded(&self) -> impl Future<Output = ()> + use<> {

@@ -162,6 +162,9 @@ impl Run {
                     _ => (terminated, asking_why) = (true, self.shutdown.clone().terminated().boxed().fuse()),
                 },
                 stopping = &mut asking_why => {
+                    // A shutdown is only acted on once the API server has answered.
+                    let window = self.flags.notices.policy().window(Kind::Shutdown);
+                    wake = window.filter(|_| stopping && agent.is_none()).map(|window| Moment::now() + window);
                     let busy = stopping || self.effects.is_draining();
                     self.reporter.info(if busy { "asked to end; the drain comes first, unless asked again" } else { "asked to end" });
                 }
@@ -176,7 +179,8 @@ impl Run {
             }
             self.reporter.emit(Progress::Turned);
             Service::alive();
-            if terminated && asking_why.is_terminated() && !self.effects.is_draining() {
+            let awaits_contact = agent.is_none() && wake.is_some_and(|wake| Moment::now() < wake);
+            if terminated && asking_why.is_terminated() && !awaits_contact && !self.effects.is_draining() {
                 self.effects.part().await;
                 return Ok(status);
             }

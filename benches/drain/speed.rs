@@ -29,9 +29,18 @@ impl Fleet {
         let node = |_| {
             let mut scene = Scene::extra();
             (scene.kubelet, scene.server) = (None, format!("https://127.0.0.1:{port}"));
-            let pods: Vec<_> =
-                (0..pods).map(|index| scene.pod(&format!("web-{index}")).never_stops().create()).collect();
-            pods.iter().for_each(kubelet::run);
+            // With no owner, as the garbage collector would keep looking the tests' made-up one up.
+            let start = |index| {
+                let pod = scene.pod(&format!("web-{index}")).bare().create();
+                kubelet::run(&pod);
+                pod
+            };
+            let pods = std::thread::scope(|threads| {
+                let halves = [0, 1].map(|half| {
+                    threads.spawn(move || (half..pods).step_by(2).map(start).collect::<Vec<_>>())
+                });
+                halves.map(|half| half.join().unwrap()).concat()
+            });
             (scene, pods)
         };
         let nodes = (0..nodes).map(node).collect();
@@ -74,7 +83,7 @@ impl Fleet {
         let scene = self.first();
         scene.bind("cluster-admin");
         let began = now();
-        let kubectl = scene.aim(Command::new("kubectl")).args(["drain", &scene.node]).start();
+        let kubectl = scene.aim(Command::new("kubectl")).args(["drain", "--force", &scene.node]).start();
         wait_until("kubectl to begin", || kubectl.stdout().contains("evicting"));
         wait_until("kubectl's evictions", || {
             sleep(1.0);

@@ -1,5 +1,7 @@
 //! The result of a drain, and of `check`, in words.
 
+use std::collections::BTreeMap;
+
 use console::style;
 
 use super::text::{count, span, tame, wrap};
@@ -9,6 +11,8 @@ use crate::plan::{Grace, Outcome};
 
 /// A headline must fit an Event and a chat message.
 const MOST_NAMED: usize = 5;
+/// On a full node, nearly every pod may have had its grace shortened. The JSON names them all.
+const MOST_LISTED: usize = 10;
 
 /// One line that stands alone.
 pub fn headline(account: &Account) -> String {
@@ -25,11 +29,15 @@ pub fn headline(account: &Account) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-fn named(title: &str, mut names: Vec<String>) -> Option<String> {
-    let more = names.len().saturating_sub(MOST_NAMED);
-    names.truncate(MOST_NAMED);
+fn named(title: &str, names: Vec<String>) -> Option<String> {
+    (!names.is_empty()).then(|| format!("{title}: {}", list(names, MOST_NAMED)))
+}
+
+fn list(mut names: Vec<String>, most: usize) -> String {
+    let more = names.len().saturating_sub(most);
+    names.truncate(most);
     names.extend((more > 0).then(|| format!("and {more} more")));
-    (!names.is_empty()).then(|| format!("{title}: {}", names.join(", ")))
+    names.join(", ")
 }
 
 fn tally(account: &Account) -> String {
@@ -48,53 +56,57 @@ fn volumes(account: &Account) -> Option<&'static str> {
     (account.volumes_released == Some(false)).then_some("volumes are still in use")
 }
 
-/// What `drain` ends with. It names only the pods that someone may want to look into.
+/// What `drain` ends with: the pods that someone may want to look into, and last of all the tally.
 pub fn summary(account: &Account) -> Vec<String> {
-    let seconds = |grace: Option<Grace>| grace.map_or(0, Grace::seconds);
-    let straggling = |pod: &PodAccount| {
-        let reason = pod.reason.clone().unwrap_or_default();
-        match pod.deleted_at {
-            Some(at) => {
-                let (at, grace) = (span(at.since(account.started_at)), seconds(pod.grace_seconds));
-                format!("{reason} (deleted at {at}, grace {grace}s)")
-            }
-            None => reason,
-        }
-    };
+    let reason = |pod: &PodAccount, fate| pod.reason.clone().filter(|_| pod.outcome == fate);
     let shortened = |pod: &PodAccount| {
         format!("{}s of {}s", seconds(pod.grace_seconds), seconds(pod.grace_asked_seconds))
     };
-
-    let mut lines = wrap("", &tally(account));
-    lines.extend(
-        account.error.iter().map(String::as_str).chain(volumes(account)).flat_map(|text| wrap("", text)),
-    );
-    let mut section = |title: &str, detail: &dyn Fn(&PodAccount) -> Option<String>| {
-        let mut groups: Vec<(String, Vec<String>)> = Vec::new();
-        for (pod, detail) in account.pods.iter().filter_map(|pod| Some((pod.id.to_string(), detail(pod)?))) {
-            match groups.iter_mut().find(|(known, _)| *known == detail) {
-                Some((_, pods)) => pods.push(pod),
-                None => groups.push((detail, vec![pod])),
-            }
-        }
-        for (detail, pods) in groups {
-            lines.push(String::new());
-            lines.extend(
-                wrap("", &format!("{title}: {detail}"))
-                    .into_iter()
-                    .map(|line| style(line).bold().to_string()),
-            );
-            lines.extend(wrap("  ", &pods.join(", ")));
-        }
-    };
-    section("Not confirmed gone", &|pod| (pod.outcome == Fate::NotConfirmedGone).then(|| straggling(pod)));
-    section("Not removed", &|pod| (pod.outcome == Fate::NotRemoved).then(|| straggling(pod)));
-    section("Budget overridden", &|pod| {
-        pod.budget_overridden.then(|| "its grace would not have fitted any later".into())
-    });
-    section("Grace shortened", &|pod| pod.is_shortened().then(|| shortened(pod)));
-    section("Skipped", &|pod| pod.reason.clone().filter(|_| pod.outcome == Fate::Skipped));
+    let overridden = "its grace would not have fitted any later";
+    let mut lines = [
+        section(account, "Skipped", MOST_LISTED, |pod| reason(pod, Fate::Skipped)),
+        section(account, "Grace shortened", MOST_LISTED, |pod| pod.is_shortened().then(|| shortened(pod))),
+        section(account, "Budget overridden", usize::MAX, |pod| {
+            pod.budget_overridden.then(|| overridden.into())
+        }),
+        section(account, "Not removed", usize::MAX, |pod| reason(pod, Fate::NotRemoved)),
+        section(account, "Not confirmed gone", usize::MAX, |pod| {
+            // In whole seconds, so that pods that were deleted together stay together.
+            let at = pod.deleted_at?.since(account.started_at).as_secs();
+            let reason = reason(pod, Fate::NotConfirmedGone)?;
+            Some(format!("{reason} (deleted at {at}s, grace {}s)", seconds(pod.grace_seconds)))
+        }),
+    ]
+    .concat();
+    let ending =
+        account.error.clone().into_iter().chain(volumes(account).map(str::to_owned)).chain([tally(account)]);
+    lines.extend(ending.flat_map(|text| wrap("", &text)));
     lines
+}
+
+/// The pods for which `detail` has something to say, grouped by what it says.
+fn section(
+    account: &Account,
+    title: &str,
+    most: usize,
+    detail: impl Fn(&PodAccount) -> Option<String>,
+) -> Vec<String> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for pod in &account.pods {
+        if let Some(detail) = detail(pod) {
+            groups.entry(detail).or_default().push(pod.id.to_string());
+        }
+    }
+    let lines = groups.into_iter().flat_map(|(detail, pods)| {
+        let heading =
+            wrap("", &format!("{title}: {detail}")).into_iter().map(|line| style(line).bold().to_string());
+        heading.chain(wrap("  ", &list(pods, most))).chain([String::new()])
+    });
+    lines.collect()
+}
+
+fn seconds(grace: Option<Grace>) -> u32 {
+    grace.map_or(0, Grace::seconds)
 }
 
 /// One line for each question, so that `grep` finds the whole answer.

@@ -41,6 +41,14 @@ impl Connection {
         self.state.borrow().client.clone()
     }
 
+    /// One with no connections yet, if the credential can be loaded.
+    pub async fn fresh_client(&self) -> Client {
+        match timeout(LOAD_LIMIT, self.credentials.load()).await {
+            Ok(Ok(loaded)) => loaded.client,
+            _ => self.client().await,
+        }
+    }
+
     /// Gives later requests fresh connections, and a credential and CA that are read anew.
     /// If those cannot be loaded, as in the middle of a rotation, the old client stays.
     pub fn renew(self: &Arc<Self>) {

@@ -11,6 +11,7 @@ mod nodes;
 mod pace;
 mod pod_facts;
 mod pods;
+mod pulse;
 mod requests;
 mod watch;
 
@@ -32,6 +33,7 @@ pub use self::events::{Event, Severity};
 pub use self::nodes::Attachment;
 pub use self::pace::pauses;
 pub use self::pods::{Evicted, Written};
+use self::pulse::Pulse;
 pub use self::requests::{EvictionRequest, RequestState};
 pub use self::watch::{Change, Watch};
 use crate::clock::Skew;
@@ -59,6 +61,7 @@ pub struct Cluster {
     dry_run: Option<DryRun>,
     connection: Arc<Connection>,
     turns: Arc<Semaphore>,
+    pulse: Pulse,
     skew: tokio::sync::watch::Sender<Skew>,
     reporter: Reporter,
 }
@@ -78,6 +81,7 @@ impl Cluster {
             dry_run,
             connection: Connection::open(credentials).await?,
             turns: Arc::new(Semaphore::new(pace::TURNS)),
+            pulse: Pulse::new(),
             skew: tokio::sync::watch::Sender::default(),
             reporter: reporter.clone(),
         })
@@ -158,20 +162,30 @@ impl Cluster {
     }
 
     /// Returns once the head of a successful reply is there.
-    async fn send(&self, mut request: Request) -> Result<Response<Body>, ApiError> {
+    async fn send(&self, request: Request) -> Result<Response<Body>, ApiError> {
+        self.send_by(self.connection.client().await, request).await
+    }
+
+    async fn send_by(&self, client: kube::Client, mut request: Request) -> Result<Response<Body>, ApiError> {
+        let sent = tokio::time::Instant::now();
         let agent = http::HeaderValue::from_static(concat!("last-call/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(http::header::USER_AGENT, agent);
         // kube's typed calls drop the headers, and with them `Date` and `Retry-After`.
-        let response = self.connection.client().await.send(request.map(Body::from)).await;
+        let response = client.send(request.map(Body::from)).await;
         let response = response.map_err(|error| ApiError::Unreachable(credentials::describe(&error)))?;
         if let Some(skew) = Skew::of_reply(response.headers(), Timestamp::now()) {
             self.skew.send_replace(skew);
         }
         if response.status().is_success() {
+            self.pulse.answered(sent);
             return Ok(response);
         }
         let (code, headers) = (response.status(), response.headers().clone());
-        Err(ApiError::from_reply(code, &headers, &body(response).await?))
+        let error = ApiError::from_reply(code, &headers, &body(response).await?);
+        if !error.may_pass() {
+            self.pulse.answered(sent);
+        }
+        Err(error)
     }
 }
 

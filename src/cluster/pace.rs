@@ -13,10 +13,9 @@ use super::{ApiError, Cluster};
 /// All agents share one service account, which is one flow to the API server's fairness. Many
 /// nodes that drain at once are throttled at twice this, and a single node gains little from more.
 pub(super) const TURNS: usize = 16;
-/// A pod whose request hangs gives up its turn, so that it holds up no other.
+/// A pod whose request hangs while others are answered gives up its turn, so that it holds up no other.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
-/// Silence for this long may be a dead connection or a slow server. A second attempt beside the
-/// first serves both.
+/// An attempt that is unanswered for this long, while others are answered, gets a second beside it.
 const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Jitter doubles this at most, so a server that is back is noticed within a second.
@@ -40,22 +39,26 @@ impl Cluster {
     {
         let mut pause = pauses(FIRST_PAUSE, LONGEST_PAUSE);
         let mut attempts = FuturesUnordered::from_iter([attempt()]);
-        let mut next = Instant::now() + PATIENCE;
+        let (mut began, mut retry) = (Instant::now(), None);
         loop {
+            let due = async move {
+                if let Some(retry) = retry {
+                    return sleep_until(retry).await;
+                }
+                self.overtaken(began + PATIENCE).await;
+                self.connection.renew();
+            };
             tokio::select! {
                 Some(result) = attempts.next() => match result {
                     Err(error) if error.may_pass() => {
                         let advised = error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER);
-                        next = Instant::now() + advised + pause();
+                        retry = Some(Instant::now() + advised + pause());
                     }
                     result => return result,
                 },
-                () = sleep_until(next) => {
-                    if !attempts.is_empty() {
-                        self.connection.renew();
-                    }
+                () = due => {
                     attempts.push(attempt());
-                    next = Instant::now() + PATIENCE;
+                    (began, retry) = (Instant::now(), None);
                 }
             }
         }
@@ -75,10 +78,10 @@ impl Cluster {
     pub async fn in_turn<T>(&self, requests: impl Future<Output = T>) -> T {
         let turn = self.turns.acquire().await;
         let mut requests = pin!(requests);
-        if let Ok(done) = timeout(LONGEST_TURN, &mut requests).await {
-            return done;
+        tokio::select! {
+            done = &mut requests => return done,
+            () = self.overtaken(Instant::now() + LONGEST_TURN) => drop(turn),
         }
-        drop(turn);
         requests.await
     }
 

@@ -232,3 +232,20 @@ fn a_drain_that_never_sees_its_pods_is_incomplete() {
     assert_eq!(agent.result()["outcome"], "incomplete");
     assert_has(&text(&agent.result()["error"]), &["could not be listed"]);
 }
+
+#[test]
+fn a_server_that_is_slow_for_everyone_gets_no_extra_writes() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let pods = scene.pods("web", 40, |pod| pod);
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "--window preemption=2m");
+    proxy.set(|_| Fault::Latency(3.0));
+
+    cloud.preempt(120.0);
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    let calls = scene.calls();
+    assert!(pods.iter().all(|pod| calls.to(pod).len() == 2) && calls.of("list", "pods").len() == 1);
+    let marks = calls.of("patch", "pods/status");
+    assert!(marks[16].at - marks[0].at >= 3.0, "a 17th pod went while 16 were waiting for their answers");
+}

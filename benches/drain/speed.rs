@@ -97,12 +97,15 @@ impl Fleet {
         let agents: Vec<_> = self
             .0
             .iter()
-            .map(|(scene, _)| self.first().agent(&cloud, &format!("--node-name {}", scene.node)))
+            .map(|(scene, _)| {
+                self.first().agent(&cloud, &format!("--node-name {} --window preemption=80s", scene.node))
+            })
             .collect();
         wait_until("the long polls", || cloud.asked(GCE_PREEMPTED) >= 2 * agents.len());
         let began = now();
 
-        cloud.preempt(30.0);
+        // Long enough for the last delete to be timed, however slow the API server is.
+        cloud.preempt(80.0);
 
         // The logs are cheap to read. The audit log is not, and is left alone until it is over.
         for (agent, (_, pods)) in agents.iter().zip(&self.0) {

@@ -59,6 +59,14 @@ fn schedule(rng: &mut Rng) -> Vec<(f64, Blow, f64)> {
     (0..rng.usize(1..=4)).map(|_| (rng.f64().powi(3) * 2.0, blow(rng), 0.2 + rng.f64() * 4.0)).collect()
 }
 
+/// The rules count on an API server that is prompt between the blows, so the runs must not crowd it.
+fn wait_at_leisure(what: &str, holds: impl Fn() -> bool) {
+    wait_until(what, || {
+        sleep(0.4);
+        holds()
+    });
+}
+
 struct Run {
     scene: Scene,
     proxy: Proxy,
@@ -108,7 +116,7 @@ impl Run {
 
     fn play(&mut self, rng: &mut Rng) {
         let (scene, cloud) = (&self.scene, Cloud::start("aws"));
-        let start_agent = || scene.agent_command(&cloud, "--poll-interval 50ms").start();
+        let start_agent = || scene.agent_command(&cloud, "--poll-interval 250ms").start();
         let mut agent = start_agent().armed();
         let over = std::sync::atomic::AtomicBool::new(false);
         self.deadline = cloud.preempt(WINDOW);
@@ -116,7 +124,7 @@ impl Run {
             // As a StatefulSet does: the same name, on another node, as soon as the pod has gone.
             let successor = threads.spawn(|| {
                 let first = self.tiers[0].iter().find(|pod| pod.name == "reborn").unwrap();
-                wait_until("the pod to go", || first.is_gone() || over.load(Ordering::SeqCst));
+                wait_at_leisure("the pod to go", || first.is_gone() || over.load(Ordering::SeqCst));
                 first.is_gone().then(|| scene.pod("reborn").on(&format!("{}-other", scene.name)).create())
             });
             for (pause, blow, length) in schedule(rng) {
@@ -143,9 +151,8 @@ impl Run {
                 self.calm =
                     now() + if let Blow::Requests(Fault::Latency(seconds), _) = blow { seconds } else { 0.0 };
             }
-            wait_until("the drain to end", || {
-                !agent.stdout().is_empty() || scene.record()["drain"]["outcome"].is_string()
-            });
+            let ended_before = || self.restarted && scene.record()["drain"]["outcome"].is_string();
+            wait_at_leisure("the drain to end", || !agent.stdout().is_empty() || ended_before());
             over.store(true, Ordering::SeqCst);
             successor.join().unwrap()
         });

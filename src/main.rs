@@ -7,6 +7,7 @@
 //! ```
 
 mod agent;
+mod backoff;
 mod cause;
 mod check;
 mod cli;
@@ -20,6 +21,8 @@ mod plan;
 mod report;
 #[cfg(test)]
 mod testing;
+mod tls;
+mod words;
 
 use std::process::ExitCode;
 
@@ -38,11 +41,7 @@ fn run() -> Result<Status, Failure> {
             return Ok(if help.use_stderr() { Status::Usage } else { Status::Done });
         }
     };
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is small and needs only a C compiler"
-    )]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    tls::install();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = runtime.block_on(cli.execute());
     // A name lookup or a credential plugin that hangs must not keep the process alive.

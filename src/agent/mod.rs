@@ -10,7 +10,8 @@ mod tests;
 
 use std::time::Duration;
 
-pub use self::memory::{Drain, Memory, Served, Tracked};
+use self::memory::{Drain, Served};
+pub use self::memory::{Memory, Tracked};
 pub use self::notices::Ending;
 use self::notices::SHORTEST_WINDOW;
 pub use self::policy::{Action, Policy, Response};
@@ -112,6 +113,7 @@ impl Agent {
         self.keep(now);
         self.effects.extend(steering);
         self.release();
+        self.let_shutdown_proceed(now);
         std::mem::take(&mut self.effects)
     }
 
@@ -124,8 +126,12 @@ impl Agent {
 
     fn action(&self, notice: &Tracked, now: Moment) -> Action {
         let action = self.policy.response(notice.kind).action;
-        let early = notice.acts_at(&self.policy).is_some_and(|acts_at| now < acts_at);
-        if early { action.min(Action::Report) } else { action }
+        if self.is_early(notice, now) { action.min(Action::Report) } else { action }
+    }
+
+    /// Whether the notice is still waiting for its lead.
+    fn is_early(&self, notice: &Tracked, now: Moment) -> bool {
+        notice.acts_at(&self.policy).is_some_and(|acts_at| now < acts_at)
     }
 
     /// Brings the drain in line with the notices that call for one.
@@ -174,8 +180,12 @@ impl Agent {
                 self.effects.push(Effect::Release(id.clone()));
             }
         }
+    }
 
-        let proceeds = self.running.is_none() && notices.iter().any(|notice| notice.kind == Kind::Shutdown);
+    fn let_shutdown_proceed(&mut self, now: Moment) {
+        let has_had_its_turn =
+            |notice: &Tracked| notice.kind == Kind::Shutdown && !self.is_early(notice, now);
+        let proceeds = self.running.is_none() && self.memory.notices.iter().any(has_had_its_turn);
         if std::mem::replace(&mut self.shutdown_proceeds, proceeds) != proceeds {
             self.effects.push(Effect::LetShutdownProceed(proceeds));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Agent, Effect, Served, Tracked};
+use super::{Action, Agent, Effect, Policy, Response, Served, Tracked};
 use crate::clock::Moment;
 use crate::notice::{Due, Kind, Listing, Notice};
 
@@ -40,8 +40,8 @@ impl Agent {
                 Due::Started => Some(seen),
                 Due::Unnamed | Due::Held(_) => None,
             };
-            if self.memory.notices.iter().any(|tracked| tracked.id == notice.id) {
-                self.follow(source, notice, due, seen);
+            if let Some(tracked) = self.memory.notices.iter_mut().find(|tracked| tracked.id == notice.id) {
+                self.effects.extend(tracked.follow(&self.policy, source, notice, due, seen));
             } else {
                 self.admit(source, notice, due, seen);
             }
@@ -68,35 +68,11 @@ impl Agent {
         let just_booted = seen.since(self.boot.at) < JUST_BOOTED;
         if notice.kind == Kind::Maintenance && just_booted && due.is_some_and(|due| due <= seen) {
             self.memory.served.push(Served { id: tracked.id.clone(), source: source.into() });
-            let over = super::Response { action: Action::Report, lead: None };
+            let over = Response { action: Action::Report, lead: None };
             self.effects.push(Effect::Noticed(Tracked { deadline: None, ..tracked }, over));
         } else {
             self.effects.push(Effect::Noticed(tracked.clone(), self.policy.response(notice.kind)));
             self.memory.notices.push(tracked);
-        }
-    }
-
-    fn follow(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {
-        let Some(tracked) = self.memory.notices.iter_mut().find(|tracked| tracked.id == notice.id) else {
-            return;
-        };
-        if matches!(notice.due, Due::Held(_)) && tracked.source != source {
-            // logind has taken up a shutdown that SIGPWR announced. Its delay, and its cancellation, now apply.
-            let (deadline, held_until) = by_window(self.policy.window(notice.kind), notice.due, seen);
-            (tracked.source, tracked.held_until) = (source.into(), held_until);
-            tracked.deadline = tracked.deadline.min(deadline);
-        }
-        let Some(due) = due else { return };
-        match notice.due {
-            Due::At(named) if tracked.named_time != Some(named) => tracked.named_time = Some(named),
-            // Begun days early, say, because someone approved it. To wait on would be to miss it.
-            Due::Started if tracked.acts_at(&self.policy).is_some_and(|acts_at| seen < acts_at) => {}
-            _ => return,
-        }
-        let shortest = seen + SHORTEST_WINDOW;
-        let deadline = Some(due.max(tracked.deadline.map_or(shortest, |old| old.min(shortest))));
-        if std::mem::replace(&mut tracked.deadline, deadline) != deadline {
-            self.effects.push(Effect::Moved(tracked.clone()));
         }
     }
 
@@ -132,8 +108,34 @@ fn by_window(window: Option<Duration>, due: Due, seen: Moment) -> (Option<Moment
 }
 
 impl Tracked {
+    /// Takes in a later sighting, and says if the deadline has moved.
+    fn follow(
+        &mut self,
+        policy: &Policy,
+        source: &str,
+        notice: &Notice,
+        due: Option<Moment>,
+        seen: Moment,
+    ) -> Option<Effect> {
+        if matches!(notice.due, Due::Held(_)) && self.source != source {
+            // logind has taken up a shutdown that SIGPWR announced. Its delay, and its cancellation, now apply.
+            let (deadline, held_until) = by_window(policy.window(notice.kind), notice.due, seen);
+            (self.source, self.held_until) = (source.into(), held_until);
+            self.deadline = self.deadline.min(deadline);
+        }
+        match notice.due {
+            Due::At(named) if self.named_time != Some(named) => self.named_time = Some(named),
+            // Begun days early, say, because someone approved it. To wait on would be to miss it.
+            Due::Started if self.acts_at(policy).is_some_and(|acts_at| seen < acts_at) => {}
+            _ => return None,
+        }
+        let shortest = seen + SHORTEST_WINDOW;
+        let deadline = Some(due?.max(self.deadline.map_or(shortest, |old| old.min(shortest))));
+        (std::mem::replace(&mut self.deadline, deadline) != deadline).then(|| Effect::Moved(self.clone()))
+    }
+
     /// When a notice with a lead is acted on.
-    pub(super) fn acts_at(&self, policy: &super::Policy) -> Option<Moment> {
+    pub(super) fn acts_at(&self, policy: &Policy) -> Option<Moment> {
         Some(self.deadline? - policy.response(self.kind).lead?)
     }
 

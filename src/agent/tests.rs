@@ -174,6 +174,18 @@ fn loginds_delay_applies_to_a_shutdown_that_sigpwr_announced() {
 }
 
 #[test]
+fn a_shutdown_is_held_back_while_it_waits_for_its_lead() {
+    let responses = [(Kind::Shutdown, Response { action: Action::Drain, lead: Some(seconds(30)) })].into();
+    let mut world = World::new(Policy { responses, ..Policy::default() });
+
+    let on_sight = world.list("logind", &[("down", Kind::Shutdown, Due::Held(seconds(120)))]);
+    let later = world.wait(seconds(90));
+
+    assert_eq!(world.window(&later), Some(30));
+    assert!(![on_sight, later].concat().contains(&Effect::LetShutdownProceed(true)));
+}
+
+#[test]
 fn a_restart_after_the_deadline_still_drains() {
     let mut world = World::new(Policy::default());
     world.list("a", &[("spot", Kind::Preemption, Due::Unnamed)]);

@@ -78,15 +78,8 @@ impl NodeError {
     }
 }
 
-/// Reads the node. A 401 is final here: the credential has only just been loaded.
 pub async fn find_node(cluster: &Cluster, limit: Duration) -> Result<Node, NodeError> {
-    let attempt = || async {
-        match cluster.node().await {
-            Err(error) if error.is_bad_credential() => Ok(Err(error)),
-            reply => reply.map(Ok),
-        }
-    };
-    cluster.try_for(limit, attempt).await.flatten().map_err(|error| NodeError::new(cluster, error))
+    cluster.first_read_of_node(limit).await.map_err(|error| NodeError::new(cluster, error))
 }
 
 /// The idle agent's proof that it could still drain.

@@ -6,7 +6,7 @@ use super::{Finding, Verdict};
 use crate::clock::Moment;
 use crate::drain::Survey;
 use crate::plan::{Grace, Order, Pod, Rules};
-use crate::report::span;
+use crate::words::span;
 
 /// AWS's, Google's and the AKS handler all have this in their name and in their image's.
 const HANDLER: &str = "termination-handler";

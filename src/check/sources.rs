@@ -4,7 +4,7 @@ use super::{Finding, Verdict};
 use crate::agent::Action;
 use crate::host::{self, BusError, Logind};
 use crate::notice::{Cloud, Observation, Reading, SourceError};
-use crate::report::{count, span};
+use crate::words::{count, span};
 
 pub async fn metadata(cloud: Option<&Cloud>, chosen: bool) -> Vec<Finding> {
     let Some(cloud) = cloud else {

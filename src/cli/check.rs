@@ -31,7 +31,7 @@ pub async fn execute(flags: Flags) -> Result<Status, Failure> {
     };
     let reached = reached.await;
     let provider_id = reached.as_ref().ok().and_then(|(_, node)| node.spec.as_ref()?.provider_id.as_deref());
-    let cloud = flags.notices.cloud(&host::boot().id, provider_id)?;
+    let cloud = flags.notices.cloud(&host::boot_id(), provider_id)?;
 
     let mut findings = Vec::new();
     match &reached {
@@ -76,7 +76,7 @@ async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, flags: &Flags) -> 
     };
     let policy = flags.notices.policy();
     let window = match cloud {
-        Some(cloud) => cloud.provider.preemption_notice.or(policy.window(Kind::Preemption)),
+        Some(cloud) => cloud.provider.preemption_window.or(policy.window(Kind::Preemption)),
         None => policy.window(Kind::Shutdown),
     };
     let fit = pods::fit(&survey, &flags.pods.rules(), window.unwrap_or_default());

@@ -22,6 +22,7 @@ use crate::drain::{Account, Drainer, Survey, Whose, take_back};
 use crate::node::{Keeper, Record, Wish};
 use crate::plan::{Objection, Order, Outcome, Removal, Rules};
 use crate::report::{self, Events, Format, Progress, Reporter, Webhook, output};
+use crate::words::count;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -198,9 +199,11 @@ impl Flags {
             tokio::join!(
                 keeper.settled(),
                 reporter.delivered(),
-                futures::future::OptionFuture::from(
-                    interrupted.then(|| take_back(cluster, Whose::Everyones))
-                )
+                futures::future::OptionFuture::from(interrupted.then(|| take_back(
+                    cluster,
+                    Whose::ByHand,
+                    reporter
+                )))
             )
         };
         // Someone who interrupts again has waited enough.
@@ -218,7 +221,7 @@ impl Flags {
             let kept = account.stragglers().filter(|pod| pod.deleted_at.is_none()).count();
             output::complain(&format!(
                 "interrupted; node {name} {state}, with {} deleted and {kept} left running. Undo its marks with: last-call restore {name}",
-                report::count(deleted, "pod"),
+                count(deleted, "pod"),
             ));
         }
         Ok(status)

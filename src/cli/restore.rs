@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
+use futures::future::join;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -11,7 +12,7 @@ use super::{Failure, PARTING, Status, names};
 use crate::check::api::{self, find_node};
 use crate::cluster::Cluster;
 use crate::drain::{Whose, take_back};
-use crate::node::{ANNOTATION, Keeper, Marking, Record, Wish};
+use crate::node::{ANNOTATION, Keeper, Kept, Marking, Record, Wish};
 use crate::report::{Events, Format, Reporter, output};
 
 pub const EXAMPLES: &str = "\
@@ -19,6 +20,7 @@ Examples:
   last-call restore node-1
   last-call restore node-1 --dry-run";
 
+/// Outlasts two requests that go unanswered.
 const LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
@@ -45,14 +47,12 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
 
     let keeper = Keeper::new(&cluster, Marking::default(), reporter);
     keeper.want(Wish::Restore);
-    let kept =
-        timeout(LIMIT, async { tokio::join!(keeper.settled(), take_back(&cluster, Whose::Everyones)).0 })
-            .await
-            .ok();
-    let kept = kept.filter(|kept| !kept.refused);
-    let kept = kept.ok_or_else(|| {
-        Failure::Unable(format!("node {name} is not fully restored; mend the cause above and try again"))
-    })?;
+    let undone = join(keeper.settled(), take_back(&cluster, Whose::Everyones, reporter));
+    let Ok((kept @ Kept { refused: false, .. }, true)) = timeout(LIMIT, undone).await else {
+        return Err(Failure::Unable(format!(
+            "node {name} is not fully restored; mend the cause above and try again"
+        )));
+    };
     timeout(PARTING, reporter.delivered()).await.ok();
     reporter.close();
 

@@ -141,4 +141,16 @@ proptest! {
             }
         }
     }
+
+    #[test]
+    fn any_webhook_setting_is_taken_or_refused_by_its_name(value in crate::testing::mangled(&[
+        "Authorization: Bearer a\r\nX-Team: b", "ftp://example.com/a?b", r#"{"text": "{{ text }}", "result": {{ result | tojson }}}"#,
+        "{% for pod in result.pods %}{{ pod.name }}{% endfor %}",
+    ])) {
+        for flag in ["--webhook-url", "--webhook-header", "--webhook-template"] {
+            if let Err(failure) = run_flags(&[&format!("{flag}={value}")], &[]).webhook.receiver() {
+                prop_assert!(matches!(&failure, Failure::Usage(problem) if problem.contains(flag)), "{:?}", failure);
+            }
+        }
+    }
 }

@@ -13,8 +13,6 @@ use super::credentials::{Credentials, CredentialsError};
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 /// Long enough for files to be read. A slow credential plugin is not waited for.
 const RENEWAL_WAIT: Duration = Duration::from_millis(100);
-/// kube puts no limit on a credential plugin.
-const LOAD_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Connection {
     pub target: String,
@@ -30,8 +28,7 @@ struct State {
 
 impl Connection {
     pub async fn open(credentials: Credentials) -> Result<Arc<Self>, CredentialsError> {
-        let hung = |_| CredentialsError::Unusable("the credential plugin does not finish".into());
-        let loaded = timeout(LOAD_LIMIT, credentials.load()).await.map_err(hung)??;
+        let loaded = credentials.load().await?;
         let state = watch::Sender::new(State { client: loaded.client, built: Some(Instant::now()) });
         Ok(Arc::new(Self { target: loaded.target, credentials, state }))
     }
@@ -39,14 +36,6 @@ impl Connection {
     pub async fn client(&self) -> Client {
         timeout(RENEWAL_WAIT, self.state.subscribe().wait_for(|state| state.built.is_some())).await.ok();
         self.state.borrow().client.clone()
-    }
-
-    /// One with no connections yet, if the credential can be loaded.
-    pub async fn fresh_client(&self) -> Client {
-        match timeout(LOAD_LIMIT, self.credentials.load()).await {
-            Ok(Ok(loaded)) => loaded.client,
-            _ => self.client().await,
-        }
     }
 
     /// Gives later requests fresh connections, and a credential and CA that are read anew.
@@ -58,10 +47,10 @@ impl Connection {
         }
         let connection = self.clone();
         tokio::spawn(async move {
-            let loaded = timeout(LOAD_LIMIT, connection.credentials.load()).await;
+            let loaded = connection.credentials.load().await;
             connection.state.send_modify(|state| {
                 state.built = Some(Instant::now());
-                if let Ok(Ok(loaded)) = loaded {
+                if let Ok(loaded) = loaded {
                     state.client = loaded.client;
                 }
             });

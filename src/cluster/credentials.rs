@@ -2,11 +2,16 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
+use super::transport;
 use crate::cause::root_cause;
+
+/// kube puts no limit on a credential plugin.
+const LOAD_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialsError {
@@ -43,14 +48,16 @@ impl Credentials {
     pub(super) async fn load(&self) -> Result<Loaded, CredentialsError> {
         let credentials = self.clone();
         let runtime = tokio::runtime::Handle::current();
-        let loaded = tokio::task::spawn_blocking(move || runtime.block_on(credentials.build())).await;
+        let loading = tokio::task::spawn_blocking(move || runtime.block_on(credentials.build()));
+        let hung = |_| CredentialsError::Unusable("the credential plugin does not finish".into());
+        let loaded = tokio::time::timeout(LOAD_LIMIT, loading).await.map_err(hung)?;
         loaded.map_err(|error| CredentialsError::Unusable(error.to_string()))?
     }
 
     async fn build(&self) -> Result<Loaded, CredentialsError> {
         let unusable =
             |error: &dyn std::error::Error| CredentialsError::Unusable(first_line(&error.to_string()));
-        let (mut config, context) = if let Some(kubeconfig) = self.kubeconfig()? {
+        let (config, context) = if let Some(kubeconfig) = self.kubeconfig()? {
             let context = self.context.clone().or_else(|| kubeconfig.current_context.clone());
             let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
             let config =
@@ -68,11 +75,10 @@ impl Credentials {
                 Config::incluster().map_err(|error| CredentialsError::InCluster(error.to_string()))?;
             (config, "this pod's cluster".into())
         };
-        // kube's own retries would sit on a refused eviction for minutes, and resend a stale grace.
-        config.default_retry = false;
         let target = format!("{context} ({})", config.cluster_url.to_string().trim_end_matches('/'));
         Ok(Loaded {
-            client: Client::try_from(config).map_err(|error| CredentialsError::Unusable(describe(&error)))?,
+            client: transport::client(config)
+                .map_err(|error| CredentialsError::Unusable(describe(&error)))?,
             target,
         })
     }

@@ -13,6 +13,7 @@ mod pod_facts;
 mod pods;
 mod pulse;
 mod requests;
+mod transport;
 mod watch;
 
 use std::sync::Arc;
@@ -23,7 +24,6 @@ use jiff::Timestamp;
 use kube::client::Body;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
 
 pub use self::access::{Permission, Scope};
 use self::connection::Connection;
@@ -31,7 +31,7 @@ pub use self::credentials::{Credentials, CredentialsError};
 pub use self::error::ApiError;
 pub use self::events::{Event, Severity};
 pub use self::nodes::Attachment;
-pub use self::pace::pauses;
+use self::pace::Turns;
 pub use self::pods::{Evicted, Written};
 use self::pulse::Pulse;
 pub use self::requests::{EvictionRequest, RequestState};
@@ -60,7 +60,7 @@ pub struct Cluster {
     node: Arc<str>,
     dry_run: Option<DryRun>,
     connection: Arc<Connection>,
-    turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
     pulse: Pulse,
     skew: tokio::sync::watch::Sender<Skew>,
     reporter: Reporter,
@@ -80,7 +80,7 @@ impl Cluster {
             node: node.into(),
             dry_run,
             connection: Connection::open(credentials).await?,
-            turns: Arc::new(Semaphore::new(pace::TURNS)),
+            turns: Arc::new(Turns::new()),
             pulse: Pulse::new(),
             skew: tokio::sync::watch::Sender::default(),
             reporter: reporter.clone(),
@@ -118,13 +118,13 @@ impl Cluster {
         Ok(serde_json::from_slice(&self.call(operation, request).await?)?)
     }
 
-    /// Every write passes through here or through `call` with [`Self::writes`] checked.
+    /// Sends nothing in a client's dry run.
     async fn write(&self, operation: &'static str, request: Request) -> Result<(), ApiError> {
-        if self.writes() { self.call(operation, request).await.map(drop) } else { Ok(()) }
-    }
-
-    fn writes(&self) -> bool {
-        self.dry_run != Some(DryRun::Client)
+        if self.dry_run == Some(DryRun::Client) {
+            Ok(())
+        } else {
+            self.call(operation, request).await.map(drop)
+        }
     }
 
     fn patch_params(&self) -> kube::api::PatchParams {
@@ -162,11 +162,8 @@ impl Cluster {
     }
 
     /// Returns once the head of a successful reply is there.
-    async fn send(&self, request: Request) -> Result<Response<Body>, ApiError> {
-        self.send_by(self.connection.client().await, request).await
-    }
-
-    async fn send_by(&self, client: kube::Client, mut request: Request) -> Result<Response<Body>, ApiError> {
+    async fn send(&self, mut request: Request) -> Result<Response<Body>, ApiError> {
+        let client = self.connection.client().await;
         let sent = tokio::time::Instant::now();
         let agent = http::HeaderValue::from_static(concat!("last-call/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(http::header::USER_AGENT, agent);

@@ -1,5 +1,7 @@
 //! The Node object, and the volumes that it lists.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use kube::api::{GetParams, ListParams, Patch};
 use serde_json::{Value, json};
@@ -23,10 +25,21 @@ impl Cluster {
         self.read("get node", api::<Node>(None).get(&self.node, &GetParams::default())?).await
     }
 
-    /// Applies a merge patch, and returns the node as it then is. A client's dry run only reads it.
+    /// Tries for `limit`. A 401 is final here, as the credential has only just been loaded.
+    pub async fn first_read_of_node(&self, limit: Duration) -> Result<Node, ApiError> {
+        let attempt = || async {
+            match self.node().await {
+                Err(error) if error.is_bad_credential() => Ok(Err(error)),
+                reply => reply.map(Ok),
+            }
+        };
+        self.try_for(limit, attempt).await.flatten()
+    }
+
+    /// Applies a merge patch, and returns the node as it then is.
     pub async fn patch_node(&self, patch: &Value) -> Result<Node, ApiError> {
         let request = api::<Node>(None).patch(&self.node, &self.patch_params(), &Patch::Merge(patch))?;
-        if self.writes() { self.read("patch node", request).await } else { self.node().await }
+        self.read("patch node", request).await
     }
 
     /// Merges by type, so every other condition stays as it is.
@@ -38,12 +51,13 @@ impl Cluster {
     }
 
     pub fn watch_volumes_in_use(&self) -> Watch<Vec<String>> {
-        self.watch(Query {
+        let query = Query {
             listing: "list node",
             watching: "watch node",
             params: ListParams::default().fields(&format!("metadata.name={}", self.node)),
             reduce: |node: Node| node.status.and_then(|status| status.volumes_in_use).unwrap_or_default(),
-        })
+        };
+        self.watch(query, |_| true)
     }
 
     pub async fn volume_of_claim(&self, namespace: &str, claim: &str) -> Result<Attachment, ApiError> {

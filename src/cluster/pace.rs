@@ -3,16 +3,18 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::task::TaskTracker;
 
 use super::{ApiError, Cluster};
+use crate::backoff::pauses;
 
 /// All agents share one service account, which is one flow to the API server's fairness. Many
 /// nodes that drain at once are throttled at twice this, and a single node gains little from more.
-pub(super) const TURNS: usize = 16;
+const TURNS: usize = 16;
 /// A pod whose request hangs while others are answered gives up its turn, so that it holds up no other.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// An attempt that is unanswered for this long, while others are answered, gets a second beside it.
@@ -22,13 +24,20 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A server's advice counts for less than the deadline.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3);
-const LULL_POLL: Duration = Duration::from_millis(50);
 
-/// Pauses that double from `first` to `longest`, each lengthened by up to its own size. It never ends.
-pub fn pauses(first: Duration, longest: Duration) -> impl FnMut() -> Duration {
-    let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
-    let mut pauses = builder.without_max_times().with_jitter().build();
-    move || pauses.next().unwrap_or(longest)
+pub struct Turns {
+    free: Semaphore,
+    /// The pods that are having their turn, or waiting for it.
+    queue: TaskTracker,
+}
+
+impl Turns {
+    pub fn new() -> Self {
+        let queue = TaskTracker::new();
+        // Only a closed tracker can be waited for. It still tracks.
+        queue.close();
+        Self { free: Semaphore::new(TURNS), queue }
+    }
 }
 
 impl Cluster {
@@ -45,7 +54,7 @@ impl Cluster {
                 if let Some(retry) = retry {
                     return sleep_until(retry).await;
                 }
-                self.overtaken(began + PATIENCE).await;
+                self.overtaken(began, PATIENCE).await;
                 self.connection.renew();
             };
             tokio::select! {
@@ -76,19 +85,17 @@ impl Cluster {
 
     /// Runs one pod's requests when their turn comes. First come, first served.
     pub async fn in_turn<T>(&self, requests: impl Future<Output = T>) -> T {
-        let turn = self.turns.acquire().await;
+        let turn = (self.turns.queue.token(), self.turns.free.acquire().await);
         let mut requests = pin!(requests);
         tokio::select! {
             done = &mut requests => return done,
-            () = self.overtaken(Instant::now() + LONGEST_TURN) => drop(turn),
+            () = self.overtaken(Instant::now(), LONGEST_TURN) => drop(turn),
         }
         requests.await
     }
 
     /// Returns when no pod is having, or waiting for, its turn.
     pub async fn lull(&self) {
-        while self.turns.available_permits() < TURNS {
-            sleep(LULL_POLL).await;
-        }
+        self.turns.queue.wait().await;
     }
 }

@@ -53,7 +53,7 @@ pub fn pod(core::Pod { metadata, spec, status }: core::Pod) -> Pod {
             .iter()
             .flat_map(|volume| &volume.host_path)
             .any(|host| is_plugin_folder(&host.path)),
-        claims: volumes.iter().filter_map(claim).collect(),
+        volume_claims: volumes.iter().filter_map(claim).collect(),
         id: PodId {
             namespace: metadata.namespace.unwrap_or_default(),
             name,

@@ -43,12 +43,16 @@ impl Cluster {
         Ok(self.list(&self.pods_here()).await?.0)
     }
 
-    pub fn watch_pods(&self) -> Watch<Pod> {
-        self.watch(self.pods_here())
+    /// Begins with the pods in the API server's cache, which may lag, if they satisfy `suffices`.
+    ///
+    /// A list that is sure to be current can make the server read every pod of the cluster from etcd.
+    pub fn watch_pods(&self, suffices: impl Fn(&[Pod]) -> bool + Send + 'static) -> Watch<Pod> {
+        let query = self.pods_here();
+        self.watch(Query { params: query.params.match_any(), ..query }, suffices)
     }
 
     pub async fn budgets(&self) -> Result<Vec<Budget>, ApiError> {
-        let params = ListParams::default();
+        let params = ListParams::default().match_any();
         let query = Query::<PodDisruptionBudget, _> {
             listing: "list budgets",
             watching: "watch budgets",

@@ -7,60 +7,124 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::Node;
-use kube::api::GetParams;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Cluster, api};
+use super::Cluster;
 
-/// A server that answers this fast has no queue to speak of.
-const PROMPT: Duration = Duration::from_millis(500);
+/// On a busy server, a pod's two requests can take this many times as long as another's one.
+const SPREAD: u32 = 4;
+/// A slower answer counts as this slow, so that one straggler does not make every request patient.
+const SLOWEST: Duration = Duration::from_secs(2);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Lets a slow server answer, and leaves a silent one with only a few probes open.
+const PROBE_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Pulse {
-    /// When the latest request that was answered promptly had been sent.
-    prompt: watch::Sender<Instant>,
+    answers: watch::Sender<Answers>,
     /// Whoever holds it probes for all.
     next_probe: Arc<Mutex<Instant>>,
 }
 
+#[derive(Clone, Copy)]
+struct Answers {
+    /// When the newest request that has its answer was sent.
+    newest: Instant,
+    /// Each answer pushes it out to [`SPREAD`] times what it took. The clock catches up, and so forgets.
+    horizon: Instant,
+}
+
+impl Answers {
+    fn note(&mut self, sent: Instant, now: Instant) {
+        self.newest = self.newest.max(sent);
+        self.horizon = self.horizon.max(now + SPREAD * (now - sent).min(SLOWEST));
+    }
+
+    /// The server's slowness excuses a request until it is older than the horizon is far.
+    fn excuse_until(&self, sent: Instant) -> Instant {
+        sent + (self.horizon - sent) / 2
+    }
+}
+
 impl Pulse {
     pub fn new() -> Self {
-        Self { prompt: watch::Sender::new(Instant::now()), next_probe: Arc::new(Mutex::new(Instant::now())) }
+        let now = Instant::now();
+        Self {
+            answers: watch::Sender::new(Answers { newest: now, horizon: now }),
+            next_probe: Arc::new(Mutex::new(now)),
+        }
     }
 
     /// Notes a real answer. A 429 is none, however fast it comes.
     pub fn answered(&self, sent: Instant) {
-        if sent.elapsed() < PROMPT {
-            self.prompt.send_modify(|latest| *latest = sent.max(*latest));
+        self.answers.send_modify(|answers| answers.note(sent, Instant::now()));
+    }
+
+    async fn overdue(&self, sent: Instant) {
+        let excused_until = || self.answers.borrow().excuse_until(sent);
+        while Instant::now() < excused_until() {
+            sleep_until(excused_until()).await;
         }
     }
 }
 
 impl Cluster {
-    /// Returns once a request that was sent after `time` has been answered promptly.
-    pub(super) async fn overtaken(&self, time: Instant) {
-        sleep_until(time).await;
-        let mut prompt = self.pulse.prompt.subscribe();
+    /// Returns once a request can be taken for lost: it has waited for `patience`,
+    /// and far longer than others do, and a request that was sent well after it has been answered.
+    pub async fn overtaken(&self, sent: Instant, patience: Duration) {
+        sleep_until(sent + patience).await;
+        self.pulse.overdue(sent).await;
+        let (mut answers, well_after) = (self.pulse.answers.subscribe(), sent + patience / 2);
         tokio::select! {
             biased;
-            () = prompt.wait_for(|sent| *sent >= time).map(drop) => {}
-            () = Box::pin(self.probe()) => {}
+            () = answers.wait_for(|answers| answers.newest >= well_after).map(drop) => {}
+            () = self.probe() => {}
         }
+        self.pulse.overdue(sent).await;
     }
 
-    /// Keeps reading the Node, each time on a new connection, as all the old ones may be dead.
+    /// Keeps reading the Node on new connections, as all the old ones may be dead.
     async fn probe(&self) {
         let mut next = self.pulse.next_probe.lock().await;
         loop {
             sleep_until(*next).await;
             *next = Instant::now() + PROBE_INTERVAL;
-            if let Ok(request) = api::<Node>(None).get(&self.node, &GetParams::default()) {
-                let client = self.connection.fresh_client().await;
-                timeout(PROMPT, self.send_by(client, request)).await.ok();
-            }
+            self.connection.renew();
+            let cluster = self.clone();
+            tokio::spawn(async move { drop(timeout(PROBE_LIMIT, cluster.node()).await) });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For how many milliseconds a request sent at `sent` is excused, after `(sent, answered)` pairs.
+    fn excuse(sent: u64, answered: impl IntoIterator<Item = (u64, u64)>) -> u128 {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut answers = Answers { newest: start, horizon: start };
+        answered.into_iter().for_each(|(sent, now)| answers.note(at(sent), at(now)));
+        (answers.excuse_until(at(sent)) - at(sent)).as_millis()
+    }
+
+    #[test]
+    fn a_request_is_excused_in_proportion_to_what_others_take() {
+        assert_eq!(excuse(0, [(0, 20)]), 50);
+        assert_eq!(excuse(0, [(0, 800)]), 2000);
+        assert_eq!(excuse(0, [(0, 800), (900, 910)]), 2000, "a quick read says nothing about writes");
+    }
+
+    #[test]
+    fn a_stream_of_quick_answers_excuses_no_request_that_hangs() {
+        assert!(excuse(0, (0..100).map(|nth| (nth * 10, nth * 10 + 10))) < 1000);
+    }
+
+    #[test]
+    fn a_straggler_is_soon_forgotten() {
+        assert_eq!(excuse(10_000, [(0, 10_000)]), 4000);
+        assert_eq!(excuse(18_000, [(0, 10_000)]), 0);
     }
 }

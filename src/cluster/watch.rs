@@ -89,7 +89,13 @@ impl Cluster {
         Ok((items.collect::<Result<_, _>>()?, metadata.value))
     }
 
-    pub(super) fn watch<K, T>(&self, query: Query<K, T>) -> Watch<T>
+    /// If the query lets the first list come from the server's cache, it must satisfy `suffices`.
+    /// No later one does: it could be older than what has been seen.
+    pub(super) fn watch<K, T>(
+        &self,
+        mut query: Query<K, T>,
+        suffices: impl Fn(&[T]) -> bool + Send + 'static,
+    ) -> Watch<T>
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned + 'static,
         T: Send + 'static,
@@ -100,7 +106,11 @@ impl Cluster {
             let emit = |change| drop(sender.send(change));
             loop {
                 let began = Instant::now();
-                match cluster.persist(|| cluster.list(&query)).await {
+                let listed = cluster.persist(|| cluster.list(&query)).await;
+                let was_cached = query.params.resource_version.take().is_some();
+                query.params.version_match = None;
+                match listed {
+                    Ok((items, _)) if was_cached && !suffices(&items) => continue,
                     Ok((items, mut version)) => {
                         emit(Change::Listed(items));
                         while cluster.follow(&query, &mut version, &emit).await.is_ok() {}

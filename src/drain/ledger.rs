@@ -160,11 +160,11 @@ impl Ledger {
     }
 
     fn planner<'a>(&'a self, order: &'a Order, now: Moment) -> Planner<'a> {
-        let budgets = self.budgets.as_deref().filter(|_| self.knows_budgets(now));
+        let budgets = self.budgets.as_deref().filter(|_| self.budgets_are_fresh(now));
         Planner { rules: &self.rules, order, pods: &[], budgets }
     }
 
-    pub fn knows_budgets(&self, now: Moment) -> bool {
+    pub fn budgets_are_fresh(&self, now: Moment) -> bool {
         now < self.budgets_until
     }
 

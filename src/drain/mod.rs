@@ -26,7 +26,7 @@ pub use self::take_back::{Whose, take_back};
 use self::tiers::Tiers;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Change, Cluster, Watch};
-use crate::plan::{Budget, Order, Outcome, Pod, Removal, Rules};
+use crate::plan::{Budget, Order, Outcome, Pod, Removal, Rules, Tier};
 use crate::report::{Progress, Reporter};
 
 /// The drain ends this long before the deadline, so that its result still gets out.
@@ -59,7 +59,7 @@ impl Drainer {
                 select(pin!(stop), pin!(time_is_up(orders))).await;
             }
         });
-        let mut watch = self.cluster.watch_pods();
+        let mut watch = self.watch_pods(&orders.borrow());
         let mut refusal = None;
         let opened = tokio::select! {
             ledger = self.open_ledger(&mut watch, &mut refusal) => Some(ledger),
@@ -109,6 +109,15 @@ impl Drainer {
             }
         }
         self.close(tiers).await
+    }
+
+    /// The server's cache will do if it shows a regular pod to remove. Nothing follows until the
+    /// watch has shown that pod stop, and by then it has caught up with whatever the cache lacked.
+    fn watch_pods(&self, order: &Order) -> Watch<Pod> {
+        let (rules, order) = (self.rules.clone(), order.clone());
+        self.cluster.watch_pods(move |pods| {
+            pods.iter().any(|pod| pod.terminating.is_none() && rules.place(pod, &order) == Ok(Tier::Regular))
+        })
     }
 
     async fn open_ledger(&self, watch: &mut Watch<Pod>, refusal: &mut Option<ApiError>) -> Ledger {

@@ -1,17 +1,18 @@
 //! Removes one pod, in the gentlest way that still leaves it its whole grace.
 
-use std::pin::pin;
+use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::FutureExt;
-use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use futures::{FutureExt, TryFutureExt};
+use tokio::sync::{SetOnce, mpsc};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::hand_over::HandOvers;
+use crate::backoff::pauses;
 use crate::clock::{Moment, until};
-use crate::cluster::{ApiError, Cluster, Evicted, Written, pauses};
+use crate::cluster::{ApiError, Cluster, Evicted, Written};
 use crate::plan::{Grace, Method, PodId, Route, Schedule};
 use crate::report::Reporter;
 
@@ -44,7 +45,7 @@ pub struct Attempt {
     pub grace: Grace,
 }
 
-pub struct Removal {
+pub struct Remover {
     pub cluster: Cluster,
     pub reporter: Reporter,
     pub hand_overs: Arc<HandOvers>,
@@ -59,7 +60,7 @@ pub struct Removal {
     pub leaving: Arc<AtomicBool>,
 }
 
-impl Removal {
+impl Remover {
     pub async fn run(self) {
         if let Some(objection) = self.route.objection {
             return self.note(Note::Refused(objection.to_string()));
@@ -90,7 +91,7 @@ impl Removal {
                 return;
             }
         }
-        self.cluster.in_turn(Box::pin(self.mark_and_delete())).await;
+        Box::pin(self.mark_and_delete()).await;
     }
 
     /// Goes on until the pod is evicted or never will be. Returns false if it should be deleted instead.
@@ -122,7 +123,7 @@ impl Removal {
             self.note(Note::Blocked { why, by_budget });
             if hopeless && self.route.may_override {
                 // A budget that cannot be asked is still honoured until the pod's time runs out.
-                std::future::pending::<()>().await;
+                pending::<()>().await;
             }
             sleep(pause()).await;
         }
@@ -136,32 +137,67 @@ impl Removal {
     }
 
     async fn mark_and_delete(&self) {
-        let delete = || async {
-            match self.attempt(Method::Delete) {
-                Some(grace) => self.cluster.delete(&self.pod, grace).await,
-                None => Ok(Written::Absent),
-            }
-        };
+        let due = Instant::now();
         while !self.is_leaving() {
-            let mut mark = pin!(futures::future::maybe_done(self.mark()));
-            timeout(MARK_WAIT, &mut mark).await.ok();
-            if mark.as_mut().output_mut().is_some_and(|written| *written == Written::Absent) {
-                return;
-            }
-            let deleted = self.cluster.persist(delete).map(|reply| self.conclude(reply));
-            let ended = timeout(MARK_LIFE, futures::future::join(mark, deleted)).await;
-            if ended.is_ok() {
+            let failure = SetOnce::new();
+            let mark = self.mark(&failure).shared();
+            let deleted = async {
+                if self.head_start(mark.clone(), &failure, due).await != Some(Written::Absent) {
+                    // A mark that is not in yet goes on beside the delete.
+                    tokio::select! {
+                        () = self.delete() => {}
+                        () = mark.clone().then(|_| pending()) => {}
+                    }
+                }
+            };
+            if self.cluster.in_turn(async { timeout(MARK_LIFE, deleted).await }).await.is_ok() {
+                mark.await;
                 return;
             }
         }
     }
 
-    async fn mark(&self) -> Written {
-        let marked = self.cluster.persist(|| self.cluster.mark(&self.pod, &self.message)).await;
-        marked.unwrap_or_else(|error| {
+    /// Waits for the mark, unless it is failing or lost. One that is merely slow is worth the wait:
+    /// the delete would be as slow, and the two would race for the pod.
+    async fn head_start(
+        &self,
+        mark: impl Future<Output = Written>,
+        failure: &SetOnce<ApiError>,
+        due: Instant,
+    ) -> Option<Written> {
+        let sent = Instant::now();
+        let failing = async {
+            // A broken webhook fails every pod's mark. Their seconds must not add up, turn after turn.
+            let is_broken = failure.wait().await.code().is_some_and(|code| code.is_server_error());
+            sleep_until(if is_broken { due } else { sent } + MARK_WAIT).await;
+        };
+        tokio::select! {
+            biased;
+            written = mark => Some(written),
+            () = failing => None,
+            () = self.cluster.overtaken(sent, MARK_WAIT) => None,
+        }
+    }
+
+    /// Leaves its first `failure` for others to see, and goes on trying.
+    async fn mark(&self, failure: &SetOnce<ApiError>) -> Written {
+        let attempt = || {
+            self.cluster.mark(&self.pod, &self.message).inspect_err(|error| drop(failure.set(error.clone())))
+        };
+        self.cluster.persist(attempt).await.unwrap_or_else(|error| {
             self.reporter.warn(format!("pod {} was not marked with DisruptionTarget: {error}", self.pod));
             Written::Accepted
         })
+    }
+
+    async fn delete(&self) {
+        let attempt = || async {
+            match self.attempt(Method::Delete) {
+                Some(grace) => self.cluster.delete(&self.pod, grace).await,
+                None => Ok(Written::Absent),
+            }
+        };
+        self.conclude(self.cluster.persist(attempt).await);
     }
 
     /// Works the grace out anew. `None` if the pod needs no request any more.

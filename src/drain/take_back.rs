@@ -3,36 +3,57 @@
 use futures::future::join_all;
 
 use super::hand_over::RETRACT_LIMIT;
-use crate::cluster::{ApiError, Cluster};
+use crate::cluster::{ApiError, Cluster, EvictionRequest};
+use crate::report::Reporter;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A conflict means that a pod has changed, and must be looked at again.
+const ROUNDS: usize = 3;
+
+/// Whose EvictionRequests to retract. The agent and a drain by hand each leave the other's alone.
+#[derive(Clone, Copy)]
 pub enum Whose {
-    /// A drain by hand is undone only by hand.
     TheAgents,
+    ByHand,
     Everyones,
 }
 
 /// Retracts EvictionRequests and removes marks. It finds them in the cluster, so it works after a restart too.
-pub async fn take_back(cluster: &Cluster, whose: Whose) {
-    let requests = async {
-        let mut requests = cluster.persist(|| cluster.eviction_requests()).await.unwrap_or_default();
-        requests.retain(|request| whose == Whose::Everyones || !request.by_hand);
-        join_all(requests.iter().map(|request| cluster.try_for(RETRACT_LIMIT, || cluster.retract(request))))
-            .await;
+///
+/// Returns whether all that it found is undone, and warns of the rest.
+pub async fn take_back(cluster: &Cluster, whose: Whose, reporter: &Reporter) -> bool {
+    let (requests, marks) = tokio::join!(retract(cluster, whose), unmark(cluster));
+    let failures = [("an EvictionRequest was not withdrawn", requests), ("a pod is still marked", marks)];
+    let warnings =
+        failures.into_iter().filter_map(|(what, result)| Some(format!("{what}: {}", result.err()?)));
+    warnings.map(|warning| reporter.warn(warning)).count() == 0
+}
+
+async fn retract(cluster: &Cluster, whose: Whose) -> Result<(), ApiError> {
+    let is_theirs = |request: &&EvictionRequest| match whose {
+        Whose::TheAgents => !request.by_hand,
+        Whose::ByHand => request.by_hand,
+        Whose::Everyones => true,
     };
-    let marks = async {
-        // A conflict means that a pod has changed, and must be looked at again.
-        const ROUNDS: usize = 3;
-        for _ in 0..ROUNDS {
-            let pods = cluster.persist(|| cluster.pods()).await.unwrap_or_default();
-            let survivors =
-                pods.iter().filter(|pod| pod.marked && pod.terminating.is_none() && !pod.has_stopped());
-            let replies =
-                join_all(survivors.map(|pod| cluster.in_turn(cluster.persist(|| cluster.unmark(pod))))).await;
-            if !replies.iter().any(|reply| reply.as_ref().is_err_and(ApiError::is_conflict)) {
-                break;
-            }
+    // Most clusters lack the API, and a credential that may not list them has made none.
+    let requests = cluster.persist(|| cluster.eviction_requests()).await.unwrap_or_default();
+    let retract = |request| cluster.try_for(RETRACT_LIMIT, move || cluster.retract(request));
+    join_all(requests.iter().filter(is_theirs).map(retract)).await.into_iter().collect()
+}
+
+async fn unmark(cluster: &Cluster) -> Result<(), ApiError> {
+    let round = || async {
+        let pods = cluster.persist(|| cluster.pods()).await.unwrap_or_default();
+        let survivors =
+            pods.iter().filter(|pod| pod.marked && pod.terminating.is_none() && !pod.has_stopped());
+        let replies = survivors.map(|pod| cluster.in_turn(cluster.persist(|| cluster.unmark(pod))));
+        let errors = join_all(replies).await.into_iter().filter_map(Result::err);
+        errors.filter(|error| !error.is_not_found()).max_by_key(ApiError::is_conflict).map_or(Ok(()), Err)
+    };
+    for _ in 1..ROUNDS {
+        match round().await {
+            Err(error) if error.is_conflict() => {}
+            done => return done,
         }
-    };
-    tokio::join!(requests, marks);
+    }
+    round().await
 }

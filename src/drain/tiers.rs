@@ -10,10 +10,10 @@ use super::Drainer;
 use super::entry::Role;
 use super::hand_over::HandOvers;
 use super::ledger::Ledger;
-use super::removal::{Note, Removal};
+use super::removal::{Note, Remover};
 use super::volumes::{self, Volumes};
 use crate::clock::Moment;
-use crate::plan::{self, Method, Plan, Tier};
+use crate::plan::{Method, Order, Plan, Removal, Tier};
 use crate::report::Progress;
 
 /// With no deadline to end it, how long a volume that is stuck may hold up the drain.
@@ -37,7 +37,7 @@ impl<'a> Tiers<'a> {
     pub fn new(
         drainer: &'a Drainer,
         mut ledger: Ledger,
-        order: &plan::Order,
+        order: &Order,
         notes: mpsc::UnboundedSender<(String, Note)>,
     ) -> Self {
         let plan = ledger.plan(order, Moment::now());
@@ -54,7 +54,7 @@ impl<'a> Tiers<'a> {
         }
     }
 
-    pub fn replan(&mut self, order: &plan::Order, now: Moment) {
+    pub fn replan(&mut self, order: &Order, now: Moment) {
         self.plan = self.ledger.plan(order, now);
         self.first_delete = self.plan.schedule.first_delete(self.first_delete.since(now), now);
         (self.current, self.volume_wait) = (None, None);
@@ -112,7 +112,7 @@ impl<'a> Tiers<'a> {
         let staying = staying
             .filter(|entry| entry.work().is_none_or(|work| work.refused || work.route.tier == Tier::Node));
         let claims = staying.flat_map(|entry| {
-            entry.pod.claims.iter().map(|claim| (entry.pod.id.namespace.clone(), claim.clone()))
+            entry.pod.volume_claims.iter().map(|claim| (entry.pod.id.namespace.clone(), claim.clone()))
         });
         volumes::follow(&self.drainer.cluster, claims.collect(), self.volumes.clone(), &self.drainer.reporter)
     }
@@ -130,7 +130,7 @@ impl<'a> Tiers<'a> {
     /// Gives every pod whose tier has begun a task of its own.
     fn dispatch(&mut self, now: Moment) {
         let Drainer { cluster, reporter, rules } = self.drainer;
-        let may_have_new_budget = !self.ledger.knows_budgets(now) && rules.removal != plan::Removal::Delete;
+        let may_have_new_budget = !self.ledger.budgets_are_fresh(now) && rules.removal != Removal::Delete;
         let mut message = None::<Arc<str>>;
         for entry in self.ledger.entries_mut() {
             let Role::Drained(work) = &mut entry.role else { continue };
@@ -138,7 +138,7 @@ impl<'a> Tiers<'a> {
                 continue;
             }
             work.route.evict |= may_have_new_budget;
-            let removal = Removal {
+            let remover = Remover {
                 cluster: cluster.clone(),
                 reporter: reporter.clone(),
                 hand_overs: self.hand_overs.clone(),
@@ -151,7 +151,7 @@ impl<'a> Tiers<'a> {
                     .clone(),
                 leaving: work.leaving.clone(),
             };
-            work.removal = Some(AbortOnDropHandle::new(tokio::spawn(removal.run())));
+            work.removal = Some(AbortOnDropHandle::new(tokio::spawn(remover.run())));
         }
     }
 

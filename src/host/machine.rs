@@ -3,17 +3,17 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::agent::Boot;
 use crate::clock::Moment;
 
-pub fn boot() -> Boot {
+pub fn boot_id() -> String {
+    read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|| "unknown".into())
+}
+
+/// Long ago, if unknown: then no notice is taken for one that a reboot has served.
+pub fn booted_at() -> Moment {
     let uptime = read("/proc/uptime")
         .and_then(|text| Duration::try_from_secs_f64(text.split(' ').next()?.parse().ok()?).ok());
-    Boot {
-        id: read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|| "unknown".into()),
-        // Long ago, if unknown: then no notice is taken for one that a reboot has served.
-        at: Moment::now() - uptime.unwrap_or(Duration::MAX),
-    }
+    Moment::now() - uptime.unwrap_or(Duration::MAX)
 }
 
 pub fn host_name() -> Option<String> {

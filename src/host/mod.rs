@@ -7,7 +7,7 @@ mod systemd;
 use std::time::Duration;
 
 pub use self::logind::{Announcement, Lock, Logind, USEFUL_DELAY, short_delay};
-pub use self::machine::{boot, dmi, host_name};
+pub use self::machine::{boot_id, booted_at, dmi, host_name};
 pub use self::systemd::{Service, is_stopping};
 
 /// A call on the local bus takes a millisecond, unless the other side hangs.

@@ -32,10 +32,11 @@ async fn system_state() -> Result<String, BusError> {
 pub struct Service;
 
 impl Service {
-    /// How often [`Self::alive`] must be called, if the unit has a watchdog.
+    /// How often [`Self::alive`] must be called, if the unit has a watchdog: twice as often as it asks, as systemd advises.
     pub fn watchdog_interval() -> Option<Duration> {
         let mut microseconds = 0;
-        sd_notify::watchdog_enabled(false, &mut microseconds).then(|| Duration::from_micros(microseconds) / 2)
+        let enabled = sd_notify::watchdog_enabled(false, &mut microseconds) && microseconds > 0;
+        enabled.then(|| Duration::from_micros(microseconds) / 2)
     }
 
     pub fn ready() {

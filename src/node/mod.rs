@@ -9,6 +9,6 @@ mod record;
 pub mod tests;
 
 pub use self::edit::Wish;
-pub use self::keeper::Keeper;
+pub use self::keeper::{Keeper, Kept};
 pub use self::mark::{Mark, Marking, Taint};
 pub use self::record::{ANNOTATION, Record};

@@ -75,6 +75,14 @@ fn an_uncordon_ends_a_drain_by_hand_with_all_of_its_marks() {
     assert_eq!(written(&node, &claimed(&[])), found());
 }
 
+#[test]
+fn an_unreadable_record_that_is_huge_makes_way_for_the_marks() {
+    let mut node = found();
+    node.metadata.annotations.as_mut().unwrap().insert(ANNOTATION.into(), "\"".repeat(200 << 10));
+
+    assert!(record::text(&written(&node, &Wish::Cordon)).unwrap().len() < 100);
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 

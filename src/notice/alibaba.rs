@@ -18,7 +18,7 @@ pub const ALIBABA: Provider = Provider {
     owns_provider_id: |id| id.starts_with("alicloud://") || (id.contains(".i-") && !id.contains('/')),
     sources,
     release: None,
-    preemption_notice: Some(Duration::from_mins(5)),
+    preemption_window: Some(Duration::from_mins(5)),
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);

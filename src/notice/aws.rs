@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Deserialize;
 
-use super::metadata::{Metadata, each_event, object, rfc1123, rfc3339, unknown_value};
+use super::metadata::{Metadata, describe, each_event, object, rfc1123, rfc3339, unknown_value};
 use super::poll::{Key, Pace, Source};
 use super::token::{Headers, Session};
 use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
@@ -18,7 +18,7 @@ pub const AWS: Provider = Provider {
     owns_provider_id: |id| id.starts_with("aws://"),
     sources,
     release: None,
-    preemption_notice: Some(Duration::from_mins(2)),
+    preemption_window: Some(Duration::from_mins(2)),
 };
 
 /// A hibernation starts at once. The service allows 1024 packets a second, DNS included.
@@ -87,8 +87,7 @@ pub(super) fn scheduled_events(text: &str) -> Result<Listing, SourceError> {
     Ok(each_event(&entries, |id, event: Event| match event.state.to_ascii_lowercase().as_str() {
         "active" => {
             let due = Due::At(rfc1123(&event.not_before.unwrap_or_default())?);
-            let description = format!("{}: {}", event.code, event.description.unwrap_or_default());
-            Ok(Some(Notice::new(id, Kind::Maintenance, due, description.trim_end_matches([':', ' ']))))
+            Ok(Some(Notice::new(id, Kind::Maintenance, due, &describe(&event.code, event.description))))
         }
         "completed" | "canceled" => Ok(None),
         state => Err(SourceError::malformed(format_args!("unknown State {state:?}"))),

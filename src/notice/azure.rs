@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::metadata::{Metadata, Reply, each_event, object, rfc1123};
+use super::metadata::{Metadata, Reply, describe, each_event, object, rfc1123};
 use super::poll::{Key, Pace, Source};
 use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
 
@@ -18,7 +18,7 @@ pub const AZURE: Provider = Provider {
     owns_provider_id: |id| id.starts_with("azure://"),
     sources,
     release: Some(|metadata, id| Box::pin(approve(metadata, id))),
-    preemption_notice: Some(Duration::from_secs(30)),
+    preemption_window: Some(Duration::from_secs(30)),
 };
 
 const EVENTS: &str = "/metadata/scheduledevents?api-version=2020-07-01";
@@ -64,7 +64,7 @@ impl Key for ScheduledEvents {
 }
 
 /// The name is kept for good, so garbage must not pass for one: no event would ever match it.
-fn vm_name(text: &str) -> Result<String, SourceError> {
+pub(super) fn vm_name(text: &str) -> Result<String, SourceError> {
     let is_name =
         !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
     is_name
@@ -109,8 +109,7 @@ pub(super) fn events(text: &str, own_name: &str) -> Result<Listing, SourceError>
             (_, None | Some("")) => Due::Unnamed,
             (_, Some(time)) => Due::At(rfc1123(time)?),
         };
-        let description = format!("{}: {}", event.kind, event.description.unwrap_or_default());
-        let notice = Notice::new(id, kind, due, description.trim_end_matches([':', ' ']));
+        let notice = Notice::new(id, kind, due, &describe(&event.kind, event.description));
         // An approval starts the event for every VM that it names.
         Ok(Some(Notice { releasable: event.resources.iter().all(is_own), ..notice }))
     }))

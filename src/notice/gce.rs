@@ -17,7 +17,7 @@ pub const GCE: Provider = Provider {
     owns_provider_id: |id| id.starts_with("gce://"),
     sources,
     release: None,
-    preemption_notice: None,
+    preemption_window: None,
 };
 
 /// How long the service may hold a poll, and so for how long a dead connection can pass as "no change".

@@ -156,6 +156,13 @@ pub fn unknown_value(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
     })
 }
 
+/// An event's type, with the vendor's words about it if there are any.
+pub fn describe(kind: &str, words: Option<String>) -> String {
+    words
+        .filter(|words| !words.trim().is_empty())
+        .map_or_else(|| kind.into(), |words| format!("{kind}: {words}"))
+}
+
 /// Reads a list of events one by one, so that an unreadable entry hides no other.
 pub fn each_event<E: DeserializeOwned>(
     entries: &[&RawValue],

@@ -21,7 +21,7 @@ pub struct Provider {
     pub(super) sources: fn(&Metadata) -> Vec<Source>,
     pub(super) release: Option<Release>,
     /// How long before a preemption the cloud names its time. `None` if it names none.
-    pub preemption_notice: Option<Duration>,
+    pub preemption_window: Option<Duration>,
 }
 
 impl Provider {

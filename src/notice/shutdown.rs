@@ -8,15 +8,16 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{oneshot, watch};
 
 use super::{Cloud, Due, Kind, Listing, Notice, Observation, Readings};
+use crate::backoff::pauses;
 use crate::host::{self, Announcement, BusError, Lock, Logind};
 use crate::report::{Progress, Reporter, SourceState};
 
 const LOGIND: &str = "logind";
 /// A preemption leaves 30 s or less, so the look for one must be brief.
 const ASK_LIMIT: Duration = Duration::from_millis(500);
-/// The bus may come up after the agent, or restart. Where there is none, the pause doubles up to the longest.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// The bus may come up after the agent, or restart. Where there is none, the pause grows. Jitter doubles both at most.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Shutdown {
@@ -37,17 +38,15 @@ impl Shutdown {
         let (tried, first_attempt) = oneshot::channel::<()>();
         let (shutdown, reporter) = (self.clone(), reporter.clone());
         tokio::spawn(async move {
-            let (mut tried, mut pause) = (Some(tried), FIRST_PAUSE);
+            let (mut tried, mut pause) = (Some(tried), pauses(FIRST_PAUSE, LONGEST_PAUSE));
             loop {
                 let Err(error) = shutdown.follow_logind(&mut tried, &reporter).await;
                 reporter.emit(Progress::Source { name: LOGIND, state: SourceState::Off(error.to_string()) });
                 tried = None;
-                pause = if matches!(error, BusError::Closed) {
-                    FIRST_PAUSE
-                } else {
-                    (pause * 2).min(LONGEST_PAUSE)
-                };
-                tokio::time::sleep(pause).await;
+                if matches!(error, BusError::Closed) {
+                    pause = pauses(FIRST_PAUSE, LONGEST_PAUSE);
+                }
+                tokio::time::sleep(pause()).await;
             }
         });
         first_attempt.await.ok();

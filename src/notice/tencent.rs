@@ -16,7 +16,7 @@ pub const TENCENT: Provider = Provider {
     owns_provider_id: |id| id.starts_with("qcloud://"),
     sources: |metadata| vec![Source::new("tencent/spot", Pace::Urgent(INTERVAL), Spot(metadata.clone()))],
     release: None,
-    preemption_notice: Some(Duration::from_mins(2)),
+    preemption_window: Some(Duration::from_mins(2)),
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -137,6 +137,7 @@ proptest! {
             aws::target_state(&text, "id".into(), &mut true),
             azure::events(&text, "vmss_1"),
             gce::upcoming(StatusCode::OK, &text).map(|_| Listing::default()),
+            azure::vm_name(&text).map(|_| Listing::default()),
         ]);
         for answer in answers {
             match answer {
@@ -147,5 +148,21 @@ proptest! {
                 }
             }
         }
+    }
+
+    #[test]
+    fn any_token_reply_gives_a_bounded_lease_and_a_usable_clock(
+        body in crate::testing::mangled(&["AQAEAFTNrA4eEGx0AQgJ1arIq_Cc-t4tWt3fB0Hd8RKhXlKc5ccvhQ=="]),
+        lifetime in crate::testing::mangled(&["21600", "18446744073709551615"]),
+        date in crate::testing::mangled(&["Thu, 04 Mar 2027 10:00:00 GMT", "Fri, 31 Dec 9999 23:59:59 GMT"]),
+    ) {
+        let headers = [("ttl", lifetime), ("date", date)].into_iter();
+        let headers = headers.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?))).collect();
+        let now = Moment::TEST.wall();
+        let skew = Skew::of_reply(&headers, now).unwrap_or_default();
+        prop_assert_eq!(skew.to_ours(skew.to_theirs(now)), now);
+
+        let granted = token::granted(&metadata::Reply { status: StatusCode::OK, headers, body, skew }, "ttl");
+        prop_assert!(granted.is_none_or(|(token, life)| !token.is_empty() && life <= Duration::from_hours(3)));
     }
 }

@@ -92,13 +92,14 @@ impl Session {
         let request = request.header(self.headers.lifetime, LIFETIME.as_secs()).header("content-length", 0);
         let reply = Reply::to(request.timeout(TOKEN_LIMIT)).await;
         self.unanswered.store(matches!(reply, Err(SourceError::Silent)), Ordering::Relaxed);
-        let granted = reply.ok().and_then(|reply| {
-            let token = reply.text().ok().filter(|token| !token.is_empty())?.parse().ok()?;
-            let seconds =
-                reply.headers.get(self.headers.lifetime).and_then(|ttl| ttl.to_str().ok()?.parse().ok());
-            Some((token, seconds.map_or(LIFETIME, Duration::from_secs).min(LIFETIME) / 2))
-        });
-        let (token, life) = granted.unzip();
+        let (token, life) = reply.ok().and_then(|reply| granted(&reply, self.headers.lifetime)).unzip();
         Lease { token, renew_at: Instant::now() + life.unwrap_or(TOKENLESS_SPELL) }
     }
+}
+
+/// The token, and for how long to use it: half of its life, so that it never expires in use.
+pub(super) fn granted(reply: &Reply, lifetime_header: &str) -> Option<(HeaderValue, Duration)> {
+    let token = reply.text().ok().filter(|token| !token.is_empty())?.parse().ok()?;
+    let seconds = reply.headers.get(lifetime_header).and_then(|ttl| ttl.to_str().ok()?.parse().ok());
+    Some((token, seconds.map_or(LIFETIME, Duration::from_secs).min(LIFETIME) / 2))
 }

@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::pod::{Budget, Controller, Phase, Pod, PodId};
 pub use self::rules::{DaemonSets, Objection, PodName, Removal, Rules, Skip, Tier, misspelt_annotations};
-pub use self::schedule::{Grace, PerTier, Schedule};
+use self::schedule::PerTier;
+pub use self::schedule::{Grace, Schedule};
 use crate::clock::Moment;
 
 /// The terms of a drain.

@@ -45,7 +45,7 @@ pub struct Pod {
     pub has_responders: bool,
     pub mounts_plugin_folder: bool,
     /// The names of its persistent volume claims.
-    pub claims: Vec<String>,
+    pub volume_claims: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

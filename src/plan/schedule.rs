@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 use super::{Order, Tier};
 use crate::clock::Moment;
@@ -123,7 +124,7 @@ impl Schedule {
     pub fn first_delete(&self, delay: Duration, now: Moment) -> Moment {
         let mut needed = Duration::ZERO;
         let mut end = now + delay;
-        for tier in [Tier::Regular, Tier::System, Tier::Node] {
+        for &tier in Tier::VARIANTS {
             needed = needed.saturating_add(self.longest.of(tier));
             end = self.gentle_until(tier, needed).map_or(end, |latest| end.min(latest));
         }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::Progress;
-use super::text::{count, fit, span};
+use super::text::fit;
 use crate::clock::Moment;
 use crate::plan::{Method, PodId, Tier};
+use crate::words::{count, span};
 
 /// With the status line and the count of the others, this fits any terminal's height.
 const MOST_SHOWN: usize = 8;
 const BAR_WIDTH: usize = 20;
+/// Two spaces before a pod's name, and two after.
+const GAPS: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Board {
@@ -89,7 +92,7 @@ impl Board {
             format!(
                 "  {:names$}  {}",
                 fit(&pod.to_string(), names),
-                fit(&why, width.saturating_sub(names + 4))
+                fit(&why, width.saturating_sub(names + GAPS))
             )
         }));
         lines.extend((others > 0).then(|| format!("  and {others} more")));

@@ -14,6 +14,7 @@ use crate::plan::{Method, Outcome};
 
 /// Pods' Events in flight at once. They must leave the API server to the next tier's deletes.
 const LANES: usize = 4;
+/// An Event that is later than this tells nobody anything.
 const LIMIT: Duration = Duration::from_mins(1);
 
 pub struct Events {

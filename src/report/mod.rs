@@ -25,7 +25,7 @@ pub use self::payload::Template;
 pub use self::progress::{Progress, SourceState};
 pub use self::summary::{findings, summary};
 pub use self::terminal::Terminal;
-pub use self::text::{count, span, wrap};
+pub use self::text::wrap;
 pub use self::timeline::timeline;
 pub use self::webhook::{Receiver, Webhook};
 

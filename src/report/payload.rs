@@ -33,7 +33,7 @@ pub struct NoticeFacts {
     source: String,
     description: String,
     deadline: Option<Moment>,
-    pub action: Action,
+    action: Action,
 }
 
 impl NoticeFacts {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use tracing::Level;
 
-use super::summary::headline;
-use super::text::{count, deadline, span};
+use super::summary::{headline, seconds};
+use super::text::deadline;
 use crate::agent::{Action, Ending, Response, Tracked};
 use crate::clock::Moment;
 use crate::cluster::ApiError;
 use crate::drain::{Account, PodAccount};
 use crate::node::Mark;
-use crate::plan::{Grace, Method, Outcome, Plan, PodId, Skip, Tier};
+use crate::plan::{Method, Outcome, Plan, PodId, Skip, Tier};
+use crate::words::{count, span};
 
 #[derive(Debug, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -177,8 +178,7 @@ fn noticed(notice: &Tracked, Response { action, lead }: Response) -> String {
 
 /// What was done to a pod, as a predicate.
 pub(super) fn removal(pod: &PodAccount) -> String {
-    let [grace, asked] =
-        [pod.grace_seconds, pod.grace_asked_seconds].map(|grace| grace.map_or(0, Grace::seconds));
+    let [grace, asked] = [pod.grace_seconds, pod.grace_asked_seconds].map(seconds);
     let verb = match pod.method {
         Some(Method::Delete) => "deleted",
         Some(Method::Evict) => "evicted",

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use console::style;
 
-use super::text::{count, span, tame, wrap};
+use super::text::{tame, wrap};
 use crate::check::{Finding, Verdict};
 use crate::drain::{Account, Fate, PodAccount};
 use crate::plan::{Grace, Outcome};
+use crate::words::{count, span};
 
 /// A headline must fit an Event and a chat message.
 const MOST_NAMED: usize = 5;
@@ -16,13 +17,16 @@ const MOST_LISTED: usize = 10;
 
 /// One line that stands alone.
 pub fn headline(account: &Account) -> String {
-    let stragglers =
-        account.stragglers().map(|pod| format!("{} ({})", pod.id, pod.reason.as_deref().unwrap_or_default()));
+    let left = |fate| {
+        let pods = account.pods.iter().filter(|pod| pod.outcome == fate);
+        pods.map(|pod| format!("{} ({})", pod.id, pod.reason.as_deref().unwrap_or_default())).collect()
+    };
     let overridden = account.pods.iter().filter(|pod| pod.budget_overridden).map(|pod| pod.id.to_string());
     let parts = [
         Some(tally(account)),
         account.error.clone(),
-        named("not confirmed gone", stragglers.collect()),
+        named("not removed", left(Fate::NotRemoved)),
+        named("not confirmed gone", left(Fate::NotConfirmedGone)),
         named("budgets overridden for", overridden.collect()),
         volumes(account).map(str::to_owned),
     ];
@@ -105,7 +109,7 @@ fn section(
     lines.collect()
 }
 
-fn seconds(grace: Option<Grace>) -> u32 {
+pub(super) fn seconds(grace: Option<Grace>) -> u32 {
     grace.map_or(0, Grace::seconds)
 }
 

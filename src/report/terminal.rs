@@ -11,9 +11,10 @@ use tracing::Level;
 
 use super::board::Board;
 use super::log::News;
-use super::text::{span, wrap};
+use super::text::wrap;
 use super::{Progress, Sink};
 use crate::clock::Moment;
+use crate::words::span;
 
 const FRAME: Duration = Duration::from_millis(200);
 /// A reader that has stalled must not keep the command from ending.

@@ -1,8 +1,7 @@
-//! Small pieces of wording, and the guard between untrusted text and a terminal.
-
-use std::time::Duration;
+//! Fits text to a terminal, and guards the terminal against untrusted text.
 
 use crate::clock::Moment;
+use crate::words::span;
 
 /// Every layout fits the narrowest terminal in common use.
 pub const WIDTH: usize = 80;
@@ -18,22 +17,6 @@ pub fn tame(text: &str) -> String {
         }
         tamed
     })
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// In tenths of a second below a minute, and in whole seconds from there.
-pub fn span(duration: Duration) -> String {
-    match duration.saturating_add(Duration::from_millis(50)).as_millis() / 100 {
-        tenths @ ..600 if tenths % 10 == 0 => format!("{}s", tenths / 10),
-        tenths @ ..600 => format!("{}.{}s", tenths / 10, tenths % 10),
-        _ => {
-            let seconds = duration.saturating_add(Duration::from_millis(500)).as_secs();
-            humantime::format_duration(Duration::from_secs(seconds)).to_string().replace(' ', "")
-        }
-    }
 }
 
 pub fn deadline(deadline: Option<Moment>, now: Moment) -> String {
@@ -79,12 +62,6 @@ mod tests {
     #[test]
     fn nothing_that_a_terminal_acts_on_gets_through() {
         assert_eq!(tame("a\x1b[2J\r\n\u{9b}\u{202e}\"é"), "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}\"é");
-    }
-
-    #[test]
-    fn spans_are_short() {
-        let spans = [0, 120, 17_960, 24_667, 59_990, 3_725_000].map(|ms| span(Duration::from_millis(ms)));
-        assert_eq!(spans, ["0s", "0.1s", "18s", "24.7s", "1m", "1h2m5s"]);
     }
 
     #[test]

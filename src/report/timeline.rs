@@ -4,14 +4,19 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
-use super::text::{WIDTH, count, fit, span, wrap};
+use super::text::{WIDTH, fit, wrap};
 use crate::clock::Moment;
 use crate::drain::Account;
 use crate::plan::{Grace, Method, Plan, Step, Tier};
+use crate::words::{count, span};
 
 /// What is left of a line beside the method and the two graces.
 const NAME_WIDTH: usize = WIDTH - "  ".len() - "  request  999999s  999999s".len();
+/// The names' column also holds a tier's title, which is not indented.
+const TITLE_WIDTH: usize = "regular tier, 1,000 pods".len() - "  ".len();
 const BAR_WIDTH: usize = 44;
+/// A shorter wait before the first delete is only the time taken to list the pods.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// `answers` holds what the API server said in a dry run.
 pub fn timeline(node: &str, plan: &Plan, answers: Option<&Account>) -> Vec<String> {
@@ -23,8 +28,11 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&Account>) -> Vec<Strin
     lines.extend(order.deadline.map(|deadline| bars(plan, deadline)).unwrap_or_default());
 
     let names = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod));
-    let width =
-        names.map(|pod| pod.to_string().chars().count()).max().unwrap_or_default().clamp(22, NAME_WIDTH);
+    let width = names
+        .map(|pod| pod.to_string().chars().count())
+        .max()
+        .unwrap_or_default()
+        .clamp(TITLE_WIDTH, NAME_WIDTH);
     for steps in plan.steps.chunk_by(|a, b| a.route.tier == b.route.tier) {
         let Some(first) = steps.first() else { continue };
         let title = format!("{} tier, {}", first.route.tier, count(steps.len(), "pod"));
@@ -79,8 +87,8 @@ fn bars(plan: &Plan, deadline: Moment) -> Vec<String> {
         let column = (offset.as_millis() * BAR_WIDTH as u128).checked_div(deadline.since(start).as_millis());
         column.and_then(|column| usize::try_from(column).ok()).unwrap_or_default()
     };
-    let pause = (plan.first_delete.since(start) >= Duration::from_secs(1))
-        .then(|| ("pause".into(), plan.first_delete, '·'));
+    let pause =
+        (plan.first_delete.since(start) >= SHORTEST_PAUSE).then(|| ("pause".into(), plan.first_delete, '·'));
     let tiers =
         Tier::VARIANTS.iter().filter_map(|tier| Some((tier.to_string(), plan.schedule.cut_off(*tier)?, '█')));
     let mut from = Duration::ZERO;

@@ -9,9 +9,9 @@ use reqwest::{Client, StatusCode, Url, redirect};
 
 use super::payload::{Facts, NoticeFacts, Template, chat_text};
 use super::{Progress, Reporter, Sink};
-use crate::agent::Action;
+use crate::agent::{Action, Tracked};
+use crate::backoff::pauses;
 use crate::cause::root_cause;
-use crate::cluster::pauses;
 
 /// Leaves room for several attempts in a window of 30 s.
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(4);
@@ -74,8 +74,8 @@ pub struct Webhook {
     reporter: Reporter,
     node: String,
     labels: BTreeMap<String, String>,
-    /// The latest notice that calls for a drain.
-    cause: Option<NoticeFacts>,
+    /// The notices in force that call for a drain, at once or later.
+    causes: Vec<Tracked>,
 }
 
 impl Webhook {
@@ -85,7 +85,7 @@ impl Webhook {
             reporter: reporter.clone(),
             node: node.into(),
             labels: BTreeMap::new(),
-            cause: None,
+            causes: Vec::new(),
         }
     }
 
@@ -115,13 +115,25 @@ impl Sink for Webhook {
         let (event, text, notice, result) = match progress {
             Progress::NodeSeen { labels } => return self.labels.clone_from(labels),
             Progress::Noticed(notice, response) => {
+                self.causes.extend((response.action == Action::Drain).then(|| notice.clone()));
                 let notice = NoticeFacts::new(notice, response.action);
-                if notice.action == Action::Drain {
-                    self.cause = Some(notice.clone());
-                }
                 ("notice", format!("node {}: {}", self.node, sentence()), Some(notice), None)
             }
-            Progress::DrainEnded(account) => ("result", sentence(), self.cause.clone(), Some(&**account)),
+            Progress::NoticeMoved(moved) => {
+                let known = self.causes.iter_mut().filter(|known| known.id == moved.id);
+                return known.for_each(|known| known.clone_from(moved));
+            }
+            Progress::NoticeEnded(ended, _) => return self.causes.retain(|known| known.id != ended.id),
+            Progress::DrainEnded(account) => {
+                let causes = self.causes.iter().filter(|known| known.kind.to_string() == account.cause);
+                let cause = causes.min_by_key(|known| (known.deadline.is_none(), known.deadline));
+                (
+                    "result",
+                    sentence(),
+                    cause.map(|cause| NoticeFacts::new(cause, Action::Drain)),
+                    Some(&**account),
+                )
+            }
             _ => return,
         };
         self.send(&Facts {

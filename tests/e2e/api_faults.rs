@@ -1,11 +1,26 @@
 //! An API server that is slow, away or wrong, one fault at a time.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, Mutex};
 
 use crate::prelude::*;
 use crate::support::http::Request;
 use crate::support::pki::Identity;
+use crate::support::proxy::Proxy;
+
+/// Applies `rule`, and keeps every request that reaches the proxy.
+fn recording(
+    proxy: &Proxy,
+    rule: impl Fn(&Request) -> Fault + Send + Sync + 'static,
+) -> Arc<Mutex<Vec<Request>>> {
+    let requests = Arc::<Mutex<Vec<_>>>::default();
+    let kept = requests.clone();
+    proxy.set(move |request| {
+        kept.lock().unwrap().push(request.clone());
+        rule(request)
+    });
+    requests
+}
 
 #[test]
 fn case_16_a_held_write_cannot_touch_the_pods_successor() {
@@ -88,7 +103,50 @@ fn case_37_an_expired_watch_is_followed_by_a_list() {
     let ended = scene.command("drain --deadline 2m -o json").run().with_status(0);
 
     assert_eq!(entry(&ended.json(), &web)["outcome"], "gone");
-    assert!(scene.calls().of("watch", "pods").is_empty() && scene.calls().of("list", "pods").len() > 2);
+    let calls = scene.calls();
+    let lists = calls.of("list", "pods");
+    assert!(calls.of("watch", "pods").is_empty() && lists.len() > 2);
+    let cached = lists.iter().filter(|list| list.uri.contains("resourceVersion=0"));
+    assert_eq!(cached.count(), 1, "a later list from the cache could be older than what has been seen");
+}
+
+#[test]
+fn case_37_what_happens_while_a_watch_is_expiring_is_not_missed() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").never_stops().start();
+    let proxy = scene.proxy();
+    let drain = scene.command("drain --deadline 2m -o json").start();
+    wait_until("a watch that works", || web.is_deleted() && !scene.calls().of("watch", "pods").is_empty());
+
+    proxy.set(|_| Fault::Expired);
+    proxy.server.drop_connections();
+    let late = scene.pod("late").start();
+    wait_until("the late pod to go", || late.is_gone());
+    api::delete(&web.path(), 0);
+
+    let result = drain.end().with_status(0).json();
+    assert!([web, late].iter().all(|pod| entry(&result, pod)["outcome"] == "gone"));
+}
+
+#[test]
+fn the_first_list_comes_from_the_servers_cache_but_an_empty_one_proves_nothing() {
+    let is_cached =
+        |request: &Request| request.path() == "/api/v1/pods" && request.query("resourceVersion") == Some("0");
+    for (fault, from_the_cache) in [(Fault::None, true), (Fault::EmptyList, false)] {
+        let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+        let web = scene.pod("web").start();
+        let proxy = scene.proxy();
+        proxy.only(is_cached, fault);
+        let agent = scene.agent(&cloud, "");
+
+        cloud.preempt(30.0);
+
+        assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
+        let calls = scene.calls();
+        let cached: Vec<_> =
+            calls.of("list", "pods").iter().map(|call| call.uri.contains("resourceVersion=0")).collect();
+        assert_eq!(cached, [from_the_cache]);
+    }
 }
 
 #[test]
@@ -131,7 +189,7 @@ fn case_38_a_rotated_ca_token_and_certificate_are_picked_up() {
 
 #[test]
 fn deletes_follow_within_five_seconds_of_the_apis_return() {
-    for away in [None, Some(Fault::Stall), Some(Fault::Reset), Some(Fault::Throttle)] {
+    for away in [None, Some(Fault::Stall), Some(Fault::Reset), Some(Fault::Throttle(1))] {
         let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
         let web = scene.pod("web").grace(600).start();
         let proxy = scene.proxy();
@@ -246,6 +304,65 @@ fn a_server_that_is_slow_for_everyone_gets_no_extra_writes() {
     assert_eq!(agent.result()["outcome"], "drained");
     let calls = scene.calls();
     assert!(pods.iter().all(|pod| calls.to(pod).len() == 2) && calls.of("list", "pods").len() == 1);
+    let waited = |pod| calls.removal(pod).at - calls.mark(pod).ended >= 3.0;
+    assert!(pods.iter().all(waited), "a delete set out before its mark had been answered");
     let marks = calls.of("patch", "pods/status");
     assert!(marks[16].at - marks[0].at >= 3.0, "a 17th pod went while 16 were waiting for their answers");
+}
+
+#[test]
+fn a_request_that_is_lost_on_a_slow_server_is_sent_again_before_its_limit() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").start();
+    let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+    let agent = scene.agent(&cloud, "--window preemption=2m");
+    proxy.set(move |request| {
+        if is_delete(request) && first.swap(false, SeqCst) { Fault::Stall } else { Fault::Latency(0.7) }
+    });
+
+    cloud.preempt(120.0);
+
+    assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
+    assert!(!agent.log().contains("delete pod failed"), "it waited for the request's limit");
+}
+
+#[test]
+fn marks_that_all_fail_cost_one_second_and_not_one_for_each_turn() {
+    let mut scene = Scene::new();
+    let pods = scene.pods("web", 32, |pod| pod);
+    let proxy = scene.proxy();
+    let requests =
+        recording(&proxy, |request| if is_mark(request) { Fault::Status(500) } else { Fault::None });
+
+    scene.command("drain --deadline 2m").run().with_status(0);
+
+    let requests = requests.lock().unwrap();
+    let marks_before_the_delete = |pod: &Pod| {
+        let own = requests.iter().filter(|request| request.path().trim_end_matches("/status") == pod.path());
+        own.take_while(|request| is_mark(request)).count()
+    };
+    let marks: Vec<_> = pods.iter().map(marks_before_the_delete).collect();
+    assert!(marks.contains(&1) && !marks.contains(&0), "{marks:?}");
+}
+
+#[test]
+fn retry_after_is_honoured_up_to_three_seconds() {
+    for (advised, waited) in [(2, 2.0..60.0), (600, 3.0..60.0)] {
+        let mut scene = Scene::new();
+        scene.pod("web").start();
+        let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+        let requests = recording(&proxy, move |request| {
+            if is_delete(request) && first.swap(false, SeqCst) {
+                Fault::Throttle(advised)
+            } else {
+                Fault::None
+            }
+        });
+
+        scene.command("drain --deadline 2m").run().with_status(0);
+
+        let requests = requests.lock().unwrap();
+        let deletes: Vec<_> = requests.iter().filter(|request| is_delete(request)).collect();
+        assert_within("the pause", deletes[1].at - deletes[0].at, waited);
+    }
 }

@@ -232,6 +232,54 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
 }
 
 #[test]
+fn each_value_changes_what_is_rendered() {
+    let _seat = Scene::new();
+    let monitoring = "podMonitor.enabled=true,prometheusRule.enabled=true,webhookSecret.name=hook";
+    let values = [
+        ("image.repository=example.com/a", "image: \"example.com/a:"),
+        ("image.pullPolicy=Never", "imagePullPolicy: Never"),
+        ("release=true", "RELEASE, value: \"true\""),
+        ("systemPodGracePeriod=7s", "GRACE_PERIOD, value: \"7s\""),
+        ("systemNamespaces={a,b}", "NAMESPACES, value: \"a,b\""),
+        ("removal=evict", "REMOVAL, value: \"evict\""),
+        ("deregistrationDelay=7s", "DELAY, value: \"7s\""),
+        ("taint=none", "TAINT, value: \"none\""),
+        ("logLevel=warn", "LEVEL, value: \"warn\""),
+        ("listen=127.0.0.1:7", "httpGet: {host: \"127.0.0.1\""),
+        ("webhookSecret.urlKey=a", "key: \"a\"}"),
+        ("webhookSecret.headersKey=a", "key: \"a\", optional"),
+        ("apiServer.host=a", "SERVICE_HOST, value: \"a\""),
+        ("apiServer.host=a,apiServer.port=7", "SERVICE_PORT, value: \"7\""),
+        ("podMonitor.labels.a=b", "a: b"),
+        ("podMonitor.interval=7s", "interval: 7s"),
+        ("prometheusRule.labels.a=b", "a: b"),
+        ("resources.requests.cpu=7m", "cpu: 7m"),
+        ("affinity.nodeAffinity.a=b", "nodeAffinity:"),
+        ("tolerations[0].key=a", "- key: a"),
+        ("priorityClassName=a", "priorityClassName: \"a\""),
+        ("terminationGracePeriodSeconds=7", "terminationGracePeriodSeconds: 7"),
+        ("updateStrategy.type=OnDelete", "updateStrategy: {type: OnDelete}"),
+        ("podAnnotations.a=b", "a: b"),
+        ("podLabels.a=b", "a: b"),
+        ("extraEnv[0].name=A", "- name: A\n"),
+        ("extraVolumes[0].name=a", "- name: a\n"),
+    ];
+    let usual = render(&format!("--set {monitoring}")).unwrap();
+    for (value, effect) in values {
+        assert!(!usual.contains(effect), "{effect} is there without {value}");
+        assert_has(&render(&format!("--set {monitoring},{value}")).unwrap(), &[effect]);
+    }
+    for (value, lost) in
+        [("listen=off", "livenessProbe"), ("confine.enabled=false", "ValidatingAdmissionPolicy")]
+    {
+        assert!(
+            usual.contains(lost) && !render(&format!("--set {value}")).unwrap().contains(lost),
+            "{value}"
+        );
+    }
+}
+
+#[test]
 fn the_plain_manifests_are_accepted_and_the_checksums_hold() {
     tool(
         "kubectl",

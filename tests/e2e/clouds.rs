@@ -127,17 +127,19 @@ fn aws_falls_back_to_v1_when_there_is_no_token() {
 
 #[test]
 fn case_25_revoked_token_is_renewed_at_once() {
-    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
-    let pod = scene.pod("web").start();
-    let agent = scene.agent(&cloud, "");
-    agent.wait_for_log("source aws/spot is up");
+    for provider in ["aws", "alibaba"] {
+        let (scene, cloud) = (Scene::new(), Cloud::start(provider));
+        let pod = scene.pod("web").start();
+        let agent = scene.agent(&cloud, "");
+        agent.wait_for_log(&format!("source {provider}/spot is up"));
 
-    cloud.state().token += 1;
-    cloud.preempt(120.0);
+        cloud.state().token += 1;
+        cloud.preempt(120.0);
 
-    assert_eq!(entry(&agent.result(), &pod)["outcome"], "gone");
-    assert_eq!(cloud.asked(TOKEN), 2);
-    assert!(!agent.log().contains("is unknown"), "the poll that met the 401 should have asked again");
+        assert_eq!(entry(&agent.result(), &pod)["outcome"], "gone");
+        assert_eq!(cloud.asked(TOKEN), 2);
+        assert!(!agent.log().contains("is unknown"), "the poll that met the 401 should have asked again");
+    }
 }
 
 #[test]
@@ -154,7 +156,11 @@ fn azure_keeps_polling_while_its_first_request_switches_the_service_on() {
     assert_eq!(agent.result()["cause"], "preemption");
 }
 
-fn survives_broken_metadata(provider: &'static str, urgent: &'static str, broken_for_good: &'static str) {
+fn survives_broken_metadata(
+    provider: &'static str,
+    key: &'static str,
+    broken_for_good: Option<&'static str>,
+) {
     let (scene, cloud, elsewhere) = (Scene::new(), Cloud::start(provider), Recorder::accepting());
     let pod = scene.pod("web").start();
     let (turn, redirect) = (AtomicUsize::new(0), elsewhere.server.url());
@@ -173,8 +179,8 @@ fn survives_broken_metadata(provider: &'static str, urgent: &'static str, broken
             Reply::Reset,
         ];
         match request.path() {
-            path if path == urgent => faults.into_iter().nth(turn.fetch_add(1, Ordering::SeqCst)),
-            path => (path == broken_for_good).then(|| Reply::text(500, "")),
+            path if path == key => faults.into_iter().nth(turn.fetch_add(1, Ordering::SeqCst)),
+            path => (Some(path) == broken_for_good).then(|| Reply::text(500, "")),
         }
     });
     let endpoint = Endpoint::new();
@@ -185,13 +191,16 @@ fn survives_broken_metadata(provider: &'static str, urgent: &'static str, broken
         .start()
         .armed();
 
-    wait_until("every fault to have been served", || cloud.asked(urgent) > 11);
+    wait_until("every fault to have been served", || cloud.asked(key) > 11);
 
     assert!(agent.is_running() && pod.is_untouched() && scene.calls().writes().is_empty());
-    assert_has(&agent.log(), &["is unknown", "503", "did not answer in time", "longer than 1 MiB", "302"]);
+    // Without a token the key is still asked, and it is that refusal which is reported.
+    let causes: &[_] =
+        if key == TOKEN { &["401"] } else { &["503", "did not answer in time", "longer than 1 MiB", "302"] };
+    assert_has(&agent.log(), &[&["is unknown"], causes].concat());
     assert!(elsewhere.requests().is_empty(), "a redirect or a proxy was followed");
     assert_eq!(endpoint.get("/healthz").0, 200);
-    if provider != "azure" {
+    if broken_for_good.is_some() {
         assert_eq!(endpoint.get("/readyz").0, 503);
     }
     cloud.preempt(30.0);
@@ -200,32 +209,66 @@ fn survives_broken_metadata(provider: &'static str, urgent: &'static str, broken
 
 #[test]
 fn case_26_aws_survives_broken_metadata() {
-    survives_broken_metadata("aws", AWS_SPOT, AWS_EVENTS);
+    survives_broken_metadata("aws", AWS_SPOT, Some(AWS_EVENTS));
 }
 
 #[test]
 fn case_26_gce_survives_broken_metadata() {
-    survives_broken_metadata("gce", GCE_PREEMPTED, GCE_MAINTENANCE);
+    survives_broken_metadata("gce", GCE_PREEMPTED, Some(GCE_MAINTENANCE));
 }
 
 #[test]
 fn case_26_azure_survives_broken_metadata() {
-    survives_broken_metadata("azure", AZURE_EVENTS, "");
+    survives_broken_metadata("azure", AZURE_EVENTS, None);
+}
+
+#[test]
+fn case_26_alibaba_survives_broken_metadata() {
+    survives_broken_metadata("alibaba", ALIBABA_SPOT, None);
+}
+
+#[test]
+fn case_26_tencent_survives_broken_metadata() {
+    survives_broken_metadata("tencent", TENCENT_SPOT, None);
+}
+
+#[test]
+fn case_26_a_token_or_a_name_that_is_garbage_is_not_kept() {
+    survives_broken_metadata("aws", TOKEN, None);
+    survives_broken_metadata("azure", AZURE_NAME, None);
+}
+
+/// An agent that must find its cloud by itself, on a machine with this name in its firmware.
+fn detecting_agent(scene: &Scene, cloud: &Cloud, product_name: &str) -> Process {
+    let fake_dmi = r#"mount -t tmpfs none /sys/class; mkdir -p /sys/class/dmi/id; echo "$0" >/sys/class/dmi/id/product_name; exec "$@""#;
+    let run = format!("run -o json --metadata-url {}", cloud.server.url());
+    scene.aim(launched_by(&["unshare", "--mount", "sh", "-ec", fake_dmi, product_name], &run)).start()
 }
 
 #[test]
 fn auto_reads_dmi_and_then_the_provider_id() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     scene.edit_node(&json!({"spec": {"providerID": "aws:///eu-west-1a/i-0abc"}}));
-    let with_product_name = |name: &str| {
-        let fake_dmi = r#"mount -t tmpfs none /sys/class; mkdir -p /sys/class/dmi/id; echo "$0" >/sys/class/dmi/id/product_name; exec "$@""#;
-        let run = format!("run -o json --metadata-url {}", cloud.server.url());
-        scene.aim(launched_by(&["unshare", "--mount", "sh", "-ec", fake_dmi, name], &run)).start().armed()
-    };
 
-    assert_has(&with_product_name("Google Compute Engine").log(), &["watching provider gce"]);
+    assert_has(
+        &detecting_agent(&scene, &cloud, "Google Compute Engine").armed().log(),
+        &["watching provider gce"],
+    );
 
-    let agent = with_product_name("Some Server");
+    let agent = detecting_agent(&scene, &cloud, "Some Server").armed();
     cloud.preempt(120.0);
     assert_eq!(agent.result()["cause"], "preemption");
+}
+
+#[test]
+fn a_provider_id_that_is_set_later_is_picked_up() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    // Until it is armed, the agent reads its Node every few seconds and not every few minutes.
+    scene.deny(&[("delete", "pods")]);
+    let agent = detecting_agent(&scene, &cloud, "Some Server");
+    agent.wait_for_log("no cloud was detected");
+
+    scene.edit_node(&json!({"spec": {"providerID": "aws:///eu-west-1a/i-0abc"}}));
+
+    agent.wait_for_log("source aws/spot is up");
 }

@@ -180,3 +180,41 @@ fn a_withdrawn_notice_leaves_the_request_of_a_drain_by_hand() {
     );
     assert!(controller.requests().len() == 1 && !was_withdrawn(&scene) && db.is_untouched());
 }
+
+#[test]
+fn ctrl_c_withdraws_its_own_requests_and_leaves_the_agents() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let _agent = scene.agent(&cloud, "--exclude-selector app=queue");
+    cloud.preempt(120.0);
+    controller.accept();
+    scene.pod("queue").annotated("last-call/removal", "request").start();
+    let by_hand = scene.command("drain --pod-selector app=queue").start();
+    wait_until("its request", || controller.requests().len() == 2);
+
+    by_hand.signal("INT");
+
+    by_hand.end().with_status(3);
+    let left: Vec<_> =
+        controller.requests().iter().map(|left| text(&left["spec"]["target"]["pod"]["uid"])).collect();
+    assert_eq!(left, [db.uid]);
+}
+
+#[test]
+fn restore_fails_while_a_request_cannot_be_withdrawn() {
+    let scene = Scene::new();
+    let (controller, _db) = (Controller::of(&scene), responsive(&scene));
+    let killed = scene.command("drain").start();
+    controller.accept();
+    drop(killed);
+    scene.deny(&[("patch", "evictionrequests")]);
+
+    assert_has(
+        &scene.command("restore").run().with_status(1).stderr,
+        &["was not withdrawn", "not fully restored"],
+    );
+
+    scene.deny(&[]);
+    scene.command("restore").run().with_status(0);
+    assert!(controller.requests().is_empty());
+}

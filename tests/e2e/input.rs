@@ -66,8 +66,18 @@ fn version_and_completions_are_printed() {
         last_call("--version").run().with_status(0).stdout,
         concat!("last-call ", env!("CARGO_PKG_VERSION"), "\n")
     );
-    for shell in ["bash", "zsh", "fish"] {
-        assert_has(&last_call(&format!("completions {shell}")).run().with_status(0).stdout, &["deadline"]);
+    let shells = [
+        ("bash", "COMPREPLY"),
+        ("zsh", "#compdef"),
+        ("fish", "__fish"),
+        ("elvish", "edit:completion"),
+        ("PowerShell", "Register-ArgumentCompleter"),
+    ];
+    for (shell, idiom) in shells {
+        assert_has(
+            &last_call(&format!("completions {shell}")).run().with_status(0).stdout,
+            &["deadline", idiom],
+        );
     }
 }
 
@@ -158,4 +168,15 @@ fn kubeconfigs_work_as_people_save_them() {
     let elsewhere =
         scene.write("elsewhere", good.replace("current-context: scene", "current-context: other"));
     scene.command(&format!("drain --dry-run --kubeconfig {elsewhere} --context scene")).run().with_status(0);
+}
+
+#[test]
+fn the_api_server_is_reached_through_the_proxy_that_the_environment_names() {
+    let (scene, proxy) = (Scene::new(), Recorder::start(None, |_| Reply::text(403, "")));
+
+    scene.command("drain --deadline 1s").env("HTTPS_PROXY", proxy.server.url()).run().complaint(1);
+
+    let tunnel = &proxy.requests()[0];
+    assert_eq!((tunnel.method.as_str(), tunnel.target.as_str()), ("CONNECT", "127.0.0.1:443"));
+    assert!(scene.calls().0.is_empty());
 }

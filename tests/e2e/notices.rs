@@ -88,6 +88,7 @@ fn case_30_only_this_vms_real_events_drain_and_a_withdrawal_undoes_it() {
     scene.wait_for_marks(&found);
     cloud.schedule(&[azure_event("delete", "Terminate", Some(now() + 300.0))]);
     assert_eq!(agent.nth_result(1)["cause"], "scale-in");
+    assert!(cloud.state().approvals.is_empty(), "an event was approved without --release");
 }
 
 #[test]
@@ -253,17 +254,28 @@ fn sigpwr_is_a_shutdown_which_spares_bare_pods_unless_the_cloud_knows_better() {
     for preempted in [false, true] {
         let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
         let [web, bare] = [scene.pod("web"), scene.pod("bare").bare()].map(Draft::start);
-        let agent = scene.agent(&cloud, "--poll-interval 1h");
+        let agent = scene.agent(&cloud, "--poll-interval 1h --window shutdown=50s");
         agent.wait_for_log("source aws/spot is up");
         agent.wait_for_log("source logind is off");
         if preempted {
-            cloud.preempt(60.0);
+            cloud.preempt(40.0);
+            // By then the usual interval would have come round ten times.
+            wait_until("a slow key's second poll", || cloud.asked(AWS_REBALANCE) > 1);
+            assert_eq!(cloud.asked(AWS_SPOT), 1);
         }
 
         agent.signal("PWR");
 
         assert_eq!(agent.result()["cause"], if preempted { "preemption" } else { "shutdown" });
         assert!(web.is_gone() && bare.is_gone() == preempted);
+        if !preempted {
+            let result = agent.result();
+            assert_within(
+                "the window",
+                seconds(&result["deadline"]) - seconds(&result["startedAt"]),
+                45.0..50.01,
+            );
+        }
     }
 }
 
@@ -283,4 +295,20 @@ fn a_dry_run_agent_logs_the_plan_and_stores_nothing() {
             && receiver.requests().is_empty()
             && cloud.state().approvals.is_empty()
     );
+}
+
+#[test]
+fn a_server_dry_run_agent_has_each_write_checked_and_stores_nothing() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let web = scene.pod("web").start();
+    let found = scene.marks();
+    cloud.set(AWS_REBALANCE, 200, json!({"noticeTime": timestamp(now())}));
+
+    let result = scene.agent(&cloud, "--dry-run=server --on rebalance=drain --window rebalance=10m").result();
+
+    assert_eq!((&result["dryRun"], &result["cause"]), (&json!("server"), &json!("rebalance")));
+    assert_within("the window", seconds(&result["deadline"]) - seconds(&result["startedAt"]), 590.0..600.01);
+    let calls = scene.calls();
+    assert!(calls.to(&web).len() == 2 && calls.writes().iter().all(|call| call.is_dry_run()));
+    assert!(web.is_untouched() && scene.marks() == found);
 }

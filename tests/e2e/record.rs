@@ -276,6 +276,16 @@ fn a_node_that_cannot_be_written_holds_up_no_pod() {
 
     assert!(web.is_gone());
     assert_has(&ended.stderr, &["cordon was refused", "was not marked", "Events cannot be written"]);
+    for format in ["text", "json"] {
+        let said = |level| {
+            scene
+                .command(&format!("drain --deadline 60s --log-format {format} --log-level {level}"))
+                .run()
+                .stderr
+        };
+        assert!(said("warn").contains("cordon was refused") && !said("warn").contains("draining"));
+        assert_eq!(said("error"), "");
+    }
 }
 
 #[test]
@@ -288,4 +298,13 @@ fn a_mark_that_the_server_does_not_keep_is_given_up() {
 
     assert_has(&ended.stderr, &["taint last-call/terminating was refused", "did not keep it"]);
     assert!(scene.is_cordoned() && scene.calls().of("patch", "nodes").len() < 10);
+}
+
+#[test]
+fn taint_none_sets_no_taint() {
+    let scene = Scene::new();
+
+    scene.command("drain --deadline 60s --taint none").run().with_status(0);
+
+    assert!(scene.is_cordoned() && scene.read_node()["spec"]["taints"].is_null());
 }

@@ -161,3 +161,23 @@ fn a_reader_that_has_stalled_holds_up_no_delete() {
         child.wait().unwrap();
     }
 }
+
+#[test]
+fn the_result_names_the_notice_behind_the_drain_and_tells_a_running_pod_from_a_straggler() {
+    let (scene, cloud, receiver) = (Scene::new(), Cloud::start("azure"), Recorder::accepting());
+    let [db, slow] = [scene.pod("db"), scene.pod("slow").never_stops()].map(Draft::start);
+    scene.budget("db", "db", 1);
+    let _agent = scene.agent(&cloud, &format!("--removal evict --webhook-url {}", receiver.server.url()));
+
+    cloud.schedule(&[
+        azure_event("spot", "Preempt", None),
+        azure_event("far-off", "Reboot", Some(now() + 864_000.0)),
+    ]);
+
+    let result = bodies(&receiver, 3).into_iter().find(|body| body["event"] == "result").unwrap();
+    assert_eq!(result["notice"]["id"], "spot");
+    assert_has(
+        &text(&result["text"]),
+        &[&format!("not removed: {}", db.id()), &format!("not confirmed gone: {}", slow.id())],
+    );
+}

@@ -37,7 +37,7 @@ fn schedule(rng: &mut Rng) -> Vec<(f64, Blow, f64)> {
             Fault::Latency(rng.f64() * 2.5),
             Fault::Reset,
             Fault::Stall,
-            Fault::Throttle,
+            Fault::Throttle(1),
             Fault::Status(500),
             Fault::Expired,
             Fault::LoseReply,

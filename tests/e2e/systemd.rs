@@ -128,6 +128,10 @@ fn the_unit_is_hardened_watched_and_reads_settings_as_people_save_them() {
     assert_eq!(restarts(), "0\n");
     vm.sh("systemctl kill --signal=STOP last-call");
     wait_until("the watchdog's restart", || restarts() == "1\n");
+
+    vm.sh("echo LAST_CALL_REMOVAL=maybe >>/etc/default/last-call; ! systemctl restart last-call");
+    vm.wait_for_log("LAST_CALL_REMOVAL");
+    assert_eq!(vm.sh("systemctl show --value -p ActiveState -p ExecMainStatus last-call"), "2\nfailed\n");
 }
 
 #[test]

@@ -140,3 +140,29 @@ fn a_pod_that_arrives_later_needs_its_flag_too() {
     assert_has(&drain.end().with_status(3).stdout, &[&debugger.id()]);
     assert!(debugger.is_untouched());
 }
+
+#[test]
+fn a_cordon_that_is_refused_stops_neither() {
+    let scene = Scene::new();
+    scene.deny(&[("patch", "nodes")]);
+    let mut kubectl = scene.aim(Command::new("kubectl"));
+    kubectl.args(["drain", &scene.node]);
+
+    for (name, mut command) in [("theirs", kubectl), ("ours", scene.command("drain"))] {
+        let web = scene.pod(name).start();
+
+        assert_has(&command.run().stderr, &["cordon", "forbidden"]);
+
+        assert!(web.is_deleted());
+    }
+}
+
+#[test]
+fn daemonset_pods_go_last_if_asked() {
+    let scene = Scene::new();
+    let [web, daemon] = [scene.pod("web"), scene.pod("daemon").owned_by("DaemonSet")].map(Draft::start);
+
+    scene.command("drain --daemonsets last").run().with_status(0);
+
+    assert!(scene.calls().removal(&daemon).at > scene.calls_by("admin").stopped(&web).unwrap());
+}

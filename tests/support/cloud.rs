@@ -20,9 +20,9 @@ pub const GCE_ON_MAINTENANCE: &str = "/computeMetadata/v1/instance/scheduling/on
 pub const AZURE_EVENTS: &str = "/metadata/scheduledevents";
 pub const AZURE_VM: &str = "vmss_1";
 pub const TOKEN: &str = "/latest/api/token";
-const AZURE_NAME: &str = "/metadata/instance/compute/name";
-const ALIBABA_SPOT: &str = "/latest/meta-data/instance/spot/termination-time";
-const TENCENT_SPOT: &str = "/latest/meta-data/spot/termination-time";
+pub const AZURE_NAME: &str = "/metadata/instance/compute/name";
+pub const ALIBABA_SPOT: &str = "/latest/meta-data/instance/spot/termination-time";
+pub const TENCENT_SPOT: &str = "/latest/meta-data/spot/termination-time";
 
 type Fault = Arc<dyn Fn(&Request) -> Option<Reply> + Send + Sync>;
 

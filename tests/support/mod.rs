@@ -11,6 +11,9 @@ pub mod process;
 pub mod proxy;
 pub mod scene;
 pub mod survival;
+// The product's own, so that the benchmark's bare client pays the same for a handshake.
+#[path = "../../src/tls.rs"]
+mod tls;
 pub mod vm;
 
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
-use super::{testbed, tool};
+use super::{testbed, tls, tool};
 
 /// The files STEM.crt and STEM.key.
 #[derive(Clone)]
@@ -17,8 +17,7 @@ pub struct Identity(PathBuf);
 
 /// Also installs it, as reqwest needs.
 pub fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "the product uses ring")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    tls::install();
     CryptoProvider::get_default().unwrap().clone()
 }
 

@@ -16,14 +16,16 @@ pub enum Fault {
     Reset,
     /// The request is swallowed, and the connection stays open.
     Stall,
-    /// 429 with `Retry-After`, in plain text, as the API server's throttle sends it.
-    Throttle,
+    /// 429 with a `Retry-After` of so many seconds, in plain text, as the API server's throttle sends it.
+    Throttle(u32),
     Status(u16),
     NamespaceTerminating,
     /// As a mutating webhook might, the taints are taken out of a write.
     DropTaints,
     /// A watch is told that its version is too old. Other requests pass.
     Expired,
+    /// A list is answered as by a cache that has seen nothing yet.
+    EmptyList,
     /// The request takes effect, and then the connection is reset.
     LoseReply,
     /// The reply's `Date` is ahead by so many seconds.
@@ -81,8 +83,8 @@ fn apply(fault: Fault, request: &Request) -> Reply {
     match fault {
         Fault::Reset => Reply::Reset,
         Fault::Stall => Reply::Hang,
-        Fault::Throttle => {
-            Reply::text(429, "Too many requests, please try again later.").with("Retry-After", 1)
+        Fault::Throttle(seconds) => {
+            Reply::text(429, "Too many requests, please try again later.").with("Retry-After", seconds)
         }
         Fault::Status(code) => Reply::text(code, status(code, "injected").to_string()),
         Fault::NamespaceTerminating => {
@@ -94,6 +96,9 @@ fn apply(fault: Fault, request: &Request) -> Reply {
             200,
             format!("{}\n", json!({"type": "ERROR", "object": status(410, "too old resource version")})),
         ),
+        Fault::EmptyList => {
+            Reply::text(200, json!({"metadata": {"resourceVersion": "1"}, "items": []}).to_string())
+        }
         Fault::Latency(seconds) => {
             sleep(seconds);
             forward(request, 0.0)

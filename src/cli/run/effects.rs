@@ -72,7 +72,7 @@ impl Effects {
                 reporter.emit_if(self.drain.take().is_some(), Progress::DrainCalledOff);
                 self.taking_back = Some(AbortOnDropHandle::new(self.chores.spawn(async move {
                     sleep(LANDING).await;
-                    take_back(&cluster, Whose::TheAgents).await;
+                    take_back(&cluster, Whose::TheAgents, &reporter).await;
                 })));
             }
             Effect::Release(id) => {

@@ -71,7 +71,8 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
 
     // The sources start before the API server has answered, so that a notice is dated by its first sight.
     let (readings, observations) = mpsc::channel(BACKLOG);
-    let (boot, cloud) = (host::boot(), Arc::new(OnceLock::new()));
+    let boot = Boot { id: host::boot_id(), at: host::booted_at() };
+    let cloud = Arc::new(OnceLock::new());
     let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
     let keeper = Keeper::new(&cluster, flags.node.marking(), reporter);
     let drainer = Drainer { cluster, rules: Arc::new(flags.pods.rules()), reporter: reporter.clone() };
@@ -136,10 +137,9 @@ impl Run {
     ) -> Result<Status, Failure> {
         let (cluster, keeper) = self.effects.parts();
         let mut first_contact = Box::pin(vigil::first_contact(cluster.clone(), self.reporter.clone()).fuse());
-        let mut heartbeat = tokio::time::interval(
-            Service::watchdog_interval()
-                .map_or(HEARTBEAT, |interval| interval.clamp(Duration::from_millis(1), HEARTBEAT)),
-        );
+        let (seen, mut sightings) = mpsc::channel(1);
+        let mut heartbeat =
+            tokio::time::interval(Service::watchdog_interval().unwrap_or(HEARTBEAT).min(HEARTBEAT));
         let mut agent = None::<Agent>;
         let (mut terminated, mut asking_why) = (false, Fuse::terminated());
         let (mut wake, mut status) = (None, Status::Done);
@@ -148,7 +148,11 @@ impl Run {
             tokio::select! {
                 node = &mut first_contact => {
                     agent = Some(self.take_up(&node?)?);
-                    tokio::spawn(vigil::keep(cluster.clone(), keeper.clone(), self.reporter.clone()));
+                    tokio::spawn(vigil::keep(cluster.clone(), seen.clone(), self.reporter.clone()));
+                }
+                Some(node) = sightings.recv() => {
+                    keeper.review(&node);
+                    self.look_at(&node)?;
                 }
                 Some(observation) = observations.recv(), if agent.is_some() => inputs.push(Input::Observed(observation)),
                 outcome = self.effects.drain_ended() => {
@@ -189,17 +193,23 @@ impl Run {
 
     /// Starts the agent from what its node says.
     fn take_up(&self, node: &Node) -> Result<Agent, Failure> {
+        self.look_at(node)?;
         if self.cloud.get().is_none() && self.flags.notices.detects_provider() {
-            self.watch_cloud(node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()))?;
-            if self.cloud.get().is_none() {
-                self.reporter
-                    .warn("no cloud was detected, so only shutdowns and signals are heard; set --provider");
-            }
+            self.reporter
+                .warn("no cloud was detected, so only shutdowns and signals are heard; set --provider");
         }
-        self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone().unwrap_or_default() });
         let record =
             Record::of(node).inspect_err(|error| self.reporter.warn(error.to_string())).unwrap_or_default();
         Ok(Agent::new(self.flags.notices.policy(), self.boot.clone(), record.memory))
+    }
+
+    /// A cloud's controller may set `providerID` well after the Node has appeared.
+    fn look_at(&self, node: &Node) -> Result<(), Failure> {
+        self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone().unwrap_or_default() });
+        match self.cloud.get() {
+            None => self.watch_cloud(node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref())),
+            Some(_) => Ok(()),
+        }
     }
 
     fn watch_cloud(&self, provider_id: Option<&str>) -> Result<(), Failure> {

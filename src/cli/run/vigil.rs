@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
+use tokio::sync::mpsc;
 
+use crate::backoff::pauses;
 use crate::check::api::{self, NodeError, find_node};
-use crate::cluster::{Cluster, pauses};
-use crate::node::Keeper;
+use crate::cluster::Cluster;
 use crate::report::{Progress, Reporter};
 
 /// Jitter doubles each of these at most, which spreads a fleet that started together.
@@ -28,7 +29,8 @@ pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node,
     }
 }
 
-pub async fn keep(cluster: Cluster, keeper: Keeper, reporter: Reporter) {
+/// Passes each reading of the Node on to `seen`.
+pub async fn keep(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Reporter) {
     let mut interval = pauses(ARMED_INTERVAL, ARMED_INTERVAL);
     let mut retry = pauses(FIRST_RETRY, LONGEST_RETRY);
     let mut armed = api::may_drain(&cluster).await;
@@ -44,8 +46,7 @@ pub async fn keep(cluster: Cluster, keeper: Keeper, reporter: Reporter) {
         cluster.reconnect();
         armed = match find_node(&cluster, api::LIMIT).await {
             Ok(node) => {
-                keeper.review(&node);
-                reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.unwrap_or_default() });
+                seen.send(Box::new(node)).await.ok();
                 api::may_drain(&cluster).await
             }
             Err(error) => Err(error.to_string()),

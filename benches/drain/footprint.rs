@@ -5,7 +5,7 @@ use crate::support::http::free_port;
 use crate::support::process::{Process, binary};
 use crate::support::scene::Scene;
 use crate::support::{now, sleep, wait_until};
-use crate::{RUNS, at_most, show};
+use crate::{RUNS, at_most, cpu, show};
 
 const IDLE_SECONDS: f64 = 30.0;
 
@@ -18,12 +18,8 @@ pub fn memory(process: &Process, field: &str) -> f64 {
     kib.unwrap() / 1024.0
 }
 
-/// By the scheduler's own count, over the threads that are alive.
 fn cpu_seconds(process: &Process) -> f64 {
-    let threads = std::fs::read_dir(process.proc("task")).unwrap();
-    let stats =
-        threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+    cpu::of_process(process.proc(""))
 }
 
 pub fn idle() {

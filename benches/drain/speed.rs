@@ -9,17 +9,24 @@ use crate::support::process::Launch;
 use crate::support::scene::Scene;
 use crate::support::survival::Survival;
 use crate::support::{api, kubelet, now, sleep, wait_for, wait_until};
-use crate::{RUNS, at_most, floor, judge, show};
+use crate::{RUNS, at_most, cpu, floor, judge, show};
 
 const FULL_NODE: usize = 110;
+/// A run of under a second is cheap, and is easily disturbed.
+const SHORT_RUNS: usize = 3 * RUNS;
 const ROUND_TRIP: f64 = 0.05;
 
 /// Nodes with running pods and no kubelet, whose work would only compete for this machine's cores.
 /// All use the first one's credential, as a DaemonSet's agents share one service account.
 struct Fleet(Vec<(Scene, Vec<Pod>)>, u16);
 
-struct Drained {
+struct Timed {
     seconds: f64,
+    cpu: [f64; cpu::PARTS.len()],
+}
+
+struct Drained {
+    timed: Timed,
     requests: f64,
     peak_memory: f64,
 }
@@ -69,14 +76,26 @@ impl Fleet {
         })
     }
 
-    fn by_the_floor(self) -> f64 {
-        let (began, token, port) = (now(), &self.first().token, self.1);
-        std::thread::scope(|threads| {
-            for (_, pods) in &self.0 {
-                threads.spawn(move || floor::mark_and_delete(port, token, pods));
-            }
+    /// `work` returns when the last delete is in. Also returns when it began.
+    fn time(&self, work: impl FnOnce()) -> (Timed, f64) {
+        let mut began = 0.0;
+        let cpu = cpu::during(|| {
+            began = now();
+            work();
         });
-        self.last_removal() - began
+        (Timed { seconds: self.last_removal() - began, cpu }, began)
+    }
+
+    fn by_the_floor(self) -> Timed {
+        let (token, port) = (&self.first().token, self.1);
+        let work = || {
+            std::thread::scope(|threads| {
+                for (_, pods) in &self.0 {
+                    threads.spawn(move || floor::mark_and_delete(port, token, pods));
+                }
+            });
+        };
+        self.time(work).0
     }
 
     fn by_kubectl(self) -> f64 {
@@ -97,21 +116,16 @@ impl Fleet {
         let agents: Vec<_> = self
             .0
             .iter()
-            .map(|(scene, _)| {
-                self.first().agent(&cloud, &format!("--node-name {} --window preemption=80s", scene.node))
-            })
+            .map(|(scene, _)| self.first().agent(&cloud, &format!("--node-name {}", scene.node)))
             .collect();
         wait_until("the long polls", || cloud.asked(GCE_PREEMPTED) >= 2 * agents.len());
-        let began = now();
-
-        // Long enough for the last delete to be timed, however slow the API server is.
-        cloud.preempt(80.0);
-
-        // The logs are cheap to read. The audit log is not, and is left alone until it is over.
-        for (agent, (_, pods)) in agents.iter().zip(&self.0) {
-            wait_until("the deletes", || agent.log().matches("deleted with grace").count() == pods.len());
-        }
-        let seconds = self.last_removal() - began;
+        let (timed, began) = self.time(|| {
+            cloud.preempt(30.0);
+            // The logs are cheap to read. The audit log is not, and is left alone until it is over.
+            for (agent, (_, pods)) in agents.iter().zip(&self.0) {
+                wait_until("the deletes", || agent.log().matches("deleted with grace").count() == pods.len());
+            }
+        });
         if let ([agent], [(_, pods)]) = (&agents[..], &self.0[..]) {
             for pod in pods {
                 api::delete(&pod.path(), 0);
@@ -120,7 +134,7 @@ impl Fleet {
             wait_until("the Events", || self.first().calls().of("create", "events").len() >= pods.len() + 3);
         }
         let requests = self.first().calls().0.iter().filter(|call| call.at > began).count() as f64;
-        Drained { seconds, requests, peak_memory: memory(&agents[0], "VmHWM") }
+        Drained { timed, requests, peak_memory: memory(&agents[0], "VmHWM") }
     }
 }
 
@@ -132,20 +146,40 @@ impl Drop for Fleet {
     }
 }
 
-/// The two take turns, so that both meet the same machine.
-fn beside_the_floor(nodes: usize, pods: usize, port: u16) -> (Vec<Drained>, f64, f64) {
-    let run =
-        |_| (Fleet::new(nodes, pods, port).by_last_call(), Fleet::new(nodes, pods, port).by_the_floor());
-    let (ours, floor): (Vec<_>, Vec<_>) = (0..RUNS).map(run).unzip();
-    let seconds = show("last-call, seconds", ours.iter().map(|run| run.seconds));
-    (ours, seconds, show("the floor, seconds", floor))
+struct Compared {
+    ours: Vec<Drained>,
+    seconds: f64,
+    times_the_floor: f64,
+}
+
+/// This machine's speed drifts, so the two run in pairs, and take turns at going first.
+fn beside_the_floor(pairs: usize, fleet: impl Fn() -> Fleet) -> Compared {
+    let pair = |nth: usize| {
+        let early = nth.is_multiple_of(2).then(|| fleet().by_the_floor());
+        (fleet().by_last_call(), early.unwrap_or_else(|| fleet().by_the_floor()))
+    };
+    let (ours, floor): (Vec<_>, Vec<_>) = (0..pairs).map(pair).unzip();
+    let seconds = show_timed("last-call", ours.iter().map(|run| &run.timed));
+    show_timed("the floor", floor.iter());
+    let ratios = ours.iter().zip(&floor).map(|(ours, floor)| ours.timed.seconds / floor.seconds);
+    Compared { times_the_floor: show("each pair's ratio", ratios), ours, seconds }
+}
+
+/// Returns the median of the seconds.
+fn show_timed<'a>(who: &str, runs: impl Iterator<Item = &'a Timed> + Clone) -> f64 {
+    let seconds = show(&format!("{who}, seconds"), runs.clone().map(|run| run.seconds));
+    for (index, (part, _)) in cpu::PARTS.iter().enumerate() {
+        show(&format!("  CPU seconds of {part}"), runs.clone().map(|run| run.cpu[index]));
+    }
+    seconds
 }
 
 pub fn drain() {
-    let (runs, ours, floor) = beside_the_floor(1, FULL_NODE, 443);
+    let Compared { ours: runs, seconds: ours, times_the_floor } =
+        beside_the_floor(SHORT_RUNS, || Fleet::new(1, FULL_NODE, 443));
     let kubectl =
         show("kubectl drain, seconds", (0..RUNS).map(|_| Fleet::new(1, FULL_NODE, 443).by_kubectl()));
-    at_most("times the floor", ours / floor, 1.5);
+    at_most("times the floor", times_the_floor, 1.5);
     judge("times sooner than kubectl drain", kubectl / ours, kubectl / ours >= 25.0, "at least 25");
     at_most(
         "requests",
@@ -156,25 +190,26 @@ pub fn drain() {
 }
 
 pub fn latency() {
-    let (_, ours, _) = beside_the_floor(1, FULL_NODE, floor::distant_port(ROUND_TRIP));
-    at_most("round trips of 50 ms", ours / ROUND_TRIP, 30.0);
+    let port = floor::distant_port(ROUND_TRIP);
+    let compared = beside_the_floor(SHORT_RUNS, || Fleet::new(1, FULL_NODE, port));
+    at_most("round trips of 50 ms", compared.seconds / ROUND_TRIP, 30.0);
 }
 
 pub fn large() {
     let run = |_| [FULL_NODE, 10 * FULL_NODE].map(|pods| Fleet::new(1, pods, 443).by_last_call());
     let runs: Vec<_> = (0..RUNS).map(run).collect();
-    let small = show("110 pods, seconds", runs.iter().map(|[small, _]| small.seconds));
+    let small = show("110 pods, seconds", runs.iter().map(|[small, _]| small.timed.seconds));
     at_most(
         "times the time for 110",
-        show("1,100 pods, seconds", runs.iter().map(|[_, large]| large.seconds)) / small,
+        show("1,100 pods, seconds", runs.iter().map(|[_, large]| large.timed.seconds)) / small,
         12.0,
     );
     at_most("peak memory", show("peak memory, MiB", runs.iter().map(|[_, large]| large.peak_memory)), 48.0);
 }
 
 pub fn fleet() {
-    let (_, ours, floor) = beside_the_floor(20, FULL_NODE, 443);
-    at_most("times the floor, with no pod missed", ours / floor, 1.5);
+    let compared = beside_the_floor(RUNS, || Fleet::new(20, FULL_NODE, 443));
+    at_most("times the floor, with no pod missed", compared.times_the_floor, 1.5);
 }
 
 pub fn survival() {

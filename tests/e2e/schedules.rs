@@ -77,8 +77,6 @@ struct Run {
     deadline: f64,
     /// When the last blow ended.
     calm: f64,
-    /// A restart before the record was written plans from a later start, and so with later cut-offs.
-    restarted: bool,
     results: String,
 }
 
@@ -109,7 +107,6 @@ impl Run {
             strangers,
             deadline: 0.0,
             calm: 0.0,
-            restarted: false,
             results: String::new(),
         }
     }
@@ -127,6 +124,7 @@ impl Run {
                 wait_at_leisure("the pod to go", || first.is_gone() || over.load(Ordering::SeqCst));
                 first.is_gone().then(|| scene.pod("reborn").on(&format!("{}-other", scene.name)).create())
             });
+            let mut restarted = false;
             for (pause, blow, length) in schedule(rng) {
                 sleep(pause);
                 match blow {
@@ -145,13 +143,13 @@ impl Run {
                 cloud.misbehave(|_| None);
                 if matches!(blow, Blow::KillAgent) {
                     self.results += &std::mem::replace(&mut agent, start_agent()).stdout();
-                    self.restarted = true;
+                    restarted = true;
                 }
                 // A request that is being delayed is still a fault.
                 self.calm =
                     now() + if let Blow::Requests(Fault::Latency(seconds), _) = blow { seconds } else { 0.0 };
             }
-            let ended_before = || self.restarted && scene.record()["drain"]["outcome"].is_string();
+            let ended_before = || restarted && scene.record()["drain"]["outcome"].is_string();
             wait_at_leisure("the drain to end", || !agent.stdout().is_empty() || ended_before());
             over.store(true, Ordering::SeqCst);
             successor.join().unwrap()
@@ -232,8 +230,7 @@ impl Run {
     }
 
     fn is_deleted_in_time(&self, tier: usize, calls: &Calls) -> bool {
-        let limit = if self.restarted { self.deadline } else { self.cut_off(tier) };
-        let in_time = |pod| calls.try_removal(pod).is_some_and(|call| call.at <= limit);
+        let in_time = |pod| calls.try_removal(pod).is_some_and(|call| call.at <= self.cut_off(tier));
         self.calm + 5.0 > self.cut_off(tier) || self.tiers[tier].iter().all(in_time)
     }
 }

@@ -66,6 +66,7 @@ fn each_clouds_spot_time_is_read_in_its_own_format() {
             aws::spot(garbage, "id".into()).is_err() && tencent::spot(garbage, "id".into()).is_err(),
             "{garbage}"
         );
+        assert!(garbage.is_empty() || alibaba::spot(garbage, "id".into()).is_err(), "{garbage}");
     }
 }
 

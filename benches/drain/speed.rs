@@ -166,10 +166,11 @@ fn beside_the_floor(pairs: usize, fleet: impl Fn() -> Fleet) -> Compared {
 }
 
 /// Returns the median of the seconds.
-fn show_timed<'a>(who: &str, runs: impl Iterator<Item = &'a Timed> + Clone) -> f64 {
-    let seconds = show(&format!("{who}, seconds"), runs.clone().map(|run| run.seconds));
+fn show_timed<'a>(who: &str, runs: impl Iterator<Item = &'a Timed>) -> f64 {
+    let runs: Vec<_> = runs.collect();
+    let seconds = show(&format!("{who}, seconds"), runs.iter().map(|run| run.seconds));
     for (index, (part, _)) in cpu::PARTS.iter().enumerate() {
-        show(&format!("  CPU seconds of {part}"), runs.clone().map(|run| run.cpu[index]));
+        show(&format!("  CPU seconds of {part}"), runs.iter().map(|run| run.cpu[index]));
     }
     seconds
 }

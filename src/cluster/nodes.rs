@@ -51,13 +51,12 @@ impl Cluster {
     }
 
     pub fn watch_volumes_in_use(&self) -> Watch<Vec<String>> {
-        let query = Query {
+        self.watch(Query {
             listing: "list node",
             watching: "watch node",
             params: ListParams::default().fields(&format!("metadata.name={}", self.node)),
             reduce: |node: Node| node.status.and_then(|status| status.volumes_in_use).unwrap_or_default(),
-        };
-        self.watch(query, |_| true)
+        })
     }
 
     pub async fn volume_of_claim(&self, namespace: &str, claim: &str) -> Result<Attachment, ApiError> {

@@ -43,12 +43,15 @@ impl Cluster {
         Ok(self.list(&self.pods_here()).await?.0)
     }
 
-    /// Begins with the pods in the API server's cache, which may lag, if they satisfy `suffices`.
-    ///
-    /// A list that is sure to be current can make the server read every pod of the cluster from etcd.
-    pub fn watch_pods(&self, suffices: impl Fn(&[Pod]) -> bool + Send + 'static) -> Watch<Pod> {
+    /// Begins with a list that is sure to be current, for which the server may read every pod of the cluster from etcd.
+    pub fn watch_pods(&self) -> Watch<Pod> {
+        self.watch(self.pods_here())
+    }
+
+    /// Begins with the pods in the API server's cache, which is cheap, and may lag.
+    pub fn watch_cached_pods(&self) -> Watch<Pod> {
         let query = self.pods_here();
-        self.watch(Query { params: query.params.match_any(), ..query }, suffices)
+        self.watch(Query { params: query.params.match_any(), ..query })
     }
 
     pub async fn budgets(&self) -> Result<Vec<Budget>, ApiError> {

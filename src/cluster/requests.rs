@@ -93,7 +93,7 @@ impl Cluster {
     }
 
     pub fn watch_eviction_requests(&self) -> Watch<EvictionRequest> {
-        self.watch(self.requests_from_here(), |_| true)
+        self.watch(self.requests_from_here())
     }
 
     fn requests_from_here(&self) -> Query<lifecycle::EvictionRequest, EvictionRequest> {

@@ -89,13 +89,9 @@ impl Cluster {
         Ok((items.collect::<Result<_, _>>()?, metadata.value))
     }
 
-    /// If the query lets the first list come from the server's cache, it must satisfy `suffices`.
+    /// The query may let the first list come from the server's cache.
     /// No later one does: it could be older than what has been seen.
-    pub(super) fn watch<K, T>(
-        &self,
-        mut query: Query<K, T>,
-        suffices: impl Fn(&[T]) -> bool + Send + 'static,
-    ) -> Watch<T>
+    pub(super) fn watch<K, T>(&self, mut query: Query<K, T>) -> Watch<T>
     where
         K: kube::Resource<DynamicType = ()> + DeserializeOwned + 'static,
         T: Send + 'static,
@@ -107,10 +103,8 @@ impl Cluster {
             loop {
                 let began = Instant::now();
                 let listed = cluster.persist(|| cluster.list(&query)).await;
-                let was_cached = query.params.resource_version.take().is_some();
-                query.params.version_match = None;
+                (query.params.resource_version, query.params.version_match) = (None, None);
                 match listed {
-                    Ok((items, _)) if was_cached && !suffices(&items) => continue,
                     Ok((items, mut version)) => {
                         emit(Change::Listed(items));
                         while cluster.follow(&query, &mut version, &emit).await.is_ok() {}

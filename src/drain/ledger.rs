@@ -21,6 +21,7 @@ pub struct Ledger {
     budgets_until: Moment,
     /// By UID.
     entries: BTreeMap<String, Entry>,
+    may_lag: bool,
 }
 
 impl Ledger {
@@ -36,7 +37,14 @@ impl Ledger {
         let entries = pods
             .into_iter()
             .map(|pod| (pod.id.uid.clone(), Entry::new(pod, Role::Skipped(Skip::Excluded), 0)));
-        Self { rules, reporter, budgets, budgets_until: now + BUDGETS_LIFE, entries: entries.collect() }
+        Self {
+            rules,
+            reporter,
+            budgets,
+            budgets_until: now + BUDGETS_LIFE,
+            entries: entries.collect(),
+            may_lag: true,
+        }
     }
 
     /// Plans, or plans again, for every pod that has not been deleted yet.
@@ -65,6 +73,7 @@ impl Ledger {
     }
 
     pub fn take_note(&mut self, uid: &str, note: Note, now: Moment) {
+        self.may_lag &= !matches!(note, Note::Accepted);
         if let Some(entry) = self.entries.get_mut(uid) {
             entry.take_note(note, now, &self.reporter);
         }
@@ -76,6 +85,7 @@ impl Ledger {
             Change::Removed(pod) => self.update(pod, true, order, now),
             Change::Refused(_) => {}
             Change::Listed(mut pods) => {
+                self.may_lag = false;
                 let listed: HashSet<_> = pods.iter().map(|pod| &pod.id.uid).collect();
                 for (_, entry) in self.entries.iter_mut().filter(|(uid, _)| !listed.contains(uid)) {
                     entry.observe(true, now, &self.reporter);
@@ -162,6 +172,12 @@ impl Ledger {
     fn planner<'a>(&'a self, order: &'a Order, now: Moment) -> Planner<'a> {
         let budgets = self.budgets.as_deref().filter(|_| self.budgets_are_fresh(now));
         Planner { rules: &self.rules, order, pods: &[], budgets }
+    }
+
+    /// Whether pods could be missing, as the first list comes from the API server's cache. A later list ends the
+    /// doubt. So does an accepted removal: to show that pod go, the watch must first bring all that came before.
+    pub fn may_lag(&self) -> bool {
+        self.may_lag
     }
 
     pub fn budgets_are_fresh(&self, now: Moment) -> bool {

@@ -26,7 +26,7 @@ pub use self::take_back::{Whose, take_back};
 use self::tiers::Tiers;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Change, Cluster, Watch};
-use crate::plan::{Budget, Order, Outcome, Pod, Removal, Rules, Tier};
+use crate::plan::{Budget, Order, Outcome, Pod, Removal, Rules};
 use crate::report::{Progress, Reporter};
 
 /// The drain ends this long before the deadline, so that its result still gets out.
@@ -59,7 +59,7 @@ impl Drainer {
                 select(pin!(stop), pin!(time_is_up(orders))).await;
             }
         });
-        let mut watch = self.watch_pods(&orders.borrow());
+        let mut watch = self.cluster.watch_cached_pods();
         let mut refusal = None;
         let opened = tokio::select! {
             ledger = self.open_ledger(&mut watch, &mut refusal) => Some(ledger),
@@ -67,10 +67,8 @@ impl Drainer {
         };
         let order = orders.borrow_and_update().clone();
         let Some(ledger) = opened else {
-            let error =
-                format!("the node's pods could not be listed: {}", refusal.unwrap_or(ApiError::Silent));
-            return self
-                .conclude(Account { error: Some(error), ..self.account(&order, Outcome::Incomplete) });
+            let error = Some(unlisted(&refusal.unwrap_or(ApiError::Silent)));
+            return self.conclude(Account { error, ..self.account(&order, Outcome::Incomplete) });
         };
 
         let (sender, mut notes) = mpsc::unbounded_channel();
@@ -80,7 +78,7 @@ impl Drainer {
         timeout(NODE_WAIT, shed_traffic(shedding)).await.ok();
         tiers.first_delete = tiers.plan.schedule.first_delete(self.rules.deregistration_delay, Moment::now());
 
-        let mut change = None;
+        let (mut change, mut listed_again) = (None, false);
         loop {
             let now = Moment::now();
             // Notes first: the one that announces a request is older than the change that shows its effect.
@@ -94,6 +92,9 @@ impl Drainer {
             if shedding == tiers.protects_a_pod(now) {
                 shedding = !shedding;
                 drop(shed_traffic(shedding));
+            }
+            if tiers.awaits_current_list() && !std::mem::replace(&mut listed_again, true) {
+                watch = self.cluster.watch_pods();
             }
             if tiers.is_over(now) {
                 break;
@@ -109,15 +110,6 @@ impl Drainer {
             }
         }
         self.close(tiers).await
-    }
-
-    /// The server's cache will do if it shows a regular pod to remove. Nothing follows until the
-    /// watch has shown that pod stop, and by then it has caught up with whatever the cache lacked.
-    fn watch_pods(&self, order: &Order) -> Watch<Pod> {
-        let (rules, order) = (self.rules.clone(), order.clone());
-        self.cluster.watch_pods(move |pods| {
-            pods.iter().any(|pod| pod.terminating.is_none() && rules.place(pod, &order) == Ok(Tier::Regular))
-        })
     }
 
     async fn open_ledger(&self, watch: &mut Watch<Pod>, refusal: &mut Option<ApiError>) -> Ledger {
@@ -141,15 +133,17 @@ impl Drainer {
     }
 
     async fn close(&self, tiers: Tiers<'_>) -> Arc<Account> {
+        let error = tiers.awaits_current_list().then(|| unlisted(&ApiError::Silent));
         let Tiers { ledger, plan, hand_overs, volumes, .. } = tiers;
-        let outcome =
-            if ledger.remaining().next().is_none() { Outcome::Drained } else { Outcome::Incomplete };
+        let is_drained = error.is_none() && ledger.remaining().next().is_none();
+        let outcome = if is_drained { Outcome::Drained } else { Outcome::Incomplete };
         let mut pods: Vec<_> = ledger.entries().map(Entry::account).collect();
         pods.sort_by(|a, b| (a.tier.is_none(), a.tier, &a.id).cmp(&(b.tier.is_none(), b.tier, &b.id)));
         ledger.remaining().for_each(|(entry, _)| hand_overs.retract(&entry.pod.id));
         drop(ledger);
         let volumes_released = volumes.borrow().released();
-        let account = self.conclude(Account { volumes_released, pods, ..self.account(&plan.order, outcome) });
+        let account =
+            self.conclude(Account { error, volumes_released, pods, ..self.account(&plan.order, outcome) });
         timeout(REPORTING_TIME, hand_overs.flush()).await.ok();
         account
     }
@@ -163,6 +157,10 @@ impl Drainer {
         self.reporter.emit(Progress::DrainEnded(account.clone()));
         account
     }
+}
+
+fn unlisted(why: &ApiError) -> String {
+    format!("the node's pods could not be listed: {why}")
 }
 
 /// Lists the budgets while `pods` runs, and for a moment longer.

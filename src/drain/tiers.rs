@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Drainer;
-use super::entry::Role;
+use super::entry::{Entry, Role, Work};
 use super::hand_over::HandOvers;
 use super::ledger::Ledger;
 use super::removal::{Note, Remover};
@@ -86,18 +86,14 @@ impl<'a> Tiers<'a> {
     fn next_tier(&mut self, now: Moment) -> Option<Tier> {
         let schedule = self.plan.schedule;
         let is_cut_off = |tier| schedule.cut_off(tier).is_some_and(|cut_off| now >= cut_off);
-        let mut awaited =
-            self.ledger.remaining().filter(|(_, work)| !work.refused || self.plan.order.deadline.is_some());
         match self.current {
-            None => (now >= self.first_delete || awaited.next().is_none()).then_some(Tier::Regular),
+            None => (now >= self.first_delete || self.awaited().next().is_none()).then_some(Tier::Regular),
             Some(Tier::Regular) => {
-                let stopped =
-                    awaited.all(|(entry, work)| work.route.tier > Tier::Regular || entry.has_stopped());
+                let stopped = self.regular_pods_have_stopped() && !self.ledger.may_lag();
                 (stopped || is_cut_off(Tier::Regular)).then_some(Tier::System)
             }
             Some(Tier::System) => {
-                let gone = awaited.all(|(_, work)| work.route.tier == Tier::Node);
-                drop(awaited);
+                let gone = self.awaited().all(|(_, work)| work.route.tier == Tier::Node);
                 if self.volume_wait.is_none() && (gone || is_cut_off(Tier::System)) {
                     self.volume_wait = Some((now, self.follow_volumes()));
                 }
@@ -105,6 +101,20 @@ impl<'a> Tiers<'a> {
             }
             Some(Tier::Node) => None,
         }
+    }
+
+    /// Without a deadline, a pod whose removal was refused would be waited for in vain.
+    fn awaited(&self) -> impl Iterator<Item = (&Entry, &Work)> {
+        self.ledger.remaining().filter(|(_, work)| !work.refused || self.plan.order.deadline.is_some())
+    }
+
+    fn regular_pods_have_stopped(&self) -> bool {
+        self.awaited().all(|(entry, work)| work.route.tier > Tier::Regular || entry.has_stopped())
+    }
+
+    /// Whether the regular tier looks finished, but only by the word of a cache.
+    pub fn awaits_current_list(&self) -> bool {
+        self.ledger.may_lag() && self.regular_pods_have_stopped()
     }
 
     fn follow_volumes(&self) -> AbortOnDropHandle<()> {
@@ -166,7 +176,10 @@ impl<'a> Tiers<'a> {
     /// Whether there is nothing left that waiting could change.
     pub fn is_over(&self, now: Moment) -> bool {
         let hopeless = self.ledger.remaining().all(|(_, work)| work.refused && !work.is_deleted());
-        self.current == Some(Tier::Node) && hopeless && !self.awaits_volumes(now)
+        self.current == Some(Tier::Node)
+            && hopeless
+            && !self.awaits_volumes(now)
+            && !self.awaits_current_list()
     }
 
     /// The next time at which something is due by the clock alone.

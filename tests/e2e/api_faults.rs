@@ -83,7 +83,8 @@ fn case_36_a_stalled_watch_is_noticed_within_ten_seconds() {
     let agent = scene.agent(&cloud, "--window preemption=2m");
     proxy.server.stall_connections();
     cloud.preempt(120.0);
-    agent.wait_for_log("deleted with grace");
+    // Evicted, if it is the list of budgets that draws a dead connection.
+    agent.wait_for_log(" with grace ");
 
     let stalled = now();
     proxy.server.stall_connections();
@@ -128,15 +129,68 @@ fn case_37_what_happens_while_a_watch_is_expiring_is_not_missed() {
     assert!([web, late].iter().all(|pod| entry(&result, pod)["outcome"] == "gone"));
 }
 
+fn is_cached(request: &Request) -> bool {
+    request.path() == "/api/v1/pods" && request.query("resourceVersion") == Some("0")
+}
+
+fn stale_list(pods: &[&Value]) -> Fault {
+    Fault::Stale(json!({"metadata": {"resourceVersion": "1"}, "items": pods}).to_string().leak())
+}
+
+#[test]
+fn a_cache_that_shows_only_a_pod_that_has_left_ends_neither_the_tier_nor_the_drain() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let (left, dns) = (scene.pod("left").start(), scene.pod("dns").system().start());
+    let mut last_seen = left.read().unwrap();
+    last_seen["metadata"]["resourceVersion"] = json!("1");
+    api::delete(&left.path(), 0);
+    let web = scene.pod("web").needs(1).start();
+    let list = stale_list(&[&last_seen, &dns.read().unwrap()]);
+    let event = Fault::Stale(json!({"type": "DELETED", "object": last_seen}).to_string().leak());
+    let proxy = scene.proxy();
+    proxy.set(move |request| match request.query("resourceVersion") {
+        _ if is_cached(request) => list,
+        Some("1") => event,
+        _ => Fault::None,
+    });
+    let agent = scene.agent(&cloud, "");
+
+    cloud.preempt(30.0);
+
+    assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
+    assert!(scene.calls().removal(&dns).at > scene.calls_by("admin").stopped(&web).unwrap());
+}
+
+#[test]
+fn an_empty_cache_is_no_success_while_no_current_list_can_be_had() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    scene.pod("web").start();
+    let (proxy, empty) = (scene.proxy(), stale_list(&[]));
+    proxy.set(move |request| match request.path() {
+        _ if is_cached(request) => empty,
+        "/api/v1/pods" => Fault::Status(500),
+        _ => Fault::None,
+    });
+    let agent = scene.agent(&cloud, "");
+
+    cloud.preempt(8.0);
+
+    let result = agent.result();
+    assert_eq!(result["outcome"], "incomplete");
+    assert_has(&text(&result["error"]), &["could not be listed"]);
+}
+
 #[test]
 fn the_first_list_comes_from_the_servers_cache_but_an_empty_one_proves_nothing() {
-    let is_cached =
-        |request: &Request| request.path() == "/api/v1/pods" && request.query("resourceVersion") == Some("0");
-    for (fault, from_the_cache) in [(Fault::None, true), (Fault::EmptyList, false)] {
+    for (fault, from_the_cache) in [(Fault::None, true), (stale_list(&[]), false)] {
         let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
         let web = scene.pod("web").start();
         let proxy = scene.proxy();
-        proxy.only(is_cached, fault);
+        proxy.set(move |request| match request.query("resourceVersion") {
+            _ if is_cached(request) => fault,
+            Some("1") => Fault::Stall,
+            _ => Fault::None,
+        });
         let agent = scene.agent(&cloud, "");
 
         cloud.preempt(30.0);

@@ -24,8 +24,8 @@ pub enum Fault {
     DropTaints,
     /// A watch is told that its version is too old. Other requests pass.
     Expired,
-    /// A list is answered as by a cache that has seen nothing yet.
-    EmptyList,
+    /// The request is answered with this body, as by a cache that lags.
+    Stale(&'static str),
     /// The request takes effect, and then the connection is reset.
     LoseReply,
     /// The reply's `Date` is ahead by so many seconds.
@@ -96,9 +96,7 @@ fn apply(fault: Fault, request: &Request) -> Reply {
             200,
             format!("{}\n", json!({"type": "ERROR", "object": status(410, "too old resource version")})),
         ),
-        Fault::EmptyList => {
-            Reply::text(200, json!({"metadata": {"resourceVersion": "1"}, "items": []}).to_string())
-        }
+        Fault::Stale(body) => Reply::text(200, body),
         Fault::Latency(seconds) => {
             sleep(seconds);
             forward(request, 0.0)

@@ -22,10 +22,13 @@ pub enum Whose {
 /// Returns whether all that it found is undone, and warns of the rest.
 pub async fn take_back(cluster: &Cluster, whose: Whose, reporter: &Reporter) -> bool {
     let (requests, marks) = tokio::join!(retract(cluster, whose), unmark(cluster));
-    let failures = [("an EvictionRequest was not withdrawn", requests), ("a pod is still marked", marks)];
-    let warnings =
-        failures.into_iter().filter_map(|(what, result)| Some(format!("{what}: {}", result.err()?)));
-    warnings.map(|warning| reporter.warn(warning)).count() == 0
+    if let Err(error) = &requests {
+        reporter.warn(format!("an EvictionRequest was not withdrawn: {error}"));
+    }
+    if let Err(error) = &marks {
+        reporter.warn(format!("a pod is still marked: {error}"));
+    }
+    requests.is_ok() && marks.is_ok()
 }
 
 async fn retract(cluster: &Cluster, whose: Whose) -> Result<(), ApiError> {

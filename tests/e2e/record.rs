@@ -283,7 +283,8 @@ fn a_node_that_cannot_be_written_holds_up_no_pod() {
                 .run()
                 .stderr
         };
-        assert!(said("warn").contains("cordon was refused") && !said("warn").contains("draining"));
+        let warnings = said("warn");
+        assert!(warnings.contains("cordon was refused") && !warnings.contains("draining"));
         assert_eq!(said("error"), "");
     }
 }

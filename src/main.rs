@@ -13,11 +13,14 @@ mod check;
 mod cli;
 mod clock;
 mod cluster;
+mod daemon;
 mod drain;
 mod host;
+mod model;
 mod node;
 mod notice;
 mod plan;
+mod progress;
 mod report;
 #[cfg(test)]
 mod testing;

@@ -2,7 +2,6 @@
 
 #![deny(clippy::disallowed_methods)]
 
-mod memory;
 mod notices;
 mod policy;
 #[cfg(test)]
@@ -10,14 +9,12 @@ mod tests;
 
 use std::time::Duration;
 
-use self::memory::{Drain, Served};
-pub use self::memory::{Memory, Tracked};
-pub use self::notices::Ending;
 use self::notices::SHORTEST_WINDOW;
-pub use self::policy::{Action, Policy, Response};
+pub use self::policy::Policy;
 use crate::clock::Moment;
-use crate::notice::{Kind, NoticeId, Observation, Reading};
-use crate::plan::{Order, Outcome};
+use crate::model::{
+    Action, Drain, Ending, Kind, Memory, NoticeId, Observation, Order, Outcome, Reading, Response, Tracked,
+};
 
 /// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
 const TOO_NEAR: Duration = Duration::from_secs(1);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Action, Agent, Effect, Policy, Response, Served, Tracked};
+use super::{Agent, Effect, Policy};
 use crate::clock::Moment;
-use crate::notice::{Due, Kind, Listing, Notice};
+use crate::model::{Action, Due, Ending, Kind, Listing, Notice, Response, Served, Tracked};
 
 /// The window for a cloud's notice that is started, overdue or nearly due: the machine is
 /// still here, and a needless SIGKILL helps nobody.
@@ -15,16 +15,6 @@ const SHORTEST_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
 const LAPSE: Duration = Duration::from_hours(1);
 /// Azure lists a started event for some ten minutes, well past the reboot that it caused.
 const JUST_BOOTED: Duration = Duration::from_mins(15);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-pub enum Ending {
-    #[strum(to_string = "was withdrawn")]
-    Withdrawn,
-    #[strum(to_string = "has lapsed")]
-    Lapsed,
-    #[strum(to_string = "ended with the reboot")]
-    Rebooted,
-}
 
 impl Agent {
     pub(super) fn take_in(&mut self, source: &str, listing: &Listing, seen: Moment) {

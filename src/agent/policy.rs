@@ -3,29 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Serialize;
-
-use crate::notice::Kind;
-
-/// From the weakest to the strongest.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Action {
-    Ignore,
-    Report,
-    Cordon,
-    Drain,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Response {
-    pub action: Action,
-    /// Until this long before its deadline, the notice is only reported.
-    pub lead: Option<Duration>,
-}
+use crate::model::{Action, Kind, Response};
 
 /// The operator's departures from the defaults.
 #[derive(Clone, Debug, Default)]

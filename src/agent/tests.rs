@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use strum::VariantArray;
 
 use super::*;
+use crate::model::{Due, Listing, Notice, SourceError};
 use crate::node::Wish;
-use crate::notice::{Due, Listing, Notice, SourceError};
 
 fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)

@@ -1,17 +1,12 @@
-//! Is the API reachable, and the node there? Is each needed permission granted?
-
-use std::time::Duration;
+//! Is each needed permission granted?
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::Node;
 
-use super::{Finding, Verdict};
-use crate::cluster::{ApiError, Cluster, Permission, Scope};
+use crate::cluster::{ApiError, Cluster, LOOK_UP_LIMIT, Permission, Scope};
+use crate::model::{Finding, Verdict};
 use crate::node::Marking;
 use crate::plan::Removal;
 
-/// Outlasts a hiccup, and one dead connection.
-pub const LIMIT: Duration = Duration::from_secs(5);
 const REMEDY: &str = "grant it in the ClusterRole; docs/security.md lists every rule";
 
 const fn may(verb: &'static str, resource: &'static str, scope: Scope) -> Permission {
@@ -54,34 +49,6 @@ const OPTIONAL: [(&[Permission], &str); 9] = [
     ),
 ];
 
-/// Why the node cannot be read, with what to do about it.
-#[derive(Debug, thiserror::Error)]
-pub enum NodeError {
-    #[error("node {0:?} not found; set --node-name to the name that kubectl get nodes shows")]
-    NotFound(String),
-    #[error(
-        "the credential for {target} was refused: {error}; renew it, or grant it the rules in docs/security.md"
-    )]
-    Refused { target: String, error: ApiError },
-    #[error("{error}; check the address of {target}, and the way there")]
-    Unreachable { target: String, error: ApiError },
-}
-
-impl NodeError {
-    pub fn new(cluster: &Cluster, error: ApiError) -> Self {
-        let target = cluster.target().into();
-        match error {
-            error if error.is_not_found() => Self::NotFound(cluster.node_name().into()),
-            error if error.is_bad_credential() => Self::Refused { target, error },
-            error => Self::Unreachable { target, error },
-        }
-    }
-}
-
-pub async fn find_node(cluster: &Cluster, limit: Duration) -> Result<Node, NodeError> {
-    cluster.first_read_of_node(limit).await.map_err(|error| NodeError::new(cluster, error))
-}
-
 /// The idle agent's proof that it could still drain.
 pub async fn may_drain(cluster: &Cluster) -> Result<(), String> {
     match missing(cluster, &ESSENTIAL).await {
@@ -113,7 +80,8 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
     });
     let mut findings = join_all(asked).await;
     let is_kubelet = cluster
-        .try_for(LIMIT, || cluster.user_name())
+        .client
+        .try_for(LOOK_UP_LIMIT, || cluster.user_name())
         .await
         .is_ok_and(|user| user.starts_with("system:node:"));
     findings.extend((is_kubelet && marking.taint.is_some()).then(|| {
@@ -132,7 +100,7 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
 async fn missing(cluster: &Cluster, permissions: &[Permission]) -> Result<String, ApiError> {
     let mut missing = Vec::new();
     for permission in permissions {
-        if !cluster.try_for(LIMIT, || cluster.may(*permission)).await? {
+        if !cluster.client.try_for(LOOK_UP_LIMIT, || cluster.may(*permission)).await? {
             missing.push(*permission);
         }
     }

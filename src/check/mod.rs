@@ -1,42 +1,80 @@
-//! The questions behind `last-call check` and readiness. Asking them changes nothing.
+//! The questions behind `last-call check` and the agent's self-check. Asking them changes nothing.
 
 pub mod api;
-pub mod pods;
-mod readiness;
-pub mod sources;
+mod pods;
+mod sources;
 
-use serde::Serialize;
+use crate::agent::Policy;
+use crate::cluster::{Cluster, Credentials, LOOK_UP_LIMIT};
+use crate::drain::Survey;
+use crate::host;
+use crate::model::{DryRun, Finding, Kind, SourceError, Verdict};
+use crate::node::Marking;
+use crate::notice::{Cloud, CloudSettings};
+use crate::plan::Rules;
+use crate::progress::Reporter;
 
-pub use self::readiness::Readiness;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Ok,
-    Warning,
-    /// No drain would work.
-    Failure,
+/// What an agent runs with.
+pub struct Settings {
+    pub policy: Policy,
+    pub cloud: CloudSettings,
+    pub rules: Rules,
+    pub marking: Marking,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub question: String,
-    pub verdict: Verdict,
-    pub answer: String,
-    pub remedy: Option<String>,
+/// Whether an agent with these settings would work on node `name`.
+pub async fn ask_all(
+    credentials: Credentials,
+    name: &str,
+    settings: &Settings,
+) -> Result<Vec<Finding>, SourceError> {
+    let reached = async {
+        let cluster = Cluster::new(credentials, name, Some(DryRun::Client), &Reporter::default()).await;
+        let cluster = cluster.map_err(|error| error.to_string())?;
+        let node = cluster.find_node(LOOK_UP_LIMIT).await.map_err(|error| error.to_string())?;
+        Ok::<_, String>((cluster, node))
+    };
+    let reached = reached.await;
+    let provider_id = reached.as_ref().ok().and_then(|(_, node)| node.spec.as_ref()?.provider_id.as_deref());
+    let cloud = settings.cloud.cloud(&host::boot_id(), provider_id)?;
+
+    let mut findings = Vec::new();
+    match &reached {
+        Ok((cluster, _)) => {
+            findings.push(Finding::ok("API server", format!("{} has node {name}", cluster.client.target())));
+            findings.extend(api::permissions(cluster, settings.rules.removal, &settings.marking).await);
+        }
+        Err(problem) => {
+            let (answer, remedy) = problem.rsplit_once("; ").unwrap_or((problem, "check again"));
+            findings.push(Finding::bad(Verdict::Failure, "API server", answer, remedy));
+        }
+    }
+    findings.extend(sources::metadata(cloud.as_ref(), !settings.cloud.detects_provider()).await);
+    findings.extend(sources::shutdown(settings.policy.response(Kind::Shutdown).action).await);
+    if let Ok((cluster, _)) = &reached {
+        findings.extend(about_pods(cluster, cloud.as_ref(), settings).await);
+    }
+    Ok(findings)
 }
 
-impl Finding {
-    pub fn ok(question: impl Into<String>, answer: impl Into<String>) -> Self {
-        Self { question: question.into(), verdict: Verdict::Ok, answer: answer.into(), remedy: None }
-    }
-
-    pub fn bad(
-        verdict: Verdict,
-        question: impl Into<String>,
-        answer: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Self {
-        Self { verdict, remedy: Some(remedy.into()), ..Self::ok(question, answer) }
-    }
+async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Settings) -> Vec<Finding> {
+    let survey = match Survey::take(cluster, LOOK_UP_LIMIT).await {
+        Ok(survey) => survey,
+        Err(error) => {
+            let answer = format!("cannot be listed: {error}");
+            return vec![Finding::bad(
+                Verdict::Failure,
+                "pods",
+                answer,
+                "docs/security.md lists the rules to grant",
+            )];
+        }
+    };
+    let policy = &settings.policy;
+    let window = match cloud {
+        Some(cloud) => cloud.provider.preemption_window.or(policy.window(Kind::Preemption)),
+        None => policy.window(Kind::Shutdown),
+    };
+    let fit = pods::fit(&survey, &settings.rules, window.unwrap_or_default());
+    [pods::other_handlers(&survey)].into_iter().chain(fit).collect()
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Finding, Verdict};
 use crate::clock::Moment;
 use crate::drain::Survey;
-use crate::plan::{Grace, Order, Pod, Rules};
+use crate::model::{Finding, Grace, Order, Pod, Verdict};
+use crate::plan::Rules;
 use crate::words::span;
 
 /// AWS's, Google's and the AKS handler all have this in their name and in their image's.

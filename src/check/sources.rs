@@ -1,9 +1,8 @@
 //! Does each metadata source answer? Will a shutdown wait?
 
-use super::{Finding, Verdict};
-use crate::agent::Action;
 use crate::host::{self, BusError, Logind};
-use crate::notice::{Cloud, Observation, Reading, SourceError};
+use crate::model::{Action, Finding, Observation, Reading, SourceError, Verdict};
+use crate::notice::Cloud;
 use crate::words::{count, span};
 
 pub async fn metadata(cloud: Option<&Cloud>, chosen: bool) -> Vec<Finding> {

@@ -14,14 +14,15 @@ use tokio::time::timeout;
 use super::flags::{ClusterFlags, NodeFlags, OutputFlags, PodFlags};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
-use super::{Failure, PARTING, Status, names};
-use crate::check::api::{self, NodeError, find_node};
+use super::{Failure, Status, names};
 use crate::clock::{Moment, until};
-use crate::cluster::Cluster;
-use crate::drain::{Account, Drainer, Survey, Whose, take_back};
-use crate::node::{Keeper, Record, Wish};
-use crate::plan::{Objection, Order, Outcome, Removal, Rules};
-use crate::report::{self, Events, Format, Progress, Reporter, Webhook, output};
+use crate::cluster::{Cluster, LOOK_UP_LIMIT, NodeError};
+use crate::drain::{Drainer, Survey, Whose, take_back};
+use crate::model::{Account, Objection, Order, Outcome, Record};
+use crate::node::{Keeper, Wish};
+use crate::plan::{Removal, Rules};
+use crate::progress::{PARTING, Progress, Reporter};
+use crate::report::{self, Events, Format, Webhook, output};
 use crate::words::count;
 
 pub const EXAMPLES: &str = "\
@@ -102,9 +103,9 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         flags
             .deadline
             .filter(|_| dry_run.is_none())
-            .map_or(api::LIMIT, |deadline| deadline.since(Moment::now()))
+            .map_or(LOOK_UP_LIMIT, |deadline| deadline.since(Moment::now()))
     };
-    let node = find_node(&cluster, limit()).await?;
+    let node = cluster.find_node(limit()).await?;
     let survey = Survey::take(&cluster, limit()).await.map_err(|error| NodeError::new(&cluster, error))?;
     flags.agree(&drainer, &survey).await?;
 
@@ -164,7 +165,7 @@ impl Flags {
         let order = Order::manual(Moment::now(), self.deadline);
         let Some(deadline) = self.deadline else { return refuse_as_kubectl_does(survey, rules, &order) };
         if !self.yes && cluster.dry_run().is_none() && output::is_interactive() {
-            let mut context = report::wrap("Cluster: ", cluster.target());
+            let mut context = report::wrap("Cluster: ", cluster.client.target());
             context.extend(report::timeline(cluster.node_name(), &survey.plan(rules, &order), None));
             let question = format!("Drain node {}?", cluster.node_name());
             if !tokio::task::spawn_blocking(move || output::confirm(&context, &question)).await? {

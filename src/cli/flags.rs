@@ -9,15 +9,17 @@ use clap::Args;
 use kube::core::Selector;
 use reqwest::Url;
 
-use super::values::{self, Maybe, ProviderChoice};
+use super::values::{self, Maybe};
 use super::{Failure, names, variable};
-use crate::agent::{Policy, Response};
-use crate::cluster::{Credentials, DryRun};
+use crate::agent::Policy;
+use crate::cluster::Credentials;
 use crate::host;
-use crate::node::{Marking, Taint};
-use crate::notice::{Cloud, Kind, Provider};
+use crate::model::{DryRun, Kind, Response, Taint};
+use crate::node::Marking;
+use crate::notice::{CloudSettings, ProviderChoice};
 use crate::plan::{DaemonSets, PodName, Removal, Rules};
-use crate::report::{Format, Log, Reporter, Terminal};
+use crate::progress::Reporter;
+use crate::report::{Format, Log, Terminal};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
@@ -79,7 +81,7 @@ pub struct NoticeFlags {
 
     /// How often to ask for a preemption [default: the provider's, a second at most]
     #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
-    pub poll_interval: Option<Duration>,
+    poll_interval: Option<Duration>,
 
     /// Once drained, approve an Azure event that names this VM alone, so that it starts early
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_value = "false", default_missing_value = "true")]
@@ -97,22 +99,12 @@ impl NoticeFlags {
         }
     }
 
-    pub fn detects_provider(&self) -> bool {
-        matches!(self.provider, ProviderChoice::Auto)
-    }
-
-    /// `provider_id` is the Node's, once that has been read. The network is never probed.
-    pub fn cloud(&self, boot_id: &str, provider_id: Option<&str>) -> Result<Option<Cloud>, Failure> {
-        let provider = match self.provider {
-            ProviderChoice::Named(provider) => provider,
-            ProviderChoice::Auto => {
-                Provider::from_dmi(host::dmi).or_else(|| Provider::from_provider_id(provider_id?))
-            }
-        };
-        provider
-            .map(|provider| Cloud::new(provider, self.metadata_url.as_ref(), boot_id))
-            .transpose()
-            .map_err(Failure::from)
+    pub fn cloud(&self) -> CloudSettings {
+        CloudSettings {
+            provider: self.provider,
+            metadata_url: self.metadata_url.clone(),
+            poll_interval: self.poll_interval,
+        }
     }
 }
 

@@ -14,16 +14,13 @@ mod values;
 mod webhook;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::parse::{Stop, parse};
-use crate::plan::Outcome;
-use crate::report::{Reporter, output};
-
-/// How long a command that is done waits for its last writes, Events and webhooks.
-const PARTING: Duration = Duration::from_secs(6);
+use crate::model::Outcome;
+use crate::progress::Reporter;
+use crate::report::output;
 
 const EXAMPLES: &str = "\
 Examples:

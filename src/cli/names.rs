@@ -3,7 +3,8 @@
 use kube::core::{Expression, Selector};
 
 use super::values::{Maybe, is};
-use crate::node::{self, Taint};
+use crate::model::Taint;
+use crate::node::{self};
 use crate::plan::PodName;
 
 const LONGEST_NAME: usize = 253;

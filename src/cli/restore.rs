@@ -8,12 +8,13 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::flags::{ClusterFlags, OutputFlags};
-use super::{Failure, PARTING, Status, names};
-use crate::check::api::{self, find_node};
-use crate::cluster::Cluster;
+use super::{Failure, Status, names};
+use crate::cluster::{Cluster, LOOK_UP_LIMIT};
 use crate::drain::{Whose, take_back};
-use crate::node::{ANNOTATION, Keeper, Kept, Marking, Record, Wish};
-use crate::report::{Events, Format, Reporter, output};
+use crate::model::Record;
+use crate::node::{ANNOTATION, Keeper, Kept, Marking, Wish};
+use crate::progress::{PARTING, Reporter};
+use crate::report::{Events, Format, output};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -37,7 +38,7 @@ pub struct Flags {
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let (name, dry_run) = (flags.cluster.node(flags.name.as_deref())?, flags.output.dry_run);
     let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter).await?;
-    let record = Record::of(&find_node(&cluster, api::LIMIT).await?).map_err(|error| {
+    let record = Record::of(&cluster.find_node(LOOK_UP_LIMIT).await?).map_err(|error| {
         Failure::Unable(format!(
             "{error}; use the release that wrote it, or remove the marks and {ANNOTATION} with kubectl"
         ))

@@ -1,11 +1,11 @@
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kube::core::SelectorExt;
 use proptest::prelude::*;
 
 use super::*;
-use crate::agent::Action;
-use crate::notice::Kind;
+use crate::model::{Action, Kind};
 
 fn parsed(words: &[&str], variables: &[(&str, &str)]) -> Result<Command, String> {
     let arguments = ["last-call"].iter().chain(words).map(Into::into).collect();
@@ -79,8 +79,8 @@ fn a_flag_beats_its_variable_and_lists_add_up() {
     ];
     let policy =
         run_flags(&["--on", "Rebalance=CORDON,signal=report", "--on=maintenance=drain:10m"], &variables)
-            .notices
-            .policy();
+            .settings()
+            .policy;
 
     let actions = [Kind::Pause, Kind::Rebalance, Kind::Signal].map(|kind| policy.response(kind).action);
     assert_eq!(actions, [Action::Report, Action::Cordon, Action::Report]);

@@ -8,10 +8,9 @@ use jiff::Timestamp;
 use reqwest::Url;
 use strum::VariantArray;
 
-use crate::agent::Response;
 use crate::clock::Moment;
-use crate::cluster::DryRun;
-use crate::notice::{Kind, Provider};
+use crate::model::{DryRun, Kind, Response};
+use crate::notice::{Provider, ProviderChoice};
 
 /// Anything longer is a slip of the pen.
 const LONGEST_DURATION: Duration = Duration::from_hours(365 * 24);
@@ -88,12 +87,6 @@ pub fn dry_run(text: &str) -> Result<Maybe<DryRun>, String> {
         Err(_) if is(text, "none") => Ok(None),
         Err(_) => choice(text).map(Some).map_err(|expected| expected + ", none"),
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum ProviderChoice {
-    Auto,
-    Named(Option<&'static Provider>),
 }
 
 pub fn provider(text: &str) -> Result<ProviderChoice, String> {

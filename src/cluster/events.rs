@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1 as core;
 use serde_json::json;
 
 use super::{ApiError, COMPONENT, Cluster, api};
-use crate::plan::PodId;
+use crate::model::PodId;
 
 /// Leaves room for the suffix in a name of 253 characters.
 const LONGEST_PREFIX: usize = 200;

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use super::watch::Query;
 use super::{ApiError, Cluster, Watch, api};
 
+/// Outlasts a hiccup, and one dead connection.
+pub const LOOK_UP_LIMIT: Duration = Duration::from_secs(5);
 /// The in-tree kinds of volume that are only ever mounted.
 const NEVER_ATTACHED: [&str; 6] = ["local", "hostPath", "nfs", "cephfs", "glusterfs", "azureFile"];
 
@@ -20,20 +22,44 @@ pub enum Attachment {
     Unnamed,
 }
 
+/// Why the node cannot be read, with what to do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error("node {0:?} not found; set --node-name to the name that kubectl get nodes shows")]
+    NotFound(String),
+    #[error(
+        "the credential for {target} was refused: {error}; renew it, or grant it the rules in docs/security.md"
+    )]
+    Refused { target: String, error: ApiError },
+    #[error("{error}; check the address of {target}, and the way there")]
+    Unreachable { target: String, error: ApiError },
+}
+
+impl NodeError {
+    pub fn new(cluster: &Cluster, error: ApiError) -> Self {
+        let target = cluster.client.target().into();
+        match error {
+            error if error.is_not_found() => Self::NotFound(cluster.node_name().into()),
+            error if error.is_bad_credential() => Self::Refused { target, error },
+            error => Self::Unreachable { target, error },
+        }
+    }
+}
+
 impl Cluster {
     pub async fn node(&self) -> Result<Node, ApiError> {
         self.read("get node", api::<Node>(None).get(&self.node, &GetParams::default())?).await
     }
 
     /// Tries for `limit`. A 401 is final here, as the credential has only just been loaded.
-    pub async fn first_read_of_node(&self, limit: Duration) -> Result<Node, ApiError> {
+    pub async fn find_node(&self, limit: Duration) -> Result<Node, NodeError> {
         let attempt = || async {
             match self.node().await {
                 Err(error) if error.is_bad_credential() => Ok(Err(error)),
                 reply => reply.map(Ok),
             }
         };
-        self.try_for(limit, attempt).await.flatten()
+        self.client.try_for(limit, attempt).await.flatten().map_err(|error| NodeError::new(self, error))
     }
 
     /// Applies a merge patch, and returns the node as it then is.

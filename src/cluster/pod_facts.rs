@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
 use super::pods::{CONDITION, REASON};
-use crate::plan::{Budget, Controller, Phase, Pod, PodId};
+use crate::model::{Budget, Controller, Phase, Pod, PodId};
 
 /// The API's default for `terminationGracePeriodSeconds`.
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::watch::Query;
 use super::{ApiError, Cluster, Watch, api, pod_facts};
-use crate::plan::{Budget, Grace, Pod, PodId};
+use crate::model::{Budget, Grace, Pod, PodId};
 
 pub(super) const CONDITION: &str = "DisruptionTarget";
 pub(super) const REASON: &str = "NodeTermination";

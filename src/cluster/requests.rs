@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::watch::Query;
 use super::{ApiError, Cluster, Watch, api};
-use crate::plan::PodId;
+use crate::model::PodId;
 
 const REQUESTER: &str = "last-call/drain";
 /// Lets any later process find a node's requests, with no record of them.

@@ -82,7 +82,7 @@ impl Cluster {
             items: Vec<&'a RawValue>,
         }
 
-        let body = self.call(query.listing, api::<K>(None).list(&query.params)?).await?;
+        let body = self.client.call(query.listing, api::<K>(None).list(&query.params)?).await?;
         let List { metadata, items } = serde_json::from_slice(&body)?;
         // One at a time: a whole `K` is many times the size of what is kept of it.
         let items = items.iter().map(|item| serde_json::from_str(item.get()).map(query.reduce));
@@ -102,7 +102,7 @@ impl Cluster {
             let emit = |change| drop(sender.send(change));
             loop {
                 let began = Instant::now();
-                let listed = cluster.persist(|| cluster.list(&query)).await;
+                let listed = cluster.client.persist(|| cluster.list(&query)).await;
                 (query.params.resource_version, query.params.version_match) = (None, None);
                 match listed {
                     Ok((items, mut version)) => {
@@ -133,7 +133,10 @@ impl Cluster {
             ..WatchParams::default().timeout(WATCH_SECONDS)
         };
         let request = api::<K>(None).watch(&params, version)?;
-        let response = self.persist(|| self.limited(query.watching, self.send(request.clone()))).await?;
+        let response = self
+            .client
+            .persist(|| self.client.limited(query.watching, self.client.send(request.clone())))
+            .await?;
         let pause = sleep(RENEWAL_PAUSE);
         let bytes = response.into_body().into_data_stream().map_err(std::io::Error::other);
         let mut lines =
@@ -147,7 +150,7 @@ impl Cluster {
         };
         let limit = Duration::from_secs(WATCH_SECONDS.into()) + OVERRUN;
         let ended = timeout(limit, read).await.unwrap_or(Err(ApiError::Silent));
-        ended.inspect_err(|error| self.failed(query.watching, error))?;
+        ended.inspect_err(|error| self.client.failed(query.watching, error))?;
         pause.await;
         Ok(())
     }

@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::account::{Fate, PodAccount};
 use super::removal::{Attempt, Note};
 use crate::clock::Moment;
-use crate::plan::{Grace, Method, Phase, Pod, Route, Skip};
-use crate::report::{Progress, Reporter};
+use crate::model::{Fate, Grace, Method, Phase, Pod, PodAccount, Route, Skip};
+use crate::progress::{Progress, Reporter};
 
 pub struct Entry {
     /// As last seen.

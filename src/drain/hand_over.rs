@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::cluster::{Change, Cluster, EvictionRequest, RequestState};
-use crate::plan::PodId;
+use crate::model::PodId;
 
 /// A controller that is running writes a status within a second. Nothing else shows that there is one.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
@@ -43,7 +43,8 @@ impl HandOvers {
             self.open.send_modify(|open| _ = open.entry(pod.uid.clone()).or_insert(RequestState::Unanswered));
             let created = self
                 .cluster
-                .in_turn(self.cluster.persist(|| self.cluster.request_eviction(pod, self.by_hand)))
+                .client
+                .in_turn(self.cluster.client.persist(|| self.cluster.request_eviction(pod, self.by_hand)))
                 .await;
             if let Err(error) = created {
                 self.open.send_modify(|open| drop(open.remove(&pod.uid)));
@@ -87,8 +88,9 @@ impl HandOvers {
         if self.open.send_if_modified(|open| open.remove(&pod.uid).is_some()) {
             let (cluster, mut request) = (self.cluster.clone(), EvictionRequest::of(pod));
             request.state = state;
-            self.retractions
-                .spawn(async move { cluster.try_for(RETRACT_LIMIT, || cluster.retract(&request)).await });
+            self.retractions.spawn(async move {
+                cluster.client.try_for(RETRACT_LIMIT, || cluster.retract(&request)).await
+            });
         }
     }
 

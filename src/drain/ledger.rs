@@ -8,8 +8,9 @@ use super::entry::{Entry, Role, Work};
 use super::removal::Note;
 use crate::clock::Moment;
 use crate::cluster::Change;
-use crate::plan::{Budget, Order, Plan, Planner, Pod, Rules, Skip, Tier, misspelt_annotations};
-use crate::report::{Progress, Reporter};
+use crate::model::{Budget, Order, Plan, Pod, Skip, Tier};
+use crate::plan::{Planner, Rules, misspelt_annotations};
+use crate::progress::{Progress, Reporter};
 
 /// After this, a pod may be under a budget that the list did not have, so the Eviction API is asked.
 const BUDGETS_LIFE: Duration = Duration::from_mins(1);

@@ -1,6 +1,5 @@
 //! Carries a plan out against the clock.
 
-mod account;
 mod entry;
 mod hand_over;
 mod ledger;
@@ -18,7 +17,6 @@ use futures::future::{Either, select};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-pub use self::account::{Account, Fate, PodAccount};
 use self::entry::Entry;
 use self::ledger::Ledger;
 pub use self::rehearsal::Survey;
@@ -26,8 +24,9 @@ pub use self::take_back::{Whose, take_back};
 use self::tiers::Tiers;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Change, Cluster, Watch};
-use crate::plan::{Budget, Order, Outcome, Pod, Removal, Rules};
-use crate::report::{Progress, Reporter};
+use crate::model::{Account, Budget, Order, Outcome, Pod};
+use crate::plan::{Removal, Rules};
+use crate::progress::{Progress, Reporter};
 
 /// The drain ends this long before the deadline, so that its result still gets out.
 const REPORTING_TIME: Duration = Duration::from_millis(500);
@@ -165,7 +164,7 @@ fn unlisted(why: &ApiError) -> String {
 
 /// Lists the budgets while `pods` runs, and for a moment longer.
 async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -> (T, Option<Vec<Budget>>) {
-    match select(pin!(pods), pin!(cluster.persist(|| cluster.budgets()))).await {
+    match select(pin!(pods), pin!(cluster.client.persist(|| cluster.budgets()))).await {
         Either::Left((pods, budgets)) => {
             (pods, timeout(BUDGETS_WAIT, budgets).await.ok().and_then(Result::ok))
         }

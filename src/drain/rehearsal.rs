@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Account, Drainer, Fate, PodAccount, with_budgets};
+use super::{Drainer, with_budgets};
 use crate::clock::Moment;
-use crate::cluster::{ApiError, Cluster, DryRun, Evicted};
-use crate::plan::{
-    Budget, Grace, Method, Order, Outcome, Plan, Planner, Pod, Rules, Step, misspelt_annotations,
+use crate::cluster::{ApiError, Cluster, Evicted};
+use crate::model::{
+    Account, Budget, DryRun, Fate, Grace, Method, Order, Outcome, Plan, Pod, PodAccount, Step,
 };
-use crate::report::Progress;
+use crate::plan::{Planner, Rules, misspelt_annotations};
+use crate::progress::Progress;
 
 /// Nothing is at stake, and someone is waiting for the answer.
 const LIMIT: Duration = Duration::from_secs(10);
@@ -24,7 +25,7 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(cluster: &Cluster, limit: Duration) -> Result<Self, ApiError> {
-        let (pods, budgets) = with_budgets(cluster, cluster.try_for(limit, || cluster.pods())).await;
+        let (pods, budgets) = with_budgets(cluster, cluster.client.try_for(limit, || cluster.pods())).await;
         Ok(Self { pods: pods?, budgets })
     }
 
@@ -68,7 +69,7 @@ impl Drainer {
 
     async fn rehearse_step(&self, step: &Step, order: &Order) -> PodAccount {
         let objection = match self.cluster.dry_run() {
-            Some(DryRun::Server) => self.cluster.in_turn(self.ask_server(step, order)).await,
+            Some(DryRun::Server) => self.cluster.client.in_turn(self.ask_server(step, order)).await,
             _ => Ok(None),
         };
         let (outcome, reason) = match objection {
@@ -99,14 +100,14 @@ impl Drainer {
         }
         if *method == Method::Request {
             let Err(error) =
-                cluster.try_for(LIMIT, || cluster.request_eviction(pod, order.is_manual())).await
+                cluster.client.try_for(LIMIT, || cluster.request_eviction(pod, order.is_manual())).await
             else {
                 return Ok(None);
             };
             remark = Some(format!("no EvictionRequest could be made: {error}"));
         }
         if *method != Method::Delete && route.evict {
-            let why = match cluster.try_for(LIMIT, || cluster.evict(pod, *grace)).await {
+            let why = match cluster.client.try_for(LIMIT, || cluster.evict(pod, *grace)).await {
                 Ok(Evicted::Done(_) | Evicted::NamespaceTerminating) => return Ok(remark),
                 Ok(Evicted::SeveralBudgets) => "several disruption budgets select it".into(),
                 Ok(Evicted::Blocked(error)) | Err(error) => format!("its eviction was refused: {error}"),
@@ -117,8 +118,8 @@ impl Drainer {
             remark = Some(why);
         }
         let message = order.explain(cluster.node_name());
-        let marked = cluster.try_for(LIMIT, || cluster.mark(pod, &message)).await;
-        let deleted = cluster.try_for(LIMIT, || cluster.delete(pod, *grace)).await;
+        let marked = cluster.client.try_for(LIMIT, || cluster.mark(pod, &message)).await;
+        let deleted = cluster.client.try_for(LIMIT, || cluster.delete(pod, *grace)).await;
         deleted.map_err(|error| format!("its deletion was refused: {error}"))?;
         Ok(marked.err().map(|error| format!("its mark was refused: {error}")).or(remark))
     }

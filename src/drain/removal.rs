@@ -13,8 +13,8 @@ use super::hand_over::HandOvers;
 use crate::backoff::pauses;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Cluster, Evicted, Written};
-use crate::plan::{Grace, Method, PodId, Route, Schedule};
-use crate::report::Reporter;
+use crate::model::{Grace, Method, PodId, Route, Schedule};
+use crate::progress::Reporter;
 
 /// How long a mark that is failing may hold up its delete.
 const MARK_WAIT: Duration = Duration::from_secs(1);
@@ -105,7 +105,12 @@ impl Remover {
                     None => Ok(Evicted::Done(Written::Absent)),
                 }
             };
-            let (why, by_budget, hopeless) = match self.cluster.in_turn(self.cluster.persist(attempt)).await {
+            let (why, by_budget, hopeless) = match self
+                .cluster
+                .client
+                .in_turn(self.cluster.client.persist(attempt))
+                .await
+            {
                 Ok(Evicted::Done(written)) => {
                     self.conclude(Ok(written));
                     return true;
@@ -150,7 +155,7 @@ impl Remover {
                     }
                 }
             };
-            if self.cluster.in_turn(async { timeout(MARK_LIFE, deleted).await }).await.is_ok() {
+            if self.cluster.client.in_turn(async { timeout(MARK_LIFE, deleted).await }).await.is_ok() {
                 mark.await;
                 return;
             }
@@ -175,7 +180,7 @@ impl Remover {
             biased;
             written = mark => Some(written),
             () = failing => None,
-            () = self.cluster.overtaken(sent, MARK_WAIT) => None,
+            () = self.cluster.client.overtaken(sent, MARK_WAIT) => None,
         }
     }
 
@@ -184,7 +189,7 @@ impl Remover {
         let attempt = || {
             self.cluster.mark(&self.pod, &self.message).inspect_err(|error| drop(failure.set(error.clone())))
         };
-        self.cluster.persist(attempt).await.unwrap_or_else(|error| {
+        self.cluster.client.persist(attempt).await.unwrap_or_else(|error| {
             self.reporter.warn(format!("pod {} was not marked with DisruptionTarget: {error}", self.pod));
             Written::Accepted
         })
@@ -197,7 +202,7 @@ impl Remover {
                 None => Ok(Written::Absent),
             }
         };
-        self.conclude(self.cluster.persist(attempt).await);
+        self.conclude(self.cluster.client.persist(attempt).await);
     }
 
     /// Works the grace out anew. `None` if the pod needs no request any more.

@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use super::hand_over::RETRACT_LIMIT;
 use crate::cluster::{ApiError, Cluster, EvictionRequest};
-use crate::report::Reporter;
+use crate::progress::Reporter;
 
 /// A conflict means that a pod has changed, and must be looked at again.
 const ROUNDS: usize = 3;
@@ -38,17 +38,18 @@ async fn retract(cluster: &Cluster, whose: Whose) -> Result<(), ApiError> {
         Whose::Everyones => true,
     };
     // Most clusters lack the API, and a credential that may not list them has made none.
-    let requests = cluster.persist(|| cluster.eviction_requests()).await.unwrap_or_default();
-    let retract = |request| cluster.try_for(RETRACT_LIMIT, move || cluster.retract(request));
+    let requests = cluster.client.persist(|| cluster.eviction_requests()).await.unwrap_or_default();
+    let retract = |request| cluster.client.try_for(RETRACT_LIMIT, move || cluster.retract(request));
     join_all(requests.iter().filter(is_theirs).map(retract)).await.into_iter().collect()
 }
 
 async fn unmark(cluster: &Cluster) -> Result<(), ApiError> {
     let round = || async {
-        let pods = cluster.persist(|| cluster.pods()).await.unwrap_or_default();
+        let pods = cluster.client.persist(|| cluster.pods()).await.unwrap_or_default();
         let survivors =
             pods.iter().filter(|pod| pod.marked && pod.terminating.is_none() && !pod.has_stopped());
-        let replies = survivors.map(|pod| cluster.in_turn(cluster.persist(|| cluster.unmark(pod))));
+        let replies =
+            survivors.map(|pod| cluster.client.in_turn(cluster.client.persist(|| cluster.unmark(pod))));
         let errors = join_all(replies).await.into_iter().filter_map(Result::err);
         errors.filter(|error| !error.is_not_found()).max_by_key(ApiError::is_conflict).map_or(Ok(()), Err)
     };

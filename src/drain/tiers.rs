@@ -13,8 +13,9 @@ use super::ledger::Ledger;
 use super::removal::{Note, Remover};
 use super::volumes::{self, Volumes};
 use crate::clock::Moment;
-use crate::plan::{Method, Order, Plan, Removal, Tier};
-use crate::report::Progress;
+use crate::model::{Method, Order, Plan, Tier};
+use crate::plan::Removal;
+use crate::progress::Progress;
 
 /// With no deadline to end it, how long a volume that is stuck may hold up the drain.
 const VOLUME_WAIT: Duration = Duration::from_mins(1);

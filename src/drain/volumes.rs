@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cluster::{Attachment, Change, Cluster};
-use crate::report::{Progress, Reporter};
+use crate::progress::{Progress, Reporter};
 
 const LOOK_UP_LIMIT: Duration = Duration::from_secs(3);
 
@@ -74,9 +74,9 @@ pub fn follow(
 
 /// The volumes' names, and the number of claims whose volume has no known name. Each of those excuses any one volume.
 async fn look_up(cluster: &Cluster, claims: &BTreeSet<Claim>) -> (Vec<String>, usize) {
-    let asked = claims
-        .iter()
-        .map(|(namespace, name)| cluster.try_for(LOOK_UP_LIMIT, || cluster.volume_of_claim(namespace, name)));
+    let asked = claims.iter().map(|(namespace, name)| {
+        cluster.client.try_for(LOOK_UP_LIMIT, || cluster.volume_of_claim(namespace, name))
+    });
     let (mut named, mut unknown) = (Vec::new(), 0);
     for answer in join_all(asked).await {
         match answer {

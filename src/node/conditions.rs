@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use serde_json::{Value, json};
 
-use crate::plan::Outcome;
+use crate::model::Outcome;
 
 const IN_PROGRESS: &str = "DrainInProgress";
 const DRAINED: &str = "Drained";

@@ -6,10 +6,10 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Map, Value, json};
 
 use super::conditions::Stage;
-use super::mark::{Mark, Marking};
-use super::record::{self, ANNOTATION, Entry, Record};
-use crate::agent::{Action, Intent, Memory};
-use crate::plan::Outcome;
+use super::mark::Marking;
+use super::record::{self, ANNOTATION};
+use crate::agent::Intent;
+use crate::model::{Action, Entry, Mark, Memory, Outcome, Record};
 
 /// What one process wants of the node. It leaves the claims of the others alone.
 #[derive(Clone, Debug)]

@@ -10,9 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::conditions::Stage;
 use super::edit::Editor;
-use super::{Mark, Marking, Record, Wish, conditions};
-use crate::cluster::{ApiError, Cluster, DryRun};
-use crate::report::{Progress, Reporter};
+use super::{Marking, Wish, conditions};
+use crate::cluster::{ApiError, Cluster};
+use crate::model::{DryRun, Mark, Record};
+use crate::progress::{Progress, Reporter};
 
 /// A drain says whether it wants the label as soon as it has listed the pods.
 const LABEL_WAIT: Duration = Duration::from_millis(500);
@@ -140,7 +141,7 @@ impl Writer {
     async fn write(&mut self, round: &mut u64) -> Result<Node, ApiError> {
         let cluster = self.cluster.clone();
         self.refused.clear();
-        let mut node = cluster.persist(|| cluster.node()).await?;
+        let mut node = cluster.client.persist(|| cluster.node()).await?;
         let found = Record::of(&node);
         let was_marked = found.as_ref().is_ok_and(|record| !record.marks.is_empty());
         // A refusal does not say which mark it means, so after one they go singly.
@@ -176,7 +177,7 @@ impl Writer {
                 return Ok(node);
             };
             let added = edit.added(&node);
-            let written = cluster.persist(|| cluster.patch_node(&patch)).await.and_then(|patched| {
+            let written = cluster.client.persist(|| cluster.patch_node(&patch)).await.and_then(|patched| {
                 node = patched;
                 edit.is_kept_in(&node).then_some(()).ok_or(ApiError::Undone)
             });
@@ -184,7 +185,9 @@ impl Writer {
                 (Ok(()), _) => self
                     .reporter
                     .emit_if(!added.is_empty() && cluster.dry_run().is_none(), Progress::NodeMarked(added)),
-                (Err(error), _) if error.is_conflict() => node = cluster.persist(|| cluster.node()).await?,
+                (Err(error), _) if error.is_conflict() => {
+                    node = cluster.client.persist(|| cluster.node()).await?
+                }
                 (Err(error), []) => return Err(error),
                 (Err(error), [mark]) => {
                     if !self.warned.contains(mark) {
@@ -207,6 +210,6 @@ impl Writer {
         if changes.is_empty() {
             return Ok(());
         }
-        self.cluster.persist(|| self.cluster.patch_node_conditions(&changes)).await
+        self.cluster.client.persist(|| self.cluster.patch_node_conditions(&changes)).await
     }
 }

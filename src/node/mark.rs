@@ -1,20 +1,11 @@
 //! The marks that last-call can put on a Node, and how each is added and taken off.
 
-use std::fmt;
-
 use k8s_openapi::api::core::v1 as core;
-use serde::{Deserialize, Serialize};
+
+use crate::model::{Mark, Taint};
 
 const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const TRUE: &str = "true";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Taint {
-    pub key: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub value: String,
-    pub effect: String,
-}
 
 /// Which marks the operator wants beside the cordon.
 #[derive(Clone, Debug, Default)]
@@ -22,19 +13,6 @@ pub struct Marking {
     pub taint: Option<Taint>,
     pub annotation: Option<String>,
     pub exclude_from_load_balancers: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "camelCase")]
-pub enum Mark {
-    Cordon,
-    LoadBalancerLabel,
-    Annotation {
-        key: String,
-    },
-    Taint(Taint),
-    /// These live in the status, and are written by a request of their own.
-    Conditions,
 }
 
 impl Mark {
@@ -99,18 +77,6 @@ impl Mark {
         if map.get(key).is_some_and(|value| value == TRUE) {
             map.remove(key);
             map.extend(previous.map(|previous| (key.into(), previous.into())));
-        }
-    }
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Cordon => f.write_str("cordon"),
-            Self::LoadBalancerLabel => f.write_str("load balancer label"),
-            Self::Annotation { key } => write!(f, "annotation {key}"),
-            Self::Taint(taint) => write!(f, "taint {}", taint.key),
-            Self::Conditions => f.write_str("conditions"),
         }
     }
 }

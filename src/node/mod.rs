@@ -10,5 +10,5 @@ pub mod tests;
 
 pub use self::edit::Wish;
 pub use self::keeper::{Keeper, Kept};
-pub use self::mark::{Mark, Marking, Taint};
-pub use self::record::{ANNOTATION, Record};
+pub use self::mark::Marking;
+pub use self::record::ANNOTATION;

@@ -1,10 +1,9 @@
-//! The Node annotation `last-call/state`, the only thing that last-call stores. `docs/record.md` has its format.
+//! Reads and writes the Node annotation `last-call/state`, the only thing that last-call stores.
 
 use k8s_openapi::api::core::v1::Node;
 use serde::{Deserialize, Serialize};
 
-use super::mark::Mark;
-use crate::agent::Memory;
+use crate::model::Record;
 
 pub const ANNOTATION: &str = "last-call/state";
 const VERSION: u64 = 1;
@@ -17,31 +16,6 @@ pub enum RecordError {
     Corrupt(#[from] serde_json::Error),
     #[error("the annotation {ANNOTATION} has version {0}, and this release reads version {VERSION}")]
     Version(u64),
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Record {
-    #[serde(flatten)]
-    pub memory: Memory,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub marks: Vec<Entry>,
-    /// A record that could not be read. It is put back once this one is empty.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    displaced: Option<String>,
-}
-
-/// A mark that last-call added, and for whom.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Entry {
-    #[serde(flatten)]
-    pub mark: Mark,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub for_notices: Vec<String>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub by_hand: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub previous: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::edit::Editor;
 use super::*;
-use crate::agent::{Action, Intent, Memory};
+use crate::agent::Intent;
+use crate::model::{Action, Mark, Memory, Record, Taint};
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/state-v1.json");
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{oneshot, watch};
 
-use super::{Cloud, Due, Kind, Listing, Notice, Observation, Readings};
+use super::{Cloud, Readings};
 use crate::backoff::pauses;
 use crate::host::{self, Announcement, BusError, Lock, Logind};
-use crate::report::{Progress, Reporter, SourceState};
+use crate::model::{Due, Kind, Listing, Notice, Observation, SourceState};
+use crate::progress::{Progress, Reporter};
 
 const LOGIND: &str = "logind";
 /// A preemption leaves 30 s or less, so the look for one must be brief.

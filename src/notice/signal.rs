@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Due, Kind, Listing, Notice, Observation};
+use crate::model::{Due, Kind, Listing, Notice, Observation};
 
 /// Each SIGUSR1 is a notice of its own, and takes the place of the one before.
 pub fn user(boot_id: &str) -> Observation {

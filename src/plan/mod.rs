@@ -4,89 +4,14 @@
 
 #![deny(clippy::disallowed_methods)]
 
-mod pod;
 mod rules;
 mod schedule;
 #[cfg(test)]
 pub mod tests;
 
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
-
-pub use self::pod::{Budget, Controller, Phase, Pod, PodId};
-pub use self::rules::{DaemonSets, Objection, PodName, Removal, Rules, Skip, Tier, misspelt_annotations};
-use self::schedule::PerTier;
-pub use self::schedule::{Grace, Schedule};
+pub use self::rules::{DaemonSets, PodName, Removal, Rules, misspelt_annotations};
 use crate::clock::Moment;
-
-/// The terms of a drain.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Order {
-    /// A kind of notice, or `manual`.
-    pub cause: String,
-    pub start: Moment,
-    /// Without one, every pod gets its own grace and no budget is overridden.
-    pub deadline: Option<Moment>,
-    /// When a short shutdown delay is up.
-    pub held_until: Option<Moment>,
-    /// The machine may well come back, and with it the pods that no controller would replace.
-    pub may_be_reboot: bool,
-}
-
-impl Order {
-    const MANUAL: &str = "manual";
-
-    pub fn manual(start: Moment, deadline: Option<Moment>) -> Self {
-        Self { cause: Self::MANUAL.into(), start, deadline, held_until: None, may_be_reboot: false }
-    }
-
-    pub fn is_manual(&self) -> bool {
-        self.cause == Self::MANUAL
-    }
-
-    /// Tells a pod's owner why it must go.
-    pub fn explain(&self, node: &str) -> String {
-        let deadline = self.deadline.map_or("none".into(), |deadline| format!("{:.0}", deadline.wall()));
-        format!("last-call is draining node {node} (cause: {}, deadline: {deadline})", self.cause)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Outcome {
-    /// Every pod is gone.
-    Drained,
-    Incomplete,
-}
-
-/// A way of removing a pod, from the gentlest down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Method {
-    /// Someone else has deleted it.
-    Wait,
-    Request,
-    Evict,
-    Delete,
-}
-
-/// The ways in which one pod may go, and until when.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
-    pub tier: Tier,
-    pub grace_asked: Duration,
-    pub request: bool,
-    pub evict: bool,
-    /// If not, evictions go on to the end.
-    pub may_override: bool,
-    /// A budget that will not let all of its pods on this node go.
-    pub exhausted_budget: Option<String>,
-    /// Why it may not be removed at all. Only a pod that came after a voluntary drain began can have one.
-    pub objection: Option<Objection>,
-}
+use crate::model::{Budget, Grace, Method, Order, PerTier, Plan, Pod, Route, Schedule, Skip, Step, Tier};
 
 impl Route {
     /// The gentlest way that is still open at `now`.
@@ -100,38 +25,6 @@ impl Route {
             Method::Delete
         }
     }
-}
-
-/// One pod's part in a plan.
-#[derive(Clone, Debug)]
-pub struct Step {
-    pub pod: PodId,
-    pub route: Route,
-    /// The method and the grace that it gets if every pod ahead of it takes as long as it may.
-    pub method: Method,
-    pub grace: Grace,
-}
-
-impl Step {
-    pub fn is_shortened(&self) -> bool {
-        self.method != Method::Wait && self.grace < Grace::within(self.route.grace_asked)
-    }
-
-    /// The budget that is overridden unless it gives way in time.
-    pub fn overrides(&self) -> Option<&str> {
-        self.route.exhausted_budget.as_deref().filter(|_| self.route.may_override)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub order: Order,
-    pub schedule: Schedule,
-    /// When the pause for load balancers ends.
-    pub first_delete: Moment,
-    /// By tier, then by name.
-    pub steps: Vec<Step>,
-    pub skipped: Vec<(PodId, Skip)>,
 }
 
 /// What the planner works from.

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use kube::core::{Selector, SelectorExt};
-use serde::Serialize;
 use strum::VariantArray;
 
-use super::{Order, Pod};
+use crate::model::{Objection, Order, Pod, Skip, Tier};
 
 /// The priority of `system-cluster-critical`.
 const CLUSTER_CRITICAL: i32 = 2_000_000_000;
@@ -14,46 +13,6 @@ const CLUSTER_CRITICAL: i32 = 2_000_000_000;
 const NODE_CRITICAL: i32 = 2_000_001_000;
 const TIER_ANNOTATION: &str = "last-call/tier";
 const REMOVAL_ANNOTATION: &str = "last-call/removal";
-
-/// In the order in which they go.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Tier {
-    Regular,
-    System,
-    Node,
-}
-
-/// Why a pod is never touched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
-pub enum Skip {
-    #[strum(to_string = "mirror pod")]
-    Mirror,
-    #[strum(to_string = "finished")]
-    Finished,
-    #[strum(to_string = "last-call's agent")]
-    Agent,
-    #[strum(to_string = "excluded")]
-    Excluded,
-    #[strum(to_string = "DaemonSet pods are kept")]
-    DaemonSet,
-    #[strum(to_string = "no controller would bring it back after a reboot")]
-    NoController,
-    #[strum(to_string = "serves a pod that stays")]
-    StillNeeded,
-    #[strum(to_string = "replacement that its owner put back")]
-    Replacement,
-}
-
-impl Skip {
-    /// Whether the pod is meant to go on running, and so still needs the node's network and storage.
-    pub fn keeps_node_tier(self) -> bool {
-        matches!(self, Self::Excluded | Self::NoController)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -73,17 +32,6 @@ pub enum Removal {
     Delete,
     /// To the end.
     Evict,
-}
-
-/// What makes `kubectl drain` refuse a pod, unless a flag allows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-pub enum Objection {
-    #[strum(to_string = "no controller would replace it (use --force)")]
-    NoController,
-    #[strum(to_string = "its emptyDir would be lost (use --delete-emptydir-data)")]
-    EmptyDir,
-    #[strum(to_string = "a DaemonSet owns it (use --ignore-daemonsets)")]
-    DaemonSet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

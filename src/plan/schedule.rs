@@ -1,13 +1,11 @@
 //! How the window is shared out: the reserve, each tier's cut-off, and each pod's grace.
 
-use std::num::NonZeroU32;
 use std::time::Duration;
 
-use serde::Serialize;
 use strum::VariantArray;
 
-use super::{Order, Tier};
 use crate::clock::Moment;
+use crate::model::{Grace, Order, PerTier, Schedule, Tier};
 
 /// The end of the window is kept for the kubelet, which overruns a grace by this much, and for the report.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -23,58 +21,6 @@ const NODE_SHARE_DIVISOR: u32 = 3;
 const LAST_RESORT: Duration = Duration::from_secs(1);
 /// The time allowed for a whole tier's deletes before logind's delay is up.
 const SENDING: Duration = Duration::from_secs(2);
-
-/// Seconds a pod is given to stop. Never zero, which the API takes as a force delete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Grace(NonZeroU32);
-
-impl Grace {
-    /// The whole seconds of `time`, and at least one.
-    pub fn within(time: Duration) -> Self {
-        Self(NonZeroU32::new(time.as_secs().try_into().unwrap_or(u32::MAX)).unwrap_or(NonZeroU32::MIN))
-    }
-
-    pub fn seconds(self) -> u32 {
-        self.0.get()
-    }
-
-    pub fn duration(self) -> Duration {
-        Duration::from_secs(self.seconds().into())
-    }
-}
-
-/// A value for each tier.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PerTier<T> {
-    pub regular: T,
-    pub system: T,
-    pub node: T,
-}
-
-impl<T: Copy> PerTier<T> {
-    pub fn from_fn(value: impl Fn(Tier) -> T) -> Self {
-        Self { regular: value(Tier::Regular), system: value(Tier::System), node: value(Tier::Node) }
-    }
-
-    pub fn of(&self, tier: Tier) -> T {
-        match tier {
-            Tier::Regular => self.regular,
-            Tier::System => self.system,
-            Tier::Node => self.node,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Schedule {
-    start: Moment,
-    /// The longest grace that each tier's pods ask for.
-    longest: PerTier<Duration>,
-    /// `None` without a deadline.
-    cut_offs: Option<PerTier<Moment>>,
-    /// When the first tier's deletes must be on their way.
-    hurry: Option<Moment>,
-}
 
 impl Schedule {
     pub fn new(order: &Order, longest: PerTier<Duration>, chosen_reserve: Option<Duration>) -> Self {

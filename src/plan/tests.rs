@@ -1,7 +1,10 @@
+use std::time::Duration;
+
 use proptest::prelude::*;
 use strum::VariantArray;
 
 use super::*;
+use crate::model::{Controller, Method, Order, Phase, Plan, PodId};
 
 const START: Moment = Moment::TEST;
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Progress;
 use super::text::fit;
 use crate::clock::Moment;
-use crate::plan::{Method, PodId, Tier};
+use crate::model::{Method, PodId, Tier};
+use crate::progress::Progress;
 use crate::words::{count, span};
 
 /// With the status line and the count of the others, this fits any terminal's height.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::progress::removal;
+use super::sentence::removal;
 use super::text::tame;
-use super::{Progress, Reporter, Sink};
 use crate::cluster::{Cluster, Event, Severity};
-use crate::plan::{Method, Outcome};
+use crate::model::{Method, Outcome};
+use crate::progress::{Progress, Reporter, Sink};
 
 /// Pods' Events in flight at once. They must leave the API server to the next tier's deletes.
 const LANES: usize = 4;
@@ -45,9 +45,9 @@ impl Events {
             let mut _lane = None;
             if event.is_about_a_pod() {
                 _lane = lanes.acquire().await.ok();
-                cluster.lull().await;
+                cluster.client.lull().await;
             }
-            if let Err(error) = Box::pin(cluster.try_for(LIMIT, || cluster.publish(&event))).await
+            if let Err(error) = Box::pin(cluster.client.try_for(LIMIT, || cluster.publish(&event))).await
                 && !warned.swap(true, Ordering::Relaxed)
             {
                 reporter.warn(format!("Events cannot be written: {error}"));

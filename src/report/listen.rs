@@ -14,9 +14,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::metrics::Metrics;
+use super::readiness::Readiness;
 use super::text::tame;
-use super::{Progress, Sink};
-use crate::check::Readiness;
+use crate::progress::{Progress, Sink};
 
 /// The agent's loop goes round every few seconds, even when idle.
 const STUCK_AFTER: Duration = Duration::from_secs(20);

@@ -8,7 +8,9 @@ use tracing::Level;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
 use super::text::tame;
-use super::{Format, Progress, Sink, SourceState, timeline};
+use super::{Format, timeline};
+use crate::model::SourceState;
+use crate::progress::{Progress, Sink};
 
 /// Twice the lines of a drain of a thousand pods. Beyond that, a reader that has stalled loses some.
 const BACKLOG: usize = 4096;

@@ -2,15 +2,15 @@
 
 use std::sync::atomic::AtomicU64;
 
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
-use super::{Progress, SourceState};
 use crate::clock::Moment;
-use crate::cluster::ApiError;
-use crate::drain::{Fate, PodAccount};
-use crate::plan::{Method, Outcome};
+use crate::model::{Fate, Method, Outcome, PodAccount, SourceState};
+use crate::progress::Progress;
 
 type Labels = Vec<(&'static str, String)>;
 type Seconds = Gauge<f64, AtomicU64>;
@@ -108,13 +108,9 @@ impl Metrics {
                 self.draining.set(0);
                 self.drain_start = None;
             }
-            Progress::ApiFailed { operation, error } => {
-                let code = match error {
-                    ApiError::Silent => "timeout".into(),
-                    error => error.code().map_or("none".into(), |code| code.as_u16().to_string()),
-                };
+            Progress::ApiFailed { operation, code, .. } => {
                 self.api_errors
-                    .get_or_create(&vec![("operation", (*operation).to_owned()), ("code", code)])
+                    .get_or_create(&vec![("operation", (*operation).to_owned()), ("code", code.clone())])
                     .inc();
             }
             _ => {}

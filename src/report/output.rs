@@ -6,7 +6,7 @@ use serde::Serialize;
 use tracing_appender::non_blocking::{NonBlocking, WorkerGuard};
 
 use super::text::tame;
-use super::{Progress, Sink};
+use crate::progress::{Progress, Sink};
 
 /// A reader that has closed the pipe has chosen not to hear the rest, so errors are dropped.
 pub fn print(lines: impl IntoIterator<Item = String>) {

@@ -7,11 +7,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::text::tame;
-use crate::agent::{Action, Tracked};
 use crate::clock::Moment;
-use crate::drain::Account;
-use crate::notice::Kind;
-use crate::plan::Outcome;
+use crate::model::{Account, Action, Kind, Order, Outcome, Tracked};
 
 const NAME: &str = "webhook template";
 
@@ -126,7 +123,7 @@ fn samples() -> [serde_json::Value; 2] {
         deadline: Some(now),
         action: Action::Drain,
     };
-    let account = Account::new(text, &crate::plan::Order::manual(now, Some(now)), Outcome::Drained, None);
+    let account = Account::new(text, &Order::manual(now, Some(now)), Outcome::Drained, None);
     let labels = BTreeMap::new();
     [("notice", None), ("result", Some(&account))].map(|(event, result)| {
         json!(Facts {

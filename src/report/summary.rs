@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use console::style;
 
 use super::text::{tame, wrap};
-use crate::check::{Finding, Verdict};
-use crate::drain::{Account, Fate, PodAccount};
-use crate::plan::{Grace, Outcome};
+use crate::model::{Account, Fate, Finding, Grace, Outcome, PodAccount, Verdict};
 use crate::words::{count, span};
 
 /// A headline must fit an Event and a chat message.

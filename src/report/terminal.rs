@@ -12,8 +12,8 @@ use tracing::Level;
 use super::board::Board;
 use super::log::News;
 use super::text::wrap;
-use super::{Progress, Sink};
 use crate::clock::Moment;
+use crate::progress::{Progress, Sink};
 use crate::words::span;
 
 const FRAME: Duration = Duration::from_millis(200);

@@ -6,8 +6,7 @@ use strum::VariantArray;
 
 use super::text::{WIDTH, fit, wrap};
 use crate::clock::Moment;
-use crate::drain::Account;
-use crate::plan::{Grace, Method, Plan, Step, Tier};
+use crate::model::{Account, Grace, Method, Plan, Step, Tier};
 use crate::words::{count, span};
 
 /// What is left of a line beside the method and the two graces.
@@ -107,8 +106,9 @@ fn bars(plan: &Plan, deadline: Moment) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Order, Phase, Pod};
+    use crate::plan::Rules;
     use crate::plan::tests::{budget, daemon, plan_for, pod};
-    use crate::plan::{Order, Phase, Pod, Rules};
 
     fn node() -> Vec<Pod> {
         let annotated = [("last-call/removal".into(), "request".into())].into();

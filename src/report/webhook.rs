@@ -8,10 +8,10 @@ use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, StatusCode, Url, redirect};
 
 use super::payload::{Facts, NoticeFacts, Template, chat_text};
-use super::{Progress, Reporter, Sink};
-use crate::agent::{Action, Tracked};
 use crate::backoff::pauses;
 use crate::cause::root_cause;
+use crate::model::{Action, Tracked};
+use crate::progress::{Progress, Reporter, Sink};
 
 /// Leaves room for several attempts in a window of 30 s.
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(4);

@@ -2,9 +2,18 @@
 
 use serde::Serialize;
 
+use super::{Grace, Method, Order, Outcome, PodId, Skip, Tier};
 use crate::clock::Moment;
-use crate::cluster::DryRun;
-use crate::plan::{Grace, Method, Order, Outcome, PodId, Skip, Tier};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::VariantArray)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DryRun {
+    /// Send no write.
+    Client,
+    /// Let the API server check each write, and store nothing.
+    Server,
+}
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,83 +1,13 @@
-//! Everything that any part has to tell, and the sentence for each.
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+//! The sentence and the log level for each kind of [`Progress`].
 
 use tracing::Level;
 
 use super::summary::{headline, seconds};
 use super::text::deadline;
-use crate::agent::{Action, Ending, Response, Tracked};
 use crate::clock::Moment;
-use crate::cluster::ApiError;
-use crate::drain::{Account, PodAccount};
-use crate::node::Mark;
-use crate::plan::{Method, Outcome, Plan, PodId, Skip, Tier};
+use crate::model::{Action, Mark, Method, Outcome, PodAccount, PodId, Response, SourceState, Tracked};
+use crate::progress::Progress;
 use crate::words::{count, span};
-
-#[derive(Debug, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Progress {
-    /// The agent's loop has gone round.
-    Turned,
-    /// The Node has been read.
-    NodeSeen {
-        labels: BTreeMap<String, String>,
-    },
-    /// Whether the agent could drain its node, and if not, why.
-    Armed(Result<(), String>),
-    Source {
-        name: &'static str,
-        state: SourceState,
-    },
-    Noticed(Tracked, Response),
-    NoticeMoved(Tracked),
-    NoticeEnded(Tracked, Ending),
-    Released(String),
-    NodeMarked(Vec<Mark>),
-    NodeRestored,
-    Rehearsed(Arc<Plan>, Arc<Account>),
-    /// A drain has begun, or has new terms.
-    Planned(Arc<Plan>),
-    TierBegan {
-        tier: Tier,
-        pods: usize,
-    },
-    /// A pod has joined the drain since the plan.
-    PodAdded {
-        pod: PodId,
-        tier: Tier,
-    },
-    PodSkipped {
-        pod: PodId,
-        skip: Skip,
-    },
-    PodHeld {
-        pod: PodId,
-        why: String,
-    },
-    PodDeleted(PodAccount),
-    PodGone(PodAccount),
-    JobCutShort(PodId),
-    AwaitingVolumes(Vec<String>),
-    DrainEnded(Arc<Account>),
-    DrainCalledOff,
-    ApiFailed {
-        operation: &'static str,
-        error: ApiError,
-    },
-    Info(String),
-    Warning(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SourceState {
-    Starting,
-    Up,
-    Unknown(String),
-    /// This machine does not have it. That is no fault.
-    Off(String),
-}
 
 impl Progress {
     pub fn level(&self) -> Level {
@@ -112,7 +42,7 @@ impl Progress {
                 return None;
             }
             // Whoever made the call says what a refusal means.
-            Self::ApiFailed { error, .. } if !error.may_pass() => return None,
+            Self::ApiFailed { transient: false, .. } => return None,
             Self::Armed(Ok(())) => "armed".into(),
             Self::Armed(Err(why)) => format!("not armed: {why}"),
             Self::Source { name, state: SourceState::Up } => format!("source {name} is up"),
@@ -157,7 +87,7 @@ impl Progress {
             Self::AwaitingVolumes(volumes) => format!("waiting for volumes: {}", volumes.join(", ")),
             Self::DrainEnded(account) => headline(account),
             Self::DrainCalledOff => "the drain is called off".into(),
-            Self::ApiFailed { operation, error } => format!("{operation} failed: {error}"),
+            Self::ApiFailed { operation, message, .. } => format!("{operation} failed: {message}"),
             Self::Info(text) | Self::Warning(text) => text.clone(),
         })
     }

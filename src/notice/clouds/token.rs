@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use reqwest::{Method, StatusCode, header::HeaderValue};
+use reqwest::header::HeaderValue;
+use reqwest::{Method, StatusCode};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::Listing;
-use super::metadata::{Metadata, Reply, SourceError};
+use super::metadata::{Metadata, Reply};
+use crate::model::{Listing, SourceError};
 
 /// The longest life that either vendor grants.
 const LIFETIME: Duration = Duration::from_hours(6);

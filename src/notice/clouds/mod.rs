@@ -1,25 +1,38 @@
 //! The clouds that last-call knows, and how to tell which one a machine is in.
 
+mod alibaba;
+mod aws;
+mod azure;
+mod gce;
+mod metadata;
+mod poll;
+mod tencent;
+#[cfg(test)]
+mod tests;
+mod token;
+
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 use reqwest::Url;
 
-use super::metadata::Metadata;
-use super::poll::{Pace, Source};
-use super::{NoticeId, Observation, Reading, Readings, SourceError, alibaba, aws, azure, gce, tencent};
-use crate::report::{Progress, Reporter, SourceState};
+use self::metadata::Metadata;
+use self::poll::{Pace, Source};
+use super::Readings;
+use crate::host;
+use crate::model::{NoticeId, Observation, Reading, SourceError, SourceState};
+use crate::progress::{Progress, Reporter};
 
 type Release = fn(Metadata, NoticeId) -> BoxFuture<'static, Result<(), SourceError>>;
 
 pub struct Provider {
     pub name: &'static str,
-    pub(super) metadata_url: &'static str,
+    metadata_url: &'static str,
     /// Files of `/sys/class/dmi/id`, each with a text that it holds in this cloud only.
-    pub(super) dmi: &'static [(&'static str, &'static str)],
-    pub(super) owns_provider_id: fn(&str) -> bool,
-    pub(super) sources: fn(&Metadata) -> Vec<Source>,
-    pub(super) release: Option<Release>,
+    dmi: &'static [(&'static str, &'static str)],
+    owns_provider_id: fn(&str) -> bool,
+    sources: fn(&Metadata) -> Vec<Source>,
+    release: Option<Release>,
     /// How long before a preemption the cloud names its time. `None` if it names none.
     pub preemption_window: Option<Duration>,
 }
@@ -35,6 +48,39 @@ impl Provider {
 
     pub fn from_provider_id(id: &str) -> Option<&'static Self> {
         Self::ALL.iter().find(|provider| (provider.owns_provider_id)(id))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum ProviderChoice {
+    Auto,
+    /// `None` is no cloud at all.
+    Named(Option<&'static Provider>),
+}
+
+/// The operator's settings for reading the cloud.
+#[derive(Clone)]
+pub struct CloudSettings {
+    pub provider: ProviderChoice,
+    pub metadata_url: Option<Url>,
+    /// Takes the place of an urgent key's own interval.
+    pub poll_interval: Option<Duration>,
+}
+
+impl CloudSettings {
+    pub fn detects_provider(&self) -> bool {
+        matches!(self.provider, ProviderChoice::Auto)
+    }
+
+    /// `provider_id` is the Node's, once that has been read. The network is never probed.
+    pub fn cloud(&self, boot_id: &str, provider_id: Option<&str>) -> Result<Option<Cloud>, SourceError> {
+        let provider = match self.provider {
+            ProviderChoice::Named(provider) => provider,
+            ProviderChoice::Auto => {
+                Provider::from_dmi(host::dmi).or_else(|| Provider::from_provider_id(provider_id?))
+            }
+        };
+        provider.map(|provider| Cloud::new(provider, self.metadata_url.as_ref(), boot_id)).transpose()
     }
 }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::{Listing, Observation, Reading, Readings, SourceError};
-use crate::report::{Progress, Reporter, SourceState};
+use super::Readings;
+use crate::model::{Listing, Observation, Reading, SourceError, SourceState};
+use crate::progress::{Progress, Reporter};
 
 /// For keys whose notices come minutes or days ahead.
 const SLOW_INTERVAL: Duration = Duration::from_secs(5);

@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::sync::mpsc;
 
 use crate::backoff::pauses;
-use crate::check::api::{self, NodeError, find_node};
-use crate::cluster::Cluster;
-use crate::report::{Progress, Reporter};
+use crate::check::api;
+use crate::cluster::{Cluster, LOOK_UP_LIMIT, NodeError};
+use crate::progress::{Progress, Reporter};
 
 /// Jitter doubles each of these at most, which spreads a fleet that started together.
 const ARMED_INTERVAL: Duration = Duration::from_mins(3);
@@ -19,7 +19,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node, NodeError> {
     loop {
         let pause = tokio::time::sleep(FIRST_RETRY);
-        match find_node(&cluster, api::LIMIT).await {
+        match cluster.find_node(LOOK_UP_LIMIT).await {
             Err(error @ NodeError::Unreachable { .. }) => {
                 reporter.emit(Progress::Armed(Err(error.to_string())));
             }
@@ -43,8 +43,8 @@ pub async fn keep(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Rep
         };
         reporter.emit(Progress::Armed(armed));
         tokio::time::sleep(pause).await;
-        cluster.reconnect();
-        armed = match find_node(&cluster, api::LIMIT).await {
+        cluster.client.reconnect();
+        armed = match cluster.find_node(LOOK_UP_LIMIT).await {
             Ok(node) => {
                 seen.send(Box::new(node)).await.ok();
                 api::may_drain(&cluster).await

@@ -1,13 +1,11 @@
-//! `last-call run`
+//! The running agent: its loop, its effects, the ways in which it ends, and its self-check.
 
 mod effects;
 mod vigil;
 
-use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use clap::Args;
 use futures::StreamExt;
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use k8s_openapi::api::core::v1::Node;
@@ -16,110 +14,73 @@ use signal_hook_tokio::Signals;
 use tokio::sync::mpsc;
 
 use self::effects::Effects;
-use super::flags::{ClusterFlags, NodeFlags, NoticeFlags, OutputFlags, PodFlags};
-use super::values::{self, Maybe};
-use super::webhook::WebhookFlags;
-use super::{Failure, Status};
-use crate::agent::{Action, Agent, Boot, Input};
+use crate::agent::{Agent, Boot, Input, Policy};
+use crate::check::Settings;
 use crate::clock::{Moment, until};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NodeError};
 use crate::drain::Drainer;
 use crate::host::{self, Service};
-use crate::node::{Keeper, Record};
+use crate::model::{Action, Kind, Observation, Outcome, Record, SourceError};
+use crate::node::Keeper;
 use crate::notice::shutdown::Shutdown;
-use crate::notice::{self, Cloud, Kind, Observation, Readings};
-use crate::report::output::JsonLines;
-use crate::report::{Events, Format, Listener, Progress, Reporter, Webhook};
-
-pub const EXAMPLES: &str = "\
-Every flag is also a variable: --node-name is LAST_CALL_NODE_NAME. An empty one is unset.
-
-Examples:
-  last-call run --listen :9797
-  last-call run --provider gce --window preemption=150s
-  last-call run --on rebalance=cordon,maintenance=drain:10m";
+use crate::notice::{self, Cloud, CloudSettings, Readings};
+use crate::progress::{Progress, Reporter};
 
 /// The idle loop goes round this often, to show that it can.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Readings wait here until the node's record has been read. Sources send only what has changed.
 const BACKLOG: usize = 256;
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    pub cluster: ClusterFlags,
-    #[command(flatten)]
-    pub notices: NoticeFlags,
-    #[command(flatten)]
-    pub pods: PodFlags,
-    #[command(flatten)]
-    pub node: NodeFlags,
-    #[command(flatten)]
-    pub webhook: WebhookFlags,
-    #[command(flatten)]
-    pub output: OutputFlags,
-
-    /// Serve /healthz, /readyz and /metrics on ADDRESS:PORT, or on :PORT of every address
-    #[arg(long, value_name = "ADDRESS", default_value = "off", value_parser = values::listen)]
-    listen: Maybe<SocketAddr>,
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Node(#[from] NodeError),
+    #[error(transparent)]
+    Source(#[from] SourceError),
 }
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
-    // First of all: until they are caught, SIGUSR1 and SIGPWR end the process.
-    let signals = Signals::new([SIGTERM, SIGINT, SIGUSR1, libc::SIGPWR])?;
-    let cluster = flags.connect(reporter).await?;
+/// Call it first of all: until they are caught, SIGUSR1 and SIGPWR end the process.
+pub fn catch_signals() -> std::io::Result<Signals> {
+    Signals::new([SIGTERM, SIGINT, SIGUSR1, libc::SIGPWR])
+}
 
+/// Acts on notices until it is asked to end. Returns the outcome of a drain that was under way then.
+pub async fn run(
+    settings: Settings,
+    cluster: Cluster,
+    signals: Signals,
+    reporter: &Reporter,
+) -> Result<Option<Outcome>, Error> {
+    let Settings { policy, cloud: cloud_settings, rules, marking } = settings;
     // The sources start before the API server has answered, so that a notice is dated by its first sight.
     let (readings, observations) = mpsc::channel(BACKLOG);
     let boot = Boot { id: host::boot_id(), at: host::booted_at() };
     let cloud = Arc::new(OnceLock::new());
     let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
-    let keeper = Keeper::new(&cluster, flags.node.marking(), reporter);
-    let drainer = Drainer { cluster, rules: Arc::new(flags.pods.rules()), reporter: reporter.clone() };
+    let keeper = Keeper::new(&cluster, marking, reporter);
+    let drainer = Drainer { cluster, rules: Arc::new(rules), reporter: reporter.clone() };
     let effects = Effects::new(drainer, keeper, cloud.clone(), shutdown.clone());
-    let run = Run { flags, reporter: reporter.clone(), boot, cloud, shutdown, readings, effects };
-    run.watch_cloud(None)?;
-    if run.flags.notices.policy().response(Kind::Shutdown).action != Action::Ignore {
-        run.shutdown.arm(reporter).await;
+    let daemon = Daemon {
+        policy,
+        cloud_settings,
+        reporter: reporter.clone(),
+        boot,
+        cloud,
+        shutdown,
+        readings,
+        effects,
+    };
+    daemon.watch_cloud(None)?;
+    if daemon.policy.response(Kind::Shutdown).action != Action::Ignore {
+        daemon.shutdown.arm(reporter).await;
     }
     Service::ready();
-    run.serve(signals, observations).await
+    daemon.serve(signals, observations).await
 }
 
-impl Flags {
-    async fn connect(&self, reporter: &Reporter) -> Result<Cluster, Failure> {
-        let name = self.cluster.node(None)?;
-        let receiver = self.webhook.receiver()?;
-        let cluster = Cluster::new(self.cluster.credentials(), &name, self.output.dry_run, reporter).await?;
-        if let Some(address) = self.listen {
-            let unable = |error| {
-                Failure::Unable(format!("cannot listen on {address}: {error}; choose another with --listen"))
-            };
-            reporter.add(Listener::bind(address).await.map_err(unable)?);
-        }
-        self.output.log(&name, reporter);
-        if self.output.output == Format::Json {
-            reporter.add(JsonLines::new());
-        }
-        if self.output.dry_run.is_none() {
-            reporter.add(Events::new(&cluster, reporter));
-            if let Some(receiver) = receiver {
-                reporter.add(Webhook::new(receiver, &name, reporter));
-            }
-        }
-        reporter.info(format!(
-            "last-call {} on node {name}, in {}",
-            env!("CARGO_PKG_VERSION"),
-            cluster.target()
-        ));
-        super::parse::unknown_variables()
-            .for_each(|name| reporter.warn(format!("ignored {name}, which is no flag's variable")));
-        Ok(cluster)
-    }
-}
-
-struct Run {
-    flags: Flags,
+struct Daemon {
+    policy: Policy,
+    cloud_settings: CloudSettings,
     reporter: Reporter,
     boot: Boot,
     cloud: Arc<OnceLock<Cloud>>,
@@ -128,13 +89,13 @@ struct Run {
     effects: Effects,
 }
 
-impl Run {
+impl Daemon {
     /// The agent's loop: wait for something to happen, take a step, carry out its effects.
     async fn serve(
         mut self,
         mut signals: Signals,
         mut observations: mpsc::Receiver<Observation>,
-    ) -> Result<Status, Failure> {
+    ) -> Result<Option<Outcome>, Error> {
         let (cluster, keeper) = self.effects.parts();
         let mut first_contact = Box::pin(vigil::first_contact(cluster.clone(), self.reporter.clone()).fuse());
         let (seen, mut sightings) = mpsc::channel(1);
@@ -142,7 +103,7 @@ impl Run {
             tokio::time::interval(Service::watchdog_interval().unwrap_or(HEARTBEAT).min(HEARTBEAT));
         let mut agent = None::<Agent>;
         let (mut terminated, mut asking_why) = (false, Fuse::terminated());
-        let (mut wake, mut status) = (None, Status::Done);
+        let (mut wake, mut status) = (None, None);
         loop {
             let mut inputs = Vec::new();
             tokio::select! {
@@ -157,17 +118,17 @@ impl Run {
                 Some(observation) = observations.recv(), if agent.is_some() => inputs.push(Input::Observed(observation)),
                 outcome = self.effects.drain_ended() => {
                     inputs.push(Input::DrainEnded(outcome));
-                    status = if terminated { outcome.into() } else { Status::Done };
+                    status = terminated.then_some(outcome);
                 }
                 Some(signal) = signals.next() => match signal {
                     SIGUSR1 => drop(self.readings.try_send(notice::signal::user(&self.boot.id))),
                     libc::SIGPWR => drop(tokio::spawn(self.shutdown.clone().power_failed())),
-                    _ if terminated => return Ok(if self.effects.is_draining() { Status::PodsLeft } else { status }),
+                    _ if terminated => return Ok(if self.effects.is_draining() { Some(Outcome::Incomplete) } else { status }),
                     _ => (terminated, asking_why) = (true, self.shutdown.clone().terminated().boxed().fuse()),
                 },
                 stopping = &mut asking_why => {
                     // A shutdown is only acted on once the API server has answered.
-                    let window = self.flags.notices.policy().window(Kind::Shutdown);
+                    let window = self.policy.window(Kind::Shutdown);
                     wake = window.filter(|_| stopping && agent.is_none()).map(|window| Moment::now() + window);
                     let busy = stopping || self.effects.is_draining();
                     self.reporter.info(if busy { "asked to end; the drain comes first, unless asked again" } else { "asked to end" });
@@ -192,19 +153,19 @@ impl Run {
     }
 
     /// Starts the agent from what its node says.
-    fn take_up(&self, node: &Node) -> Result<Agent, Failure> {
+    fn take_up(&self, node: &Node) -> Result<Agent, Error> {
         self.look_at(node)?;
-        if self.cloud.get().is_none() && self.flags.notices.detects_provider() {
+        if self.cloud.get().is_none() && self.cloud_settings.detects_provider() {
             self.reporter
                 .warn("no cloud was detected, so only shutdowns and signals are heard; set --provider");
         }
         let record =
             Record::of(node).inspect_err(|error| self.reporter.warn(error.to_string())).unwrap_or_default();
-        Ok(Agent::new(self.flags.notices.policy(), self.boot.clone(), record.memory))
+        Ok(Agent::new(self.policy.clone(), self.boot.clone(), record.memory))
     }
 
     /// A cloud's controller may set `providerID` well after the Node has appeared.
-    fn look_at(&self, node: &Node) -> Result<(), Failure> {
+    fn look_at(&self, node: &Node) -> Result<(), Error> {
         self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone().unwrap_or_default() });
         match self.cloud.get() {
             None => self.watch_cloud(node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref())),
@@ -212,11 +173,11 @@ impl Run {
         }
     }
 
-    fn watch_cloud(&self, provider_id: Option<&str>) -> Result<(), Failure> {
-        if let Some(cloud) = self.flags.notices.cloud(&self.boot.id, provider_id)? {
+    fn watch_cloud(&self, provider_id: Option<&str>) -> Result<(), Error> {
+        if let Some(cloud) = self.cloud_settings.cloud(&self.boot.id, provider_id)? {
             self.reporter.info(format!("watching provider {}", cloud.provider.name));
             self.cloud.get_or_init(|| cloud).watch(
-                self.flags.notices.poll_interval,
+                self.cloud_settings.poll_interval,
                 &self.readings,
                 &self.reporter,
             );

@@ -5,9 +5,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use reqwest::Method;
 
+use super::Provider;
 use super::metadata::{Metadata, Reply, rfc3339};
 use super::poll::{Key, Pace, Source};
-use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 pub const TENCENT: Provider = Provider {
     name: "tencent",

@@ -2,6 +2,8 @@ use proptest::prelude::*;
 use reqwest::StatusCode;
 
 use super::*;
+use crate::clock::{Moment, Skew};
+use crate::model::{Due, Kind, Listing};
 
 const SPOT: &str = r#"{"action": "terminate", "time": "2027-03-04T10:00:00Z", "novel": 1}"#;
 const SCHEDULED: &str = r#"[

@@ -8,14 +8,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::Effect;
-use crate::cli::PARTING;
 use crate::cluster::Cluster;
 use crate::drain::{Drainer, Whose, take_back};
+use crate::model::{Order, Outcome};
 use crate::node::{Keeper, Wish};
 use crate::notice::Cloud;
 use crate::notice::shutdown::Shutdown;
-use crate::plan::{Order, Outcome};
-use crate::report::Progress;
+use crate::progress::{PARTING, Progress};
 
 /// How long the result may keep a drained machine waiting, so that it is on record before the machine goes.
 const RECORDING: Duration = Duration::from_secs(1);

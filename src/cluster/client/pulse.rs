@@ -10,7 +10,7 @@ use futures::FutureExt;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Cluster;
+use super::Client;
 
 /// On a busy server, a pod's two requests can take this many times as long as another's one.
 const SPREAD: u32 = 4;
@@ -69,7 +69,7 @@ impl Pulse {
     }
 }
 
-impl Cluster {
+impl Client {
     /// Returns once a request can be taken for lost: it has waited for `patience`,
     /// and far longer than others do, and a request that was sent well after it has been answered.
     pub async fn overtaken(&self, sent: Instant, patience: Duration) {
@@ -91,8 +91,9 @@ impl Cluster {
             sleep_until(*next).await;
             *next = Instant::now() + PROBE_INTERVAL;
             self.connection.renew();
-            let cluster = self.clone();
-            tokio::spawn(async move { drop(timeout(PROBE_LIMIT, cluster.node()).await) });
+            let Ok(request) = http::Request::get(&*self.probe_path).body(Vec::new()) else { continue };
+            let client = self.clone();
+            tokio::spawn(async move { timeout(PROBE_LIMIT, client.call("get node", request)).await });
         }
     }
 }

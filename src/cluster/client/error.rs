@@ -35,11 +35,11 @@ pub struct Answer {
 }
 
 impl ApiError {
-    pub(super) fn transport(error: &dyn std::error::Error) -> Self {
+    pub(in crate::cluster) fn transport(error: &dyn std::error::Error) -> Self {
         Self::Unreachable(root_cause(error))
     }
 
-    pub(super) fn from_reply(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+    pub(in crate::cluster) fn from_reply(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Status>(body).ok().filter(|status| status.code.is_some());
         let reason = status.as_ref().map(|status| status.reason.clone().unwrap_or_default());
         let Status { message, details, .. } = status.unwrap_or_default();
@@ -91,7 +91,7 @@ impl ApiError {
     }
 
     /// An eviction was turned down by a budget (429), or because several select the pod (500).
-    pub(super) fn is_from_budgets(&self) -> bool {
+    pub(in crate::cluster) fn is_from_budgets(&self) -> bool {
         self.answer().is_some_and(|answer| match answer.code {
             StatusCode::TOO_MANY_REQUESTS => self.has_cause("DisruptionBudget"),
             StatusCode::INTERNAL_SERVER_ERROR => self.mentions("more than one PodDisruptionBudget"),
@@ -99,21 +99,21 @@ impl ApiError {
         })
     }
 
-    pub(super) fn mentions(&self, text: &str) -> bool {
+    pub(in crate::cluster) fn mentions(&self, text: &str) -> bool {
         self.answer().is_some_and(|answer| answer.message.contains(text))
     }
 
     /// Whether the reply's details name this reason or field.
-    pub(super) fn has_cause(&self, cause: &str) -> bool {
+    pub(in crate::cluster) fn has_cause(&self, cause: &str) -> bool {
         self.answer().is_some_and(|answer| answer.causes.iter().any(|named| named == cause))
     }
 
     /// Whether the API server's handlers wrote the reply. Its throttle answers in plain text.
-    pub(super) fn has_status(&self) -> bool {
+    pub(in crate::cluster) fn has_status(&self) -> bool {
         self.answer().is_some_and(|answer| answer.reason.is_some())
     }
 
-    pub(super) fn retry_after(&self) -> Option<Duration> {
+    pub(in crate::cluster) fn retry_after(&self) -> Option<Duration> {
         self.answer()?.retry_after
     }
 }

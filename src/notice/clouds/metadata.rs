@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reqwest::{Method, RequestBuilder, StatusCode, Url, header::HeaderMap, redirect};
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder, StatusCode, Url, redirect};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::{Listing, Notice, NoticeId};
 use crate::cause::root_cause;
 use crate::clock::Skew;
+use crate::model::{Listing, Notice, NoticeId, SourceError};
 
 /// The service is on the same host and answers in milliseconds.
 pub const REQUEST_LIMIT: Duration = Duration::from_secs(2);
@@ -21,21 +22,6 @@ const BODY_LIMIT: usize = 1 << 20;
 const MOST_ENTRIES: usize = 32;
 /// Vendors' IDs have under 40 characters.
 const LONGEST_ID: usize = 128;
-
-/// Why a source does not know.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SourceError {
-    #[error("the metadata service did not answer in time")]
-    Silent,
-    #[error("the metadata service cannot be reached: {0}")]
-    Unreachable(String),
-    #[error("the metadata service answered {0}")]
-    Status(StatusCode),
-    #[error("the reply cannot be read: {0}")]
-    Malformed(String),
-    #[error("{0}; a pod needs hostNetwork: true to reach the real metadata service")]
-    PodNetwork(&'static str),
-}
 
 impl SourceError {
     pub(super) fn malformed(why: impl std::fmt::Display) -> Self {

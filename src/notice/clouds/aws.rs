@@ -6,10 +6,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Deserialize;
 
+use super::Provider;
 use super::metadata::{Metadata, describe, each_event, object, rfc1123, rfc3339, unknown_value};
 use super::poll::{Key, Pace, Source};
 use super::token::{Headers, Session};
-use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 pub const AWS: Provider = Provider {
     name: "aws",

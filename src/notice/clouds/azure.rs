@@ -7,9 +7,10 @@ use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::Provider;
 use super::metadata::{Metadata, Reply, describe, each_event, object, rfc1123};
 use super::poll::{Key, Pace, Source};
-use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 pub const AZURE: Provider = Provider {
     name: "azure",

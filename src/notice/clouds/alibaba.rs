@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::Provider;
 use super::metadata::{Metadata, rfc3339};
 use super::poll::{Key, Pace, Source};
 use super::token::{Headers, Session};
-use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 pub const ALIBABA: Provider = Provider {
     name: "alibaba",

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::{ApiError, Cluster};
+use super::{ApiError, Client};
 use crate::backoff::pauses;
 
 /// All agents share one service account, which is one flow to the API server's fairness. Many
@@ -40,7 +40,7 @@ impl Turns {
     }
 }
 
-impl Cluster {
+impl Client {
     /// Attempts an idempotent call until it succeeds or fails for good. The caller sets the time limit.
     pub async fn persist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, ApiError>
     where

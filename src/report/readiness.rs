@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::{Progress, SourceState};
+use crate::model::SourceState;
+use crate::progress::Progress;
 
 #[derive(Default)]
 pub struct Readiness {

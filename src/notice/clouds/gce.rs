@@ -6,9 +6,10 @@ use async_trait::async_trait;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 
+use super::Provider;
 use super::metadata::{Metadata, REQUEST_LIMIT, Reply, object, rfc3339, unknown_value};
 use super::poll::{Key, Pace, Source};
-use super::{Due, Kind, Listing, Notice, NoticeId, Provider, SourceError};
+use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 pub const GCE: Provider = Provider {
     name: "gce",

@@ -1,0 +1,92 @@
+//! `last-call run`
+
+use std::net::SocketAddr;
+
+use clap::Args;
+
+use super::flags::{ClusterFlags, NodeFlags, NoticeFlags, OutputFlags, PodFlags};
+use super::values::{self, Maybe};
+use super::webhook::WebhookFlags;
+use super::{Failure, Status};
+use crate::check::Settings;
+use crate::cluster::Cluster;
+use crate::daemon;
+use crate::progress::Reporter;
+use crate::report::output::JsonLines;
+use crate::report::{Events, Format, Listener, Webhook};
+
+pub const EXAMPLES: &str = "\
+Every flag is also a variable: --node-name is LAST_CALL_NODE_NAME. An empty one is unset.
+
+Examples:
+  last-call run --listen :9797
+  last-call run --provider gce --window preemption=150s
+  last-call run --on rebalance=cordon,maintenance=drain:10m";
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+    #[command(flatten)]
+    notices: NoticeFlags,
+    #[command(flatten)]
+    pods: PodFlags,
+    #[command(flatten)]
+    node: NodeFlags,
+    #[command(flatten)]
+    pub webhook: WebhookFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+
+    /// Serve /healthz, /readyz and /metrics on ADDRESS:PORT, or on :PORT of every address
+    #[arg(long, value_name = "ADDRESS", default_value = "off", value_parser = values::listen)]
+    listen: Maybe<SocketAddr>,
+}
+
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+    let signals = daemon::catch_signals()?;
+    let cluster = flags.connect(reporter).await?;
+    let outcome = daemon::run(flags.settings(), cluster, signals, reporter).await?;
+    Ok(outcome.map_or(Status::Done, Status::from))
+}
+
+impl Flags {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            policy: self.notices.policy(),
+            cloud: self.notices.cloud(),
+            rules: self.pods.rules(),
+            marking: self.node.marking(),
+        }
+    }
+
+    async fn connect(&self, reporter: &Reporter) -> Result<Cluster, Failure> {
+        let name = self.cluster.node(None)?;
+        let receiver = self.webhook.receiver()?;
+        let cluster = Cluster::new(self.cluster.credentials(), &name, self.output.dry_run, reporter).await?;
+        if let Some(address) = self.listen {
+            let unable = |error| {
+                Failure::Unable(format!("cannot listen on {address}: {error}; choose another with --listen"))
+            };
+            reporter.add(Listener::bind(address).await.map_err(unable)?);
+        }
+        self.output.log(&name, reporter);
+        if self.output.output == Format::Json {
+            reporter.add(JsonLines::new());
+        }
+        if self.output.dry_run.is_none() {
+            reporter.add(Events::new(&cluster, reporter));
+            if let Some(receiver) = receiver {
+                reporter.add(Webhook::new(receiver, &name, reporter));
+            }
+        }
+        reporter.info(format!(
+            "last-call {} on node {name}, in {}",
+            env!("CARGO_PKG_VERSION"),
+            cluster.client.target()
+        ));
+        super::parse::unknown_variables()
+            .for_each(|name| reporter.warn(format!("ignored {name}, which is no flag's variable")));
+        Ok(cluster)
+    }
+}

@@ -1,0 +1,212 @@
+//! The terms of a drain, and its plan. `plan/` works them out.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::PodId;
+use crate::clock::Moment;
+
+/// The terms of a drain.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Order {
+    /// A kind of notice, or `manual`.
+    pub cause: String,
+    pub start: Moment,
+    /// Without one, every pod gets its own grace and no budget is overridden.
+    pub deadline: Option<Moment>,
+    /// When a short shutdown delay is up.
+    pub held_until: Option<Moment>,
+    /// The machine may well come back, and with it the pods that no controller would replace.
+    pub may_be_reboot: bool,
+}
+
+impl Order {
+    const MANUAL: &str = "manual";
+
+    pub fn manual(start: Moment, deadline: Option<Moment>) -> Self {
+        Self { cause: Self::MANUAL.into(), start, deadline, held_until: None, may_be_reboot: false }
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.cause == Self::MANUAL
+    }
+
+    /// Tells a pod's owner why it must go.
+    pub fn explain(&self, node: &str) -> String {
+        let deadline = self.deadline.map_or("none".into(), |deadline| format!("{:.0}", deadline.wall()));
+        format!("last-call is draining node {node} (cause: {}, deadline: {deadline})", self.cause)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Outcome {
+    /// Every pod is gone.
+    Drained,
+    Incomplete,
+}
+
+/// A way of removing a pod, from the gentlest down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Method {
+    /// Someone else has deleted it.
+    Wait,
+    Request,
+    Evict,
+    Delete,
+}
+
+/// The ways in which one pod may go, and until when.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub tier: Tier,
+    pub grace_asked: Duration,
+    pub request: bool,
+    pub evict: bool,
+    /// If not, evictions go on to the end.
+    pub may_override: bool,
+    /// A budget that will not let all of its pods on this node go.
+    pub exhausted_budget: Option<String>,
+    /// Why it may not be removed at all. Only a pod that came after a voluntary drain began can have one.
+    pub objection: Option<Objection>,
+}
+
+/// One pod's part in a plan.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub pod: PodId,
+    pub route: Route,
+    /// The method and the grace that it gets if every pod ahead of it takes as long as it may.
+    pub method: Method,
+    pub grace: Grace,
+}
+
+impl Step {
+    pub fn is_shortened(&self) -> bool {
+        self.method != Method::Wait && self.grace < Grace::within(self.route.grace_asked)
+    }
+
+    /// The budget that is overridden unless it gives way in time.
+    pub fn overrides(&self) -> Option<&str> {
+        self.route.exhausted_budget.as_deref().filter(|_| self.route.may_override)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub order: Order,
+    pub schedule: Schedule,
+    /// When the pause for load balancers ends.
+    pub first_delete: Moment,
+    /// By tier, then by name.
+    pub steps: Vec<Step>,
+    pub skipped: Vec<(PodId, Skip)>,
+}
+
+/// In the order in which they go.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Tier {
+    Regular,
+    System,
+    Node,
+}
+
+/// Why a pod is never touched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+pub enum Skip {
+    #[strum(to_string = "mirror pod")]
+    Mirror,
+    #[strum(to_string = "finished")]
+    Finished,
+    #[strum(to_string = "last-call's agent")]
+    Agent,
+    #[strum(to_string = "excluded")]
+    Excluded,
+    #[strum(to_string = "DaemonSet pods are kept")]
+    DaemonSet,
+    #[strum(to_string = "no controller would bring it back after a reboot")]
+    NoController,
+    #[strum(to_string = "serves a pod that stays")]
+    StillNeeded,
+    #[strum(to_string = "replacement that its owner put back")]
+    Replacement,
+}
+
+impl Skip {
+    /// Whether the pod is meant to go on running, and so still needs the node's network and storage.
+    pub fn keeps_node_tier(self) -> bool {
+        matches!(self, Self::Excluded | Self::NoController)
+    }
+}
+
+/// What makes `kubectl drain` refuse a pod, unless a flag allows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Objection {
+    #[strum(to_string = "no controller would replace it (use --force)")]
+    NoController,
+    #[strum(to_string = "its emptyDir would be lost (use --delete-emptydir-data)")]
+    EmptyDir,
+    #[strum(to_string = "a DaemonSet owns it (use --ignore-daemonsets)")]
+    DaemonSet,
+}
+
+/// Seconds a pod is given to stop. Never zero, which the API takes as a force delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Grace(NonZeroU32);
+
+impl Grace {
+    /// The whole seconds of `time`, and at least one.
+    pub fn within(time: Duration) -> Self {
+        Self(NonZeroU32::new(time.as_secs().try_into().unwrap_or(u32::MAX)).unwrap_or(NonZeroU32::MIN))
+    }
+
+    pub fn seconds(self) -> u32 {
+        self.0.get()
+    }
+
+    pub fn duration(self) -> Duration {
+        Duration::from_secs(self.seconds().into())
+    }
+}
+
+/// A value for each tier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PerTier<T> {
+    pub regular: T,
+    pub system: T,
+    pub node: T,
+}
+
+impl<T: Copy> PerTier<T> {
+    pub fn from_fn(value: impl Fn(Tier) -> T) -> Self {
+        Self { regular: value(Tier::Regular), system: value(Tier::System), node: value(Tier::Node) }
+    }
+
+    pub fn of(&self, tier: Tier) -> T {
+        match tier {
+            Tier::Regular => self.regular,
+            Tier::System => self.system,
+            Tier::Node => self.node,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    pub start: Moment,
+    /// The longest grace that each tier's pods ask for.
+    pub longest: PerTier<Duration>,
+    /// `None` without a deadline.
+    pub cut_offs: Option<PerTier<Moment>>,
+    /// When the first tier's deletes must be on their way.
+    pub hurry: Option<Moment>,
+}

@@ -1,0 +1,122 @@
+//! The whole schema of the Node annotation `last-call/state`. `docs/record.md` describes it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, NoticeId, Outcome};
+use crate::clock::Moment;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub memory: Memory,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Entry>,
+    /// A record that could not be read. It is put back once this one is empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<String>,
+}
+
+/// A mark that last-call added, and for whom.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub mark: Mark,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub for_notices: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_hand: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Mark {
+    Cordon,
+    LoadBalancerLabel,
+    Annotation {
+        key: String,
+    },
+    Taint(Taint),
+    /// These live in the status, and are written by a request of their own.
+    Conditions,
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cordon => f.write_str("cordon"),
+            Self::LoadBalancerLabel => f.write_str("load balancer label"),
+            Self::Annotation { key } => write!(f, "annotation {key}"),
+            Self::Taint(taint) => write!(f, "taint {}", taint.key),
+            Self::Conditions => f.write_str("conditions"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: String,
+}
+
+/// What the agent must still know after a restart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Memory {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub boot_id: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<Tracked>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub served: Vec<Served>,
+}
+
+impl Memory {
+    pub fn is_empty(&self) -> bool {
+        self.notices.is_empty() && self.drain.is_none() && self.served.is_empty()
+    }
+}
+
+/// A notice that is in force.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tracked {
+    pub id: NoticeId,
+    pub kind: Kind,
+    pub source: String,
+    pub description: String,
+    pub first_seen: Moment,
+    pub deadline: Option<Moment>,
+    /// The time as the source wrote it. Only another one moves the deadline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub named_time: Option<Timestamp>,
+    /// When logind's delay is up, if that is before the deadline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_until: Option<Moment>,
+}
+
+/// The one drain that the notices in force have called for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub notices: Vec<NoticeId>,
+    pub start: Moment,
+    pub deadline: Option<Moment>,
+    /// `None` until it has ended.
+    pub outcome: Option<Outcome>,
+}
+
+/// A notice that is over although its source still lists it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Served {
+    pub id: NoticeId,
+    pub source: String,
+}

@@ -1,0 +1,128 @@
+//! The event bus: everything that any part has to tell. The sinks are in `report/`.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio_util::task::TaskTracker;
+
+use crate::model::{
+    Account, Ending, Mark, Plan, PodAccount, PodId, Response, Skip, SourceState, Tier, Tracked,
+};
+
+/// How long a command that is done waits for its last writes, Events and webhooks.
+pub const PARTING: Duration = Duration::from_secs(6);
+
+#[derive(Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Progress {
+    /// The agent's loop has gone round.
+    Turned,
+    /// The Node has been read.
+    NodeSeen {
+        labels: BTreeMap<String, String>,
+    },
+    /// Whether the agent could drain its node, and if not, why.
+    Armed(Result<(), String>),
+    Source {
+        name: &'static str,
+        state: SourceState,
+    },
+    Noticed(Tracked, Response),
+    NoticeMoved(Tracked),
+    NoticeEnded(Tracked, Ending),
+    Released(String),
+    NodeMarked(Vec<Mark>),
+    NodeRestored,
+    Rehearsed(Arc<Plan>, Arc<Account>),
+    /// A drain has begun, or has new terms.
+    Planned(Arc<Plan>),
+    TierBegan {
+        tier: Tier,
+        pods: usize,
+    },
+    /// A pod has joined the drain since the plan.
+    PodAdded {
+        pod: PodId,
+        tier: Tier,
+    },
+    PodSkipped {
+        pod: PodId,
+        skip: Skip,
+    },
+    PodHeld {
+        pod: PodId,
+        why: String,
+    },
+    PodDeleted(PodAccount),
+    PodGone(PodAccount),
+    JobCutShort(PodId),
+    AwaitingVolumes(Vec<String>),
+    DrainEnded(Arc<Account>),
+    DrainCalledOff,
+    ApiFailed {
+        operation: &'static str,
+        /// The HTTP status, `timeout` or `none`.
+        code: String,
+        message: String,
+        transient: bool,
+    },
+    Info(String),
+    Warning(String),
+}
+
+pub trait Sink: Send {
+    /// Must neither block nor emit. Whatever takes time goes to a thread, or to [`Reporter::deliver`].
+    fn take(&mut self, progress: &Progress);
+}
+
+#[derive(Clone, Default)]
+pub struct Reporter {
+    sinks: Arc<Mutex<Vec<Box<dyn Sink>>>>,
+    deliveries: TaskTracker,
+}
+
+impl Reporter {
+    pub fn add(&self, sink: impl Sink + 'static) {
+        self.sinks().push(Box::new(sink));
+    }
+
+    #[expect(clippy::needless_pass_by_value, reason = "every caller builds the value for this call")]
+    pub fn emit(&self, progress: Progress) {
+        self.sinks().iter_mut().for_each(|sink| sink.take(&progress));
+    }
+
+    pub fn emit_if(&self, happened: bool, progress: Progress) {
+        if happened {
+            self.emit(progress);
+        }
+    }
+
+    pub fn info(&self, text: impl Into<String>) {
+        self.emit(Progress::Info(text.into()));
+    }
+
+    pub fn warn(&self, text: impl Into<String>) {
+        self.emit(Progress::Warning(text.into()));
+    }
+
+    /// Runs in the background something that should get out before the process ends.
+    pub fn deliver(&self, delivery: impl Future<Output = ()> + Send + 'static) {
+        self.deliveries.spawn(delivery);
+    }
+
+    /// Waits, with no limit, until nothing is being delivered.
+    pub async fn delivered(&self) {
+        self.deliveries.close();
+        self.deliveries.wait().await;
+    }
+
+    /// Writes out what is queued for stderr and stdout. Nothing is reported after this.
+    pub fn close(&self) {
+        self.sinks().clear();
+    }
+
+    fn sinks(&self) -> MutexGuard<'_, Vec<Box<dyn Sink>>> {
+        self.sinks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -5,8 +5,8 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 /// Pauses that double from `first` to `longest`, each lengthened by up to its own size. It never ends.
-pub fn pauses(first: Duration, longest: Duration) -> impl FnMut() -> Duration {
+pub fn backoff(first: Duration, longest: Duration) -> impl FnMut() -> Duration {
     let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
-    let mut pauses = builder.without_max_times().with_jitter().build();
-    move || pauses.next().unwrap_or(longest)
+    let mut backoff = builder.without_max_times().with_jitter().build();
+    move || backoff.next().unwrap_or(longest)
 }

@@ -8,13 +8,14 @@
 
 mod agent;
 mod backoff;
-mod cause;
 mod check;
 mod cli;
 mod clock;
 mod cluster;
 mod daemon;
 mod drain;
+mod error;
+mod format;
 mod host;
 mod model;
 mod node;
@@ -25,7 +26,6 @@ mod report;
 #[cfg(test)]
 mod testing;
 mod tls;
-mod words;
 
 use std::process::ExitCode;
 

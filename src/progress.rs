@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use crate::model::{
-    Account, Ending, Mark, Plan, PodAccount, PodId, Response, Skip, SourceState, Tier, Tracked,
+    ActiveNotice, DrainReport, Ending, Mark, Plan, PodId, PodReport, Response, Skip, SourceState, Tier,
 };
 
 /// How long a command that is done waits for its last writes, Events and webhooks.
-pub const PARTING: Duration = Duration::from_secs(6);
+pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(6);
 
 #[derive(Debug, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -28,13 +28,13 @@ pub enum Progress {
         name: &'static str,
         state: SourceState,
     },
-    Noticed(Tracked, Response),
-    NoticeMoved(Tracked),
-    NoticeEnded(Tracked, Ending),
+    Noticed(ActiveNotice, Response),
+    NoticeMoved(ActiveNotice),
+    NoticeEnded(ActiveNotice, Ending),
     Released(String),
     NodeMarked(Vec<Mark>),
     NodeRestored,
-    Rehearsed(Arc<Plan>, Arc<Account>),
+    Rehearsed(Arc<Plan>, Arc<DrainReport>),
     /// A drain has begun, or has new terms.
     Planned(Arc<Plan>),
     TierBegan {
@@ -54,11 +54,11 @@ pub enum Progress {
         pod: PodId,
         why: String,
     },
-    PodDeleted(PodAccount),
-    PodGone(PodAccount),
+    PodDeleted(PodReport),
+    PodGone(PodReport),
     JobCutShort(PodId),
     AwaitingVolumes(Vec<String>),
-    DrainEnded(Arc<Account>),
+    DrainEnded(Arc<DrainReport>),
     DrainCalledOff,
     ApiFailed {
         operation: &'static str,

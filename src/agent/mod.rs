@@ -9,11 +9,12 @@ mod tests;
 
 use std::time::Duration;
 
-use self::notices::SHORTEST_WINDOW;
+use self::notices::MIN_WINDOW;
 pub use self::policy::Policy;
 use crate::clock::Moment;
 use crate::model::{
-    Action, Drain, Ending, Kind, Memory, NoticeId, Observation, Order, Outcome, Reading, Response, Tracked,
+    Action, ActiveNotice, AgentState, Drain, DrainSpec, Ending, Kind, NoticeId, Observation, Outcome,
+    Reading, Response,
 };
 
 /// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
@@ -33,13 +34,13 @@ pub enum Input {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    Noticed(Tracked, Response),
-    Moved(Tracked),
-    Ended(Tracked, Ending),
+    Noticed(ActiveNotice, Response),
+    Moved(ActiveNotice),
+    Ended(ActiveNotice, Ending),
     /// Make the node's marks and record so. Always ahead of the effects below.
-    Keep(Intent),
+    Reconcile(Intent),
     /// Begin a drain, or give the one under way new terms.
-    Drain(Order),
+    Drain(DrainSpec),
     /// No notice calls for the drain any more. Stop it, and take back what can be.
     Stop,
     /// Tell the cloud that it need not wait.
@@ -51,7 +52,7 @@ pub enum Effect {
 /// The state in which the agent wants its node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Intent {
-    pub memory: Memory,
+    pub state: AgentState,
     /// The notices that call for a cordon or a drain at present.
     pub claims: Vec<(NoticeId, Action)>,
 }
@@ -60,9 +61,9 @@ pub struct Intent {
 pub struct Agent {
     policy: Policy,
     boot: Boot,
-    memory: Memory,
+    state: AgentState,
     /// The terms of the drain that this process is running.
-    running: Option<Order>,
+    running: Option<DrainSpec>,
     kept: Option<Intent>,
     /// By the latest reading, never by the record: an event's list of VMs can grow.
     releasable: Vec<NoticeId>,
@@ -72,12 +73,12 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Takes up from `memory`, which is what the node's record holds.
-    pub fn new(policy: Policy, boot: Boot, memory: Memory) -> Self {
-        let rebooted = memory.boot_id != boot.id;
+    /// Takes up from `state`, which is what the node's record holds.
+    pub fn new(policy: Policy, boot: Boot, state: AgentState) -> Self {
+        let rebooted = state.boot_id != boot.id;
         let mut agent = Self {
             policy,
-            memory: Memory { boot_id: boot.id.clone(), ..memory },
+            state: AgentState { boot_id: boot.id.clone(), ..state },
             boot,
             running: None,
             kept: None,
@@ -101,13 +102,13 @@ impl Agent {
                 Input::Observed(Observation { reading: Reading::Unknown(_), .. }) => {}
                 Input::DrainEnded(outcome) => {
                     self.running = None;
-                    self.memory.drain.iter_mut().for_each(|drain| drain.outcome = Some(outcome));
+                    self.state.drain.iter_mut().for_each(|drain| drain.outcome = Some(outcome));
                 }
             }
         }
         self.lapse(now);
         let steering = self.steer(now);
-        self.keep(now);
+        self.reconcile(now);
         self.effects.extend(steering);
         self.release();
         self.let_shutdown_proceed(now);
@@ -117,60 +118,61 @@ impl Agent {
     /// When a step is due even if nothing is read.
     pub fn wakes_at(&self, now: Moment) -> Option<Moment> {
         let times =
-            self.memory.notices.iter().flat_map(|notice| [notice.acts_at(&self.policy), notice.lapses_at()]);
+            self.state.notices.iter().flat_map(|notice| [notice.acts_at(&self.policy), notice.lapses_at()]);
         times.flatten().filter(|time| *time > now).min()
     }
 
-    fn action(&self, notice: &Tracked, now: Moment) -> Action {
+    fn action(&self, notice: &ActiveNotice, now: Moment) -> Action {
         let action = self.policy.response(notice.kind).action;
         if self.is_early(notice, now) { action.min(Action::Report) } else { action }
     }
 
     /// Whether the notice is still waiting for its lead.
-    fn is_early(&self, notice: &Tracked, now: Moment) -> bool {
+    fn is_early(&self, notice: &ActiveNotice, now: Moment) -> bool {
         notice.acts_at(&self.policy).is_some_and(|acts_at| now < acts_at)
     }
 
     /// Brings the drain in line with the notices that call for one.
     fn steer(&mut self, now: Moment) -> Option<Effect> {
-        let calling =
-            Calling(self.memory.notices.iter().filter(|n| self.action(n, now) == Action::Drain).collect());
-        if calling.0.is_empty() {
+        let triggers = DrainTriggers(
+            self.state.notices.iter().filter(|n| self.action(n, now) == Action::Drain).collect(),
+        );
+        if triggers.0.is_empty() {
             self.running = None;
-            return self.memory.drain.take().map(|_| Effect::Stop);
+            return self.state.drain.take().map(|_| Effect::Stop);
         }
-        let notices = calling.0.iter().map(|notice| notice.id.clone()).collect();
-        let drain = match self.memory.drain.take() {
-            Some(drain) if calling.is_met_by(&drain, self.running.is_some(), now) => {
+        let notices = triggers.0.iter().map(|notice| notice.id.clone()).collect();
+        let drain = match self.state.drain.take() {
+            Some(drain) if triggers.is_met_by(&drain, self.running.is_some(), now) => {
                 Drain { notices, ..drain }
             }
-            _ => Drain { notices, start: now, deadline: calling.deadline(now), outcome: None },
+            _ => Drain { notices, start: now, deadline: triggers.deadline(now), outcome: None },
         };
-        let order = drain.outcome.is_none().then(|| calling.order(&drain));
-        self.memory.drain = Some(drain);
-        if order == self.running {
+        let spec = drain.outcome.is_none().then(|| triggers.spec(&drain));
+        self.state.drain = Some(drain);
+        if spec == self.running {
             return None;
         }
-        self.running.clone_from(&order);
-        order.map(Effect::Drain)
+        self.running.clone_from(&spec);
+        spec.map(Effect::Drain)
     }
 
-    fn keep(&mut self, now: Moment) {
-        let claims = self.memory.notices.iter().map(|notice| (notice.id.clone(), self.action(notice, now)));
+    fn reconcile(&mut self, now: Moment) {
+        let claims = self.state.notices.iter().map(|notice| (notice.id.clone(), self.action(notice, now)));
         let claims = claims.filter(|(_, action)| *action >= Action::Cordon).collect();
-        let intent = Intent { memory: self.memory.clone(), claims };
+        let intent = Intent { state: self.state.clone(), claims };
         if self.kept.as_ref() != Some(&intent) {
             self.kept = Some(intent.clone());
-            self.effects.push(Effect::Keep(intent));
+            self.effects.push(Effect::Reconcile(intent));
         }
     }
 
     fn release(&mut self) {
-        let notices = &self.memory.notices;
+        let notices = &self.state.notices;
         let in_force = |id: &NoticeId| notices.iter().any(|notice| notice.id == *id);
         self.releasable.retain(in_force);
         self.released.retain(in_force);
-        let drained = self.memory.drain.iter().filter(|drain| drain.outcome == Some(Outcome::Drained));
+        let drained = self.state.drain.iter().filter(|drain| drain.outcome == Some(Outcome::Drained));
         for id in drained.flat_map(|drain| &drain.notices) {
             if self.policy.release && self.releasable.contains(id) && !self.released.contains(id) {
                 self.released.push(id.clone());
@@ -181,8 +183,8 @@ impl Agent {
 
     fn let_shutdown_proceed(&mut self, now: Moment) {
         let has_had_its_turn =
-            |notice: &Tracked| notice.kind == Kind::Shutdown && !self.is_early(notice, now);
-        let proceeds = self.running.is_none() && self.memory.notices.iter().any(has_had_its_turn);
+            |notice: &ActiveNotice| notice.kind == Kind::Shutdown && !self.is_early(notice, now);
+        let proceeds = self.running.is_none() && self.state.notices.iter().any(has_had_its_turn);
         if std::mem::replace(&mut self.shutdown_proceeds, proceeds) != proceeds {
             self.effects.push(Effect::LetShutdownProceed(proceeds));
         }
@@ -190,14 +192,14 @@ impl Agent {
 }
 
 /// The notices that call for a drain.
-struct Calling<'a>(Vec<&'a Tracked>);
+struct DrainTriggers<'a>(Vec<&'a ActiveNotice>);
 
-impl Calling<'_> {
+impl DrainTriggers<'_> {
     /// The earliest deadline for a drain that begins at `start`. One that has passed only counts
     /// if there is no other: many are merely the earliest time at which the cloud may act.
     fn deadline(&self, start: Moment) -> Option<Moment> {
         let any = self.0.iter().any(|notice| notice.deadline.is_some());
-        self.next_deadline(start).or_else(|| any.then(|| start + SHORTEST_WINDOW))
+        self.next_deadline(start).or_else(|| any.then(|| start + MIN_WINDOW))
     }
 
     fn next_deadline(&self, now: Moment) -> Option<Moment> {
@@ -224,10 +226,10 @@ impl Calling<'_> {
         }
     }
 
-    fn order(&self, drain: &Drain) -> Order {
+    fn spec(&self, drain: &Drain) -> DrainSpec {
         // A shutdown is often the effect of another notice, which then explains more.
-        let urgency = |n: &&&Tracked| (n.kind == Kind::Shutdown, n.deadline.is_none(), n.deadline);
-        Order {
+        let urgency = |n: &&&ActiveNotice| (n.kind == Kind::Shutdown, n.deadline.is_none(), n.deadline);
+        DrainSpec {
             cause: self
                 .0
                 .iter()

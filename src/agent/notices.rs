@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::{Agent, Effect, Policy};
 use crate::clock::Moment;
-use crate::model::{Action, Due, Ending, Kind, Listing, Notice, Response, Served, Tracked};
+use crate::model::{Action, ActiveNotice, Due, Ending, Kind, Listing, Notice, Response, Served};
 
 /// The window for a cloud's notice that is started, overdue or nearly due: the machine is
 /// still here, and a needless SIGKILL helps nobody.
-pub const SHORTEST_WINDOW: Duration = Duration::from_secs(10);
+pub const MIN_WINDOW: Duration = Duration::from_secs(10);
 /// Pods outlive logind's delay, until their own units are stopped, so it cuts a window no further.
-const SHORTEST_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
+const MIN_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
 /// Nothing withdraws a rebalance hint or a signal.
 const LAPSE: Duration = Duration::from_hours(1);
 /// Azure lists a started event for some ten minutes, well past the reboot that it caused.
@@ -18,10 +18,10 @@ const JUST_BOOTED: Duration = Duration::from_mins(15);
 
 impl Agent {
     pub(super) fn take_in(&mut self, source: &str, listing: &Listing, seen: Moment) {
-        self.memory.served.retain(|served| served.source != source || listing.mentions(&served.id));
-        self.end(Ending::Withdrawn, |tracked| tracked.source == source && !listing.mentions(&tracked.id));
+        self.state.served.retain(|served| served.source != source || listing.mentions(&served.id));
+        self.end(Ending::Withdrawn, |active| active.source == source && !listing.mentions(&active.id));
         for notice in &listing.notices {
-            let served = self.memory.served.iter().any(|served| served.id == notice.id);
+            let served = self.state.served.iter().any(|served| served.id == notice.id);
             if served || self.policy.response(notice.kind).action == Action::Ignore {
                 continue;
             }
@@ -30,8 +30,8 @@ impl Agent {
                 Due::Started => Some(seen),
                 Due::Unnamed | Due::Held(_) => None,
             };
-            if let Some(tracked) = self.memory.notices.iter_mut().find(|tracked| tracked.id == notice.id) {
-                self.effects.extend(tracked.follow(&self.policy, source, notice, due, seen));
+            if let Some(active) = self.state.notices.iter_mut().find(|active| active.id == notice.id) {
+                self.effects.extend(active.follow(&self.policy, source, notice, due, seen));
             } else {
                 self.admit(source, notice, due, seen);
             }
@@ -42,10 +42,10 @@ impl Agent {
 
     fn admit(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {
         let (deadline, held_until) = match due {
-            Some(due) => (Some(due.max(seen + SHORTEST_WINDOW)), None),
+            Some(due) => (Some(due.max(seen + MIN_WINDOW)), None),
             None => by_window(self.policy.window(notice.kind), notice.due, seen),
         };
-        let tracked = Tracked {
+        let active = ActiveNotice {
             id: notice.id.clone(),
             kind: notice.kind,
             source: source.into(),
@@ -57,33 +57,33 @@ impl Agent {
         };
         let just_booted = seen.since(self.boot.at) < JUST_BOOTED;
         if notice.kind == Kind::Maintenance && just_booted && due.is_some_and(|due| due <= seen) {
-            self.memory.served.push(Served { id: tracked.id.clone(), source: source.into() });
+            self.state.served.push(Served { id: active.id.clone(), source: source.into() });
             let over = Response { action: Action::Report, lead: None };
-            self.effects.push(Effect::Noticed(Tracked { deadline: None, ..tracked }, over));
+            self.effects.push(Effect::Noticed(ActiveNotice { deadline: None, ..active }, over));
         } else {
-            self.effects.push(Effect::Noticed(tracked.clone(), self.policy.response(notice.kind)));
-            self.memory.notices.push(tracked);
+            self.effects.push(Effect::Noticed(active.clone(), self.policy.response(notice.kind)));
+            self.state.notices.push(active);
         }
     }
 
     pub(super) fn end_with_reboot(&mut self) {
         let booted = self.boot.at;
-        self.end(Ending::Rebooted, |tracked| {
-            tracked.kind == Kind::Shutdown || tracked.deadline.is_some_and(|deadline| deadline <= booted)
+        self.end(Ending::Rebooted, |active| {
+            active.kind == Kind::Shutdown || active.deadline.is_some_and(|deadline| deadline <= booted)
         });
     }
 
     pub(super) fn lapse(&mut self, now: Moment) {
-        self.end(Ending::Lapsed, |tracked| tracked.lapses_at().is_some_and(|lapses_at| lapses_at <= now));
+        self.end(Ending::Lapsed, |active| active.lapses_at().is_some_and(|lapses_at| lapses_at <= now));
     }
 
-    fn end(&mut self, ending: Ending, is_over: impl Fn(&Tracked) -> bool) {
-        for tracked in self.memory.notices.extract_if(.., |tracked| is_over(tracked)) {
+    fn end(&mut self, ending: Ending, is_over: impl Fn(&ActiveNotice) -> bool) {
+        for active in self.state.notices.extract_if(.., |active| is_over(active)) {
             // A shutdown or a signal is never listed a second time, so nothing would forget its entry.
-            if ending != Ending::Withdrawn && !matches!(tracked.kind, Kind::Shutdown | Kind::Signal) {
-                self.memory.served.push(Served { id: tracked.id.clone(), source: tracked.source.clone() });
+            if ending != Ending::Withdrawn && !matches!(active.kind, Kind::Shutdown | Kind::Signal) {
+                self.state.served.push(Served { id: active.id.clone(), source: active.source.clone() });
             }
-            self.effects.push(Effect::Ended(tracked, ending));
+            self.effects.push(Effect::Ended(active, ending));
         }
     }
 }
@@ -93,11 +93,11 @@ fn by_window(window: Option<Duration>, due: Due, seen: Moment) -> (Option<Moment
     let (Some(window), Due::Held(delay)) = (window, due) else {
         return (window.map(|window| seen + window), None);
     };
-    let window = window.min(delay.max(SHORTEST_SHUTDOWN_WINDOW));
+    let window = window.min(delay.max(MIN_SHUTDOWN_WINDOW));
     (Some(seen + window), (delay < window).then(|| seen + delay))
 }
 
-impl Tracked {
+impl ActiveNotice {
     /// Takes in a later sighting, and says if the deadline has moved.
     fn follow(
         &mut self,
@@ -119,7 +119,7 @@ impl Tracked {
             Due::Started if self.acts_at(policy).is_some_and(|acts_at| seen < acts_at) => {}
             _ => return None,
         }
-        let shortest = seen + SHORTEST_WINDOW;
+        let shortest = seen + MIN_WINDOW;
         let deadline = Some(due?.max(self.deadline.map_or(shortest, |old| old.min(shortest))));
         (std::mem::replace(&mut self.deadline, deadline) != deadline).then(|| Effect::Moved(self.clone()))
     }

@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::*;
 use crate::model::{Due, Listing, Notice, SourceError};
-use crate::node::Wish;
+use crate::node::DesiredState;
 
 fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -23,7 +23,7 @@ impl World {
     fn new(policy: Policy) -> Self {
         let boot = Boot { id: "boot".into(), at: Moment::TEST - Duration::from_hours(24) };
         Self {
-            agent: Agent::new(policy, boot, Memory::default()),
+            agent: Agent::new(policy, boot, AgentState::default()),
             now: Moment::TEST,
             node: crate::node::tests::found(),
         }
@@ -32,8 +32,8 @@ impl World {
     fn step(&mut self, input: Option<Input>) -> Vec<Effect> {
         let effects = self.agent.step(input, self.now);
         for effect in &effects {
-            if let Effect::Keep(intent) = effect {
-                self.node = crate::node::tests::written(&self.node, &Wish::Agent(intent.clone()));
+            if let Effect::Reconcile(intent) = effect {
+                self.node = crate::node::tests::written(&self.node, &DesiredState::Agent(intent.clone()));
             }
         }
         effects
@@ -54,9 +54,9 @@ impl World {
     }
 
     fn restart(&mut self, reboot: bool) -> Vec<Effect> {
-        let Agent { policy, boot, memory, .. } = self.agent.clone();
+        let Agent { policy, boot, state, .. } = self.agent.clone();
         let boot = if reboot { Boot { id: boot.id + "+", at: self.now } } else { boot };
-        self.agent = Agent::new(policy, boot, memory);
+        self.agent = Agent::new(policy, boot, state);
         self.step(None)
     }
 
@@ -66,12 +66,12 @@ impl World {
 
     /// The seconds that the order among `effects` leaves.
     fn window(&self, effects: &[Effect]) -> Option<u64> {
-        order(effects).unwrap().deadline.map(|deadline| deadline.since(self.now).as_secs())
+        spec(effects).unwrap().deadline.map(|deadline| deadline.since(self.now).as_secs())
     }
 }
 
-fn order(effects: &[Effect]) -> Option<&Order> {
-    effects.iter().find_map(|effect| if let Effect::Drain(order) = effect { Some(order) } else { None })
+fn spec(effects: &[Effect]) -> Option<&DrainSpec> {
+    effects.iter().find_map(|effect| if let Effect::Drain(spec) = effect { Some(spec) } else { None })
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn each_kind_has_its_window() {
         let mut world = World::new(Policy::default());
         let effects = world.list("cloud", &[("a", kind, due)]);
         assert_eq!(world.window(&effects), window, "{kind} {due:?}");
-        assert_eq!(order(&effects).unwrap().held_until.is_some(), due == Due::Held(seconds(5)));
+        assert_eq!(spec(&effects).unwrap().held_until.is_some(), due == Due::Held(seconds(5)));
     }
 }
 
@@ -104,7 +104,7 @@ fn the_earliest_deadline_among_those_that_call_for_a_drain_wins() {
     assert_eq!(world.window(&effects), Some(900));
 
     let effects = world.list("b", &[("spot", Kind::Preemption, world.at(120))]);
-    assert_eq!((world.window(&effects), order(&effects).unwrap().cause.as_str()), (Some(120), "preemption"));
+    assert_eq!((world.window(&effects), spec(&effects).unwrap().cause.as_str()), (Some(120), "preemption"));
 
     let effects = world.list("b", &[]);
     assert_eq!(world.window(&effects), Some(900));
@@ -114,7 +114,7 @@ fn the_earliest_deadline_among_those_that_call_for_a_drain_wins() {
 #[test]
 fn maintenance_that_is_put_off_is_undone_and_drained_again_in_time() {
     let mut world = World::new(Policy::default());
-    assert!(order(&world.list("a", &[("m", Kind::Maintenance, world.at(600))])).is_some());
+    assert!(spec(&world.list("a", &[("m", Kind::Maintenance, world.at(600))])).is_some());
 
     assert!(world.list("a", &[("m", Kind::Maintenance, world.at(7200))]).contains(&Effect::Stop));
     assert_eq!(world.agent.wakes_at(world.now), Some(world.now + seconds(3600)));
@@ -129,7 +129,7 @@ fn a_start_moves_the_deadline_only_of_a_notice_that_is_still_waiting() {
         let mut world = World::new(Policy::default());
         world.list("a", &[("m", Kind::Maintenance, world.at(ahead))]);
         let effects = world.list("a", &[("m", Kind::Maintenance, Due::Started)]);
-        assert_eq!(order(&effects).and_then(|_| world.window(&effects)), window);
+        assert_eq!(spec(&effects).and_then(|_| world.window(&effects)), window);
     }
 }
 
@@ -142,7 +142,7 @@ fn a_passed_deadline_ends_nothing_and_does_not_rush_the_next_notice() {
 
     let effects = world.list("logind", &[("down", Kind::Shutdown, Due::Held(seconds(120)))]);
     assert_eq!(world.window(&effects), Some(120));
-    assert!(!effects.contains(&Effect::LetShutdownProceed(true)) && !order(&effects).unwrap().may_be_reboot);
+    assert!(!effects.contains(&Effect::LetShutdownProceed(true)) && !spec(&effects).unwrap().may_be_reboot);
     assert!(
         world.step(Some(Input::DrainEnded(Outcome::Incomplete))).contains(&Effect::LetShutdownProceed(true))
     );
@@ -157,7 +157,7 @@ fn a_later_notice_gets_its_drain_if_the_first_was_incomplete() {
     let effects = world.step(Some(Input::DrainEnded(Outcome::Incomplete)));
 
     assert_eq!(world.window(&effects), Some(110));
-    assert!(order(&world.step(Some(Input::DrainEnded(Outcome::Incomplete)))).is_none());
+    assert!(spec(&world.step(Some(Input::DrainEnded(Outcome::Incomplete)))).is_none());
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn loginds_delay_applies_to_a_shutdown_that_sigpwr_announced() {
     let effects = world.list("logind", &[("down", Kind::Shutdown, Due::Held(seconds(5)))]);
 
     assert_eq!(
-        (world.window(&effects), order(&effects).unwrap().held_until),
+        (world.window(&effects), spec(&effects).unwrap().held_until),
         (Some(30), Some(world.now + seconds(5)))
     );
 }
@@ -200,7 +200,7 @@ fn a_restart_after_the_deadline_still_drains() {
 fn an_unclear_entry_neither_starts_nor_withdraws() {
     let mut world = World::new(Policy::default());
     let unclear = || Reading::Known(Listing { unclear: vec!["warm".into()], ..Listing::default() });
-    assert!(order(&world.read("a", unclear())).is_none());
+    assert!(spec(&world.read("a", unclear())).is_none());
     world.list("a", &[("warm", Kind::ScaleIn, Due::Unnamed)]);
     assert_eq!(world.read("a", unclear()), []);
 }
@@ -212,7 +212,7 @@ fn a_signal_lapses_after_an_hour_and_an_ignored_kind_leaves_no_trace() {
     world.list("sigusr1", &[("s", Kind::Signal, Due::Unnamed)]);
     assert_eq!(world.list("a", &[("spot", Kind::Preemption, Due::Unnamed)]), []);
     assert_eq!(world.wait(seconds(3599)), []);
-    assert!(world.wait(seconds(1)).contains(&Effect::Stop) && world.agent.memory.is_empty());
+    assert!(world.wait(seconds(1)).contains(&Effect::Stop) && world.agent.state.is_empty());
 }
 
 const SOURCES: [&str; 3] = ["a", "b", "c"];
@@ -284,11 +284,11 @@ proptest! {
         let mut world = World::new(policy);
         for happening in &history {
             world.undergo(happening);
-            let before = world.agent.memory.clone();
+            let before = world.agent.state.clone();
             for source in 0..SOURCES.len() {
                 prop_assert_eq!(world.undergo(&Happening::Fails(source)), []);
             }
-            prop_assert_eq!(&world.agent.memory, &before);
+            prop_assert_eq!(&world.agent.state, &before);
         }
     }
 
@@ -296,9 +296,9 @@ proptest! {
     fn a_deadline_never_slides_by_itself(policy in any_policy(), history in any_history()) {
         let mut world = World::new(policy);
         for happening in &history {
-            let before = world.agent.memory.notices.clone();
+            let before = world.agent.state.notices.clone();
             world.undergo(happening);
-            for after in &world.agent.memory.notices {
+            for after in &world.agent.state.notices {
                 let Some(before) = before.iter().find(|before| before.id == after.id) else { continue };
                 let has_started = matches!(happening, Happening::Lists(_, listed) if listed.contains(&(after.kind, 2)));
                 let renamed = before.named_time != after.named_time;
@@ -314,18 +314,18 @@ proptest! {
         let mut done = HashSet::new();
         for happening in &history {
             let effects = world.undergo(happening);
-            let drain = world.agent.memory.drain.as_ref();
+            let drain = world.agent.state.drain.as_ref();
             if effects.iter().any(|effect| matches!(effect, Effect::Moved(_) | Effect::Ended(..))) {
                 done.clear();
             }
-            if order(&effects).is_some() {
+            if spec(&effects).is_some() {
                 prop_assert!(drain.unwrap().notices.iter().any(|id| !done.contains(id)), "{:?} drained again", drain);
             }
-            let had_its_drain = |notice: &&Tracked| drain.is_some_and(|drain| {
+            let had_its_drain = |notice: &&ActiveNotice| drain.is_some_and(|drain| {
                 let was_cut_short = drain.outcome == Some(Outcome::Incomplete) && notice.deadline > drain.deadline;
                 drain.outcome.is_some() && drain.notices.contains(&notice.id) && !was_cut_short
             });
-            done.extend(world.agent.memory.notices.iter().filter(had_its_drain).map(|notice| notice.id.clone()));
+            done.extend(world.agent.state.notices.iter().filter(had_its_drain).map(|notice| notice.id.clone()));
             if matches!(happening, Happening::Lists(..)) {
                 prop_assert_eq!(world.undergo(happening), [], "the same answer twice is no news");
             }

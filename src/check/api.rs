@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 
-use crate::cluster::{ApiError, Cluster, LOOK_UP_LIMIT, Permission, Scope};
+use crate::cluster::{ApiError, Cluster, LOOKUP_TIMEOUT, Permission, Scope};
 use crate::model::{Finding, Verdict};
 use crate::node::Marking;
 use crate::plan::Removal;
@@ -81,7 +81,7 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
     let mut findings = join_all(asked).await;
     let is_kubelet = cluster
         .client
-        .try_for(LOOK_UP_LIMIT, || cluster.user_name())
+        .retry_with_timeout(LOOKUP_TIMEOUT, || cluster.user_name())
         .await
         .is_ok_and(|user| user.starts_with("system:node:"));
     findings.extend((is_kubelet && marking.taint.is_some()).then(|| {
@@ -100,7 +100,7 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
 async fn missing(cluster: &Cluster, permissions: &[Permission]) -> Result<String, ApiError> {
     let mut missing = Vec::new();
     for permission in permissions {
-        if !cluster.client.try_for(LOOK_UP_LIMIT, || cluster.may(*permission)).await? {
+        if !cluster.client.retry_with_timeout(LOOKUP_TIMEOUT, || cluster.may(*permission)).await? {
             missing.push(*permission);
         }
     }

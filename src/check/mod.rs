@@ -5,7 +5,7 @@ mod pods;
 mod sources;
 
 use crate::agent::Policy;
-use crate::cluster::{Cluster, Credentials, LOOK_UP_LIMIT};
+use crate::cluster::{Cluster, Credentials, LOOKUP_TIMEOUT};
 use crate::drain::Survey;
 use crate::host;
 use crate::model::{DryRun, Finding, Kind, SourceError, Verdict};
@@ -31,7 +31,7 @@ pub async fn ask_all(
     let reached = async {
         let cluster = Cluster::new(credentials, name, Some(DryRun::Client), &Reporter::default()).await;
         let cluster = cluster.map_err(|error| error.to_string())?;
-        let node = cluster.find_node(LOOK_UP_LIMIT).await.map_err(|error| error.to_string())?;
+        let node = cluster.find_node(LOOKUP_TIMEOUT).await.map_err(|error| error.to_string())?;
         Ok::<_, String>((cluster, node))
     };
     let reached = reached.await;
@@ -58,7 +58,7 @@ pub async fn ask_all(
 }
 
 async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Settings) -> Vec<Finding> {
-    let survey = match Survey::take(cluster, LOOK_UP_LIMIT).await {
+    let survey = match Survey::take(cluster, LOOKUP_TIMEOUT).await {
         Ok(survey) => survey,
         Err(error) => {
             let answer = format!("cannot be listed: {error}");

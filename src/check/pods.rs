@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::drain::Survey;
-use crate::model::{Finding, Grace, Order, Pod, Verdict};
+use crate::format::span;
+use crate::model::{DrainSpec, Finding, Grace, Pod, Verdict};
 use crate::plan::Rules;
-use crate::words::span;
 
 /// AWS's, Google's and the AKS handler all have this in their name and in their image's.
 const HANDLER: &str = "termination-handler";
@@ -35,13 +35,13 @@ pub fn other_handlers(survey: &Survey) -> Finding {
 
 pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 2] {
     let now = Moment::now();
-    let plan = survey.plan(rules, &Order::manual(now, Some(now + window)));
+    let plan = survey.plan(rules, &DrainSpec::manual(now, Some(now + window)));
     let shortened = plan.steps.iter().filter(|step| step.is_shortened()).map(|step| {
         format!(
             "{} gets {}s of {}s",
             step.pod,
             step.grace.seconds(),
-            Grace::within(step.route.grace_asked).seconds()
+            Grace::within(step.removal_plan.grace_asked).seconds()
         )
     });
     let overridden =

@@ -1,9 +1,9 @@
 //! Does each metadata source answer? Will a shutdown wait?
 
+use crate::format::{count, span};
 use crate::host::{self, BusError, Logind};
 use crate::model::{Action, Finding, Observation, Reading, SourceError, Verdict};
 use crate::notice::Cloud;
-use crate::words::{count, span};
 
 pub async fn metadata(cloud: Option<&Cloud>, chosen: bool) -> Vec<Finding> {
     let Some(cloud) = cloud else {

@@ -16,14 +16,14 @@ use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status, names};
 use crate::clock::{Moment, until};
-use crate::cluster::{Cluster, LOOK_UP_LIMIT, NodeError};
-use crate::drain::{Drainer, Survey, Whose, take_back};
-use crate::model::{Account, Objection, Order, Outcome, Record};
-use crate::node::{Keeper, Wish};
+use crate::cluster::{Cluster, LOOKUP_TIMEOUT, NodeError};
+use crate::drain::{Drainer, Survey, Whose, rollback};
+use crate::format::count;
+use crate::model::{DrainReport, DrainSpec, Objection, Outcome, Record};
+use crate::node::{DesiredState, NodeReconciler};
 use crate::plan::{Removal, Rules};
-use crate::progress::{PARTING, Progress, Reporter};
+use crate::progress::{FLUSH_TIMEOUT, Progress, Reporter};
 use crate::report::{self, Events, Format, Webhook, output};
-use crate::words::count;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -103,7 +103,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         flags
             .deadline
             .filter(|_| dry_run.is_none())
-            .map_or(LOOK_UP_LIMIT, |deadline| deadline.since(Moment::now()))
+            .map_or(LOOKUP_TIMEOUT, |deadline| deadline.since(Moment::now()))
     };
     let node = cluster.find_node(limit()).await?;
     let survey = Survey::take(&cluster, limit()).await.map_err(|error| NodeError::new(&cluster, error))?;
@@ -113,16 +113,16 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     if let Err(error) = Record::of(&node) {
         reporter.warn(error.to_string());
     }
-    let order = Order::manual(Moment::now(), flags.deadline);
-    let keeper = Keeper::new(&cluster, flags.node.marking(), reporter);
-    keeper.want(flags.wish(None));
+    let spec = DrainSpec::manual(Moment::now(), flags.deadline);
+    let reconciler = NodeReconciler::new(&cluster, flags.node.marking(), reporter);
+    reconciler.set_desired(flags.desired(None));
     if dry_run.is_some() {
-        let (plan, account) = drainer.rehearse(&survey, &order).await;
-        timeout(PARTING, keeper.settled()).await.ok();
+        let (plan, report) = drainer.rehearse(&survey, &spec).await;
+        timeout(FLUSH_TIMEOUT, reconciler.wait_synced()).await.ok();
         reporter.close();
-        let mut lines = report::timeline(&name, &plan, Some(&account));
+        let mut lines = report::timeline(&name, &plan, Some(&report));
         lines.extend([String::new(), "Dry run: nothing was changed.".into()]);
-        return Ok(flags.print(&account, lines));
+        return Ok(flags.print(&report, lines));
     }
 
     reporter.add(Events::new(&cluster, reporter));
@@ -130,7 +130,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         reporter.add(Webhook::new(receiver, &name, reporter));
     }
     reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.unwrap_or_default() });
-    flags.carry_out(&drainer, &keeper, order).await
+    flags.carry_out(&drainer, &reconciler, spec).await
 }
 
 impl Flags {
@@ -156,17 +156,17 @@ impl Flags {
         }
     }
 
-    fn wish(&self, outcome: Option<Outcome>) -> Wish {
-        self.deadline.map_or(Wish::Cordon, |_| Wish::Drain(outcome))
+    fn desired(&self, outcome: Option<Outcome>) -> DesiredState {
+        self.deadline.map_or(DesiredState::Cordon, |_| DesiredState::Drain(outcome))
     }
 
     /// Everything that can stop the drain before it has changed anything.
     async fn agree(&self, Drainer { cluster, rules, .. }: &Drainer, survey: &Survey) -> Result<(), Failure> {
-        let order = Order::manual(Moment::now(), self.deadline);
-        let Some(deadline) = self.deadline else { return refuse_as_kubectl_does(survey, rules, &order) };
+        let spec = DrainSpec::manual(Moment::now(), self.deadline);
+        let Some(deadline) = self.deadline else { return refuse_as_kubectl_does(survey, rules, &spec) };
         if !self.yes && cluster.dry_run().is_none() && output::is_interactive() {
             let mut context = report::wrap("Cluster: ", cluster.client.target());
-            context.extend(report::timeline(cluster.node_name(), &survey.plan(rules, &order), None));
+            context.extend(report::timeline(cluster.node_name(), &survey.plan(rules, &spec), None));
             let question = format!("Drain node {}?", cluster.node_name());
             if !tokio::task::spawn_blocking(move || output::confirm(&context, &question)).await? {
                 return Err(Failure::Unable("not confirmed; nothing was changed".into()));
@@ -180,11 +180,16 @@ impl Flags {
         Ok(())
     }
 
-    async fn carry_out(&self, drainer: &Drainer, keeper: &Keeper, order: Order) -> Result<Status, Failure> {
+    async fn carry_out(
+        &self,
+        drainer: &Drainer,
+        reconciler: &NodeReconciler,
+        spec: DrainSpec,
+    ) -> Result<Status, Failure> {
         let Drainer { cluster, reporter, .. } = drainer;
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         let give_up =
-            Some(self.timeout).filter(|timeout| !timeout.is_zero()).map(|timeout| order.start + timeout);
+            Some(self.timeout).filter(|timeout| !timeout.is_zero()).map(|timeout| spec.start + timeout);
         let mut interrupted = false;
         let stop = async {
             tokio::select! {
@@ -192,15 +197,16 @@ impl Flags {
                 () = until(give_up) => {}
             }
         };
-        let account =
-            drainer.drain(&mut watch::channel(order).1, |shed| keeper.shed_traffic(shed), stop).await;
+        let report = drainer
+            .drain(&mut watch::channel(spec).1, |shed| reconciler.exclude_from_load_balancers(shed), stop)
+            .await;
 
-        keeper.want(self.wish(Some(account.outcome)));
-        let parting = async {
+        reconciler.set_desired(self.desired(Some(report.outcome)));
+        let flushing = async {
             tokio::join!(
-                keeper.settled(),
+                reconciler.wait_synced(),
                 reporter.delivered(),
-                futures::future::OptionFuture::from(interrupted.then(|| take_back(
+                futures::future::OptionFuture::from(interrupted.then(|| rollback(
                     cluster,
                     Whose::ByHand,
                     reporter
@@ -208,18 +214,18 @@ impl Flags {
             )
         };
         // Someone who interrupts again has waited enough.
-        futures::future::select(std::pin::pin!(timeout(PARTING, parting)), signals.next()).await;
+        futures::future::select(std::pin::pin!(timeout(FLUSH_TIMEOUT, flushing)), signals.next()).await;
         reporter.close();
-        let status = self.print(&account, report::summary(&account));
+        let status = self.print(&report, report::summary(&report));
         if interrupted {
-            let state = match keeper.settled().now_or_never() {
+            let state = match reconciler.wait_synced().now_or_never() {
                 Some(kept) if kept.cordoned => "is cordoned",
                 Some(_) => "is not cordoned",
                 None => "may be cordoned",
             };
             let name = cluster.node_name();
-            let deleted = account.pods.iter().filter(|pod| pod.deleted_at.is_some()).count();
-            let kept = account.stragglers().filter(|pod| pod.deleted_at.is_none()).count();
+            let deleted = report.pods.iter().filter(|pod| pod.deleted_at.is_some()).count();
+            let kept = report.stragglers().filter(|pod| pod.deleted_at.is_none()).count();
             output::complain(&format!(
                 "interrupted; node {name} {state}, with {} deleted and {kept} left running. Undo its marks with: last-call restore {name}",
                 count(deleted, "pod"),
@@ -228,20 +234,20 @@ impl Flags {
         Ok(status)
     }
 
-    fn print(&self, account: &Account, text: Vec<String>) -> Status {
+    fn print(&self, report: &DrainReport, text: Vec<String>) -> Status {
         match self.output.output {
             Format::Text => output::print(text),
-            Format::Json => output::print_json(account),
+            Format::Json => output::print_json(report),
         }
-        account.outcome.into()
+        report.outcome.into()
     }
 }
 
-fn refuse_as_kubectl_does(survey: &Survey, rules: &Rules, order: &Order) -> Result<(), Failure> {
+fn refuse_as_kubectl_does(survey: &Survey, rules: &Rules, spec: &DrainSpec) -> Result<(), Failure> {
     let refusals = survey
         .pods
         .iter()
-        .flat_map(|pod| rules.objections_to(pod, order).map(|objection| format!("{}: {objection}", pod.id)));
+        .flat_map(|pod| rules.objections_to(pod, spec).map(|objection| format!("{}: {objection}", pod.id)));
     match refusals.collect::<Vec<_>>().join("; ") {
         refusals if refusals.is_empty() => Ok(()),
         refusals => Err(Failure::Unable(format!("nothing was changed; {refusals}"))),

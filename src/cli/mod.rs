@@ -3,8 +3,8 @@
 mod check;
 mod drain;
 mod flags;
-mod foreign;
 mod names;
+mod other_handlers;
 mod parse;
 mod restore;
 mod run;

@@ -7,14 +7,14 @@ use crate::model::Taint;
 use crate::node::{self};
 use crate::plan::PodName;
 
-const LONGEST_NAME: usize = 253;
-const LONGEST_LABEL: usize = 63;
+const MAX_NAME: usize = 253;
+const MAX_LABEL: usize = 63;
 
 /// kubectl's `node/NAME` is taken too.
 pub fn node(text: &str) -> Result<String, String> {
     let text = text.trim();
     let name = text.strip_prefix("node/").unwrap_or(text);
-    is_word(name, LONGEST_NAME)
+    is_word(name, MAX_NAME)
         .then(|| name.into())
         .ok_or_else(|| "expected a name as kubectl get nodes shows it".into())
 }
@@ -107,17 +107,17 @@ fn expression(term: &str) -> Option<Expression> {
 
 fn is_key(key: &str) -> bool {
     match key.split_once('/') {
-        Some((prefix, name)) => is_subdomain(prefix) && is_word(name, LONGEST_LABEL),
-        None => is_word(key, LONGEST_LABEL),
+        Some((prefix, name)) => is_subdomain(prefix) && is_word(name, MAX_LABEL),
+        None => is_word(key, MAX_LABEL),
     }
 }
 
 fn is_value(value: &str) -> bool {
-    value.is_empty() || is_word(value, LONGEST_LABEL)
+    value.is_empty() || is_word(value, MAX_LABEL)
 }
 
 fn is_subdomain(name: &str) -> bool {
-    is_word(name, LONGEST_NAME) && !name.contains(|c: char| c == '_' || c.is_ascii_uppercase())
+    is_word(name, MAX_NAME) && !name.contains(|c: char| c == '_' || c.is_ascii_uppercase())
 }
 
 fn is_word(word: &str, longest: usize) -> bool {

@@ -6,7 +6,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
 
-use super::{Cli, foreign};
+use super::{Cli, other_handlers};
 
 const PREFIX: &str = "LAST_CALL_";
 
@@ -74,7 +74,7 @@ fn stop(error: &clap::Error, arguments: &[OsString]) -> Option<Stop> {
     let words = arguments.iter().filter_map(|argument| argument.to_str()?.split('=').next());
     // Clap takes a long flag with one dash for its first letter.
     let foreign =
-        |start: &str| words.clone().filter(|word| word.starts_with(start)).find_map(foreign::advice);
+        |start: &str| words.clone().filter(|word| word.starts_with(start)).find_map(other_handlers::advice);
     let problem = match error.kind() {
         ErrorKind::DisplayHelp => foreign("-h")?,
         ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => return None,

@@ -9,11 +9,11 @@ use tokio::time::timeout;
 
 use super::flags::{ClusterFlags, OutputFlags};
 use super::{Failure, Status, names};
-use crate::cluster::{Cluster, LOOK_UP_LIMIT};
-use crate::drain::{Whose, take_back};
+use crate::cluster::{Cluster, LOOKUP_TIMEOUT};
+use crate::drain::{Whose, rollback};
 use crate::model::Record;
-use crate::node::{ANNOTATION, Keeper, Kept, Marking, Wish};
-use crate::progress::{PARTING, Reporter};
+use crate::node::{ANNOTATION, DesiredState, Marking, NodeReconciler, Synced};
+use crate::progress::{FLUSH_TIMEOUT, Reporter};
 use crate::report::{Events, Format, output};
 
 pub const EXAMPLES: &str = "\
@@ -22,7 +22,7 @@ Examples:
   last-call restore node-1 --dry-run";
 
 /// Outlasts two requests that go unanswered.
-const LIMIT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Flags {
@@ -38,7 +38,7 @@ pub struct Flags {
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let (name, dry_run) = (flags.cluster.node(flags.name.as_deref())?, flags.output.dry_run);
     let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter).await?;
-    let record = Record::of(&cluster.find_node(LOOK_UP_LIMIT).await?).map_err(|error| {
+    let record = Record::of(&cluster.find_node(LOOKUP_TIMEOUT).await?).map_err(|error| {
         Failure::Unable(format!(
             "{error}; use the release that wrote it, or remove the marks and {ANNOTATION} with kubectl"
         ))
@@ -46,15 +46,15 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     flags.output.show(&name, reporter);
     reporter.add(Events::new(&cluster, reporter));
 
-    let keeper = Keeper::new(&cluster, Marking::default(), reporter);
-    keeper.want(Wish::Restore);
-    let undone = join(keeper.settled(), take_back(&cluster, Whose::Everyones, reporter));
-    let Ok((kept @ Kept { refused: false, .. }, true)) = timeout(LIMIT, undone).await else {
+    let reconciler = NodeReconciler::new(&cluster, Marking::default(), reporter);
+    reconciler.set_desired(DesiredState::Restore);
+    let undone = join(reconciler.wait_synced(), rollback(&cluster, Whose::Everyones, reporter));
+    let Ok((kept @ Synced { refused: false, .. }, true)) = timeout(TIMEOUT, undone).await else {
         return Err(Failure::Unable(format!(
             "node {name} is not fully restored; mend the cause above and try again"
         )));
     };
-    timeout(PARTING, reporter.delivered()).await.ok();
+    timeout(FLUSH_TIMEOUT, reporter.delivered()).await.ok();
     reporter.close();
 
     let removed: Vec<_> = record.marks.iter().map(|entry| entry.mark.to_string()).collect();

@@ -47,7 +47,7 @@ fn the_reference_lists_every_flag_and_no_other() {
 #[test]
 fn every_foreign_flag_is_refused_with_advice_and_is_in_the_manual() {
     let page = manual("migrating.md");
-    for (handler, names, advice) in foreign::FLAGS {
+    for (handler, names, advice) in other_handlers::FLAGS {
         for (name, dashes) in names.iter().flat_map(|name| [(name, "-"), (name, "--")]) {
             for words in [vec!["run", &format!("{dashes}{name}=1")], vec![&format!("{dashes}{name}"), "1"]] {
                 let problem = parsed(&words, &[]).err().unwrap();

@@ -7,9 +7,9 @@ use super::{ApiError, COMPONENT, Cluster, api};
 use crate::model::PodId;
 
 /// Leaves room for the suffix in a name of 253 characters.
-const LONGEST_PREFIX: usize = 200;
+const MAX_PREFIX: usize = 200;
 /// The limit that `events.k8s.io` puts on a note.
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_MESSAGE: usize = 1024;
 
 #[derive(Clone, Copy, strum::Display)]
 pub enum Severity {
@@ -29,7 +29,7 @@ pub struct Event {
 
 impl Event {
     pub fn new(pod: Option<PodId>, severity: Severity, reason: &'static str, mut message: String) -> Self {
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         Self { pod, severity, reason, message, suffix: fastrand::u64(..) }
     }
 
@@ -53,7 +53,7 @@ impl Cluster {
                 json!({ "apiVersion": "v1", "kind": "Node", "name": self.node, "uid": self.node }),
             ),
         };
-        let prefix = format!("{name:.LONGEST_PREFIX$}");
+        let prefix = format!("{name:.MAX_PREFIX$}");
         let now = self.now();
         let body = json!({
             "apiVersion": "v1",

@@ -1,6 +1,6 @@
 //! Typed calls to the Kubernetes API, and what each reply means. No other code calls it.
 //!
-//! A method makes one attempt unless it says otherwise. [`Client::persist`] makes more.
+//! A method makes one attempt unless it says otherwise. [`Client::retry`] makes more.
 
 mod access;
 mod client;
@@ -19,7 +19,7 @@ pub use self::access::{Permission, Scope};
 use self::client::Request;
 pub use self::client::{ApiError, Client, Credentials, CredentialsError};
 pub use self::events::{Event, Severity};
-pub use self::nodes::{Attachment, LOOK_UP_LIMIT, NodeError};
+pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
 pub use self::pods::{Evicted, Written};
 pub use self::requests::{EvictionRequest, RequestState};
 pub use self::watch::{Change, Watch};

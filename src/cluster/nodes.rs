@@ -10,7 +10,7 @@ use super::watch::Query;
 use super::{ApiError, Cluster, Watch, api};
 
 /// Outlasts a hiccup, and one dead connection.
-pub const LOOK_UP_LIMIT: Duration = Duration::from_secs(5);
+pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The in-tree kinds of volume that are only ever mounted.
 const NEVER_ATTACHED: [&str; 6] = ["local", "hostPath", "nfs", "cephfs", "glusterfs", "azureFile"];
 
@@ -59,7 +59,11 @@ impl Cluster {
                 reply => reply.map(Ok),
             }
         };
-        self.client.try_for(limit, attempt).await.flatten().map_err(|error| NodeError::new(self, error))
+        self.client
+            .retry_with_timeout(limit, attempt)
+            .await
+            .flatten()
+            .map_err(|error| NodeError::new(self, error))
     }
 
     /// Applies a merge patch, and returns the node as it then is.

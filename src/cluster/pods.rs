@@ -166,7 +166,7 @@ mod tests {
         match evicted(Err(ApiError::from_reply(code.try_into().unwrap(), &headers, body.as_bytes()))) {
             Ok(Evicted::Blocked(_)) => "Blocked".into(),
             Ok(evicted) => format!("{evicted:?}"),
-            Err(error) => if error.may_pass() { "retry" } else { "refused" }.into(),
+            Err(error) => if error.is_transient() { "retry" } else { "refused" }.into(),
         }
     }
 

@@ -127,16 +127,16 @@ fn reduce(request: lifecycle::EvictionRequest) -> EvictionRequest {
 
 /// A node's name may have 253 characters, a label's value only 63. The hash is FNV-1a, which never changes.
 fn label_value(node: &str) -> String {
-    const LONGEST: usize = 63;
+    const MAX_LENGTH: usize = 63;
     const HASH_LENGTH: usize = "-0123456789abcdef".len();
 
-    if node.len() <= LONGEST {
+    if node.len() <= MAX_LENGTH {
         return node.into();
     }
     let hash = node
         .bytes()
         .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    format!("{node:.0$}-{hash:016x}", LONGEST - HASH_LENGTH)
+    format!("{node:.0$}-{hash:016x}", MAX_LENGTH - HASH_LENGTH)
 }
 
 #[cfg(test)]

@@ -21,9 +21,9 @@ const WATCH_SECONDS: u32 = 5;
 /// A watch that is still open this long after its end has stalled.
 const OVERRUN: Duration = Duration::from_secs(2);
 /// The least time between two lists, or two watches, when they keep failing or ending at once.
-const RENEWAL_PAUSE: Duration = Duration::from_millis(500);
+const RENEWAL_BACKOFF: Duration = Duration::from_millis(500);
 /// Well above the largest object that etcd stores.
-const LONGEST_EVENT: usize = 8 << 20;
+const MAX_EVENT: usize = 8 << 20;
 
 #[derive(Debug)]
 pub enum Change<T> {
@@ -102,7 +102,7 @@ impl Cluster {
             let emit = |change| drop(sender.send(change));
             loop {
                 let began = Instant::now();
-                let listed = cluster.client.persist(|| cluster.list(&query)).await;
+                let listed = cluster.client.retry(|| cluster.list(&query)).await;
                 (query.params.resource_version, query.params.version_match) = (None, None);
                 match listed {
                     Ok((items, mut version)) => {
@@ -111,7 +111,7 @@ impl Cluster {
                     }
                     Err(error) => emit(Change::Refused(error)),
                 }
-                sleep_until(began + RENEWAL_PAUSE).await;
+                sleep_until(began + RENEWAL_BACKOFF).await;
             }
         });
         Watch { changes, _task: AbortOnDropHandle::new(task) }
@@ -135,12 +135,11 @@ impl Cluster {
         let request = api::<K>(None).watch(&params, version)?;
         let response = self
             .client
-            .persist(|| self.client.limited(query.watching, self.client.send(request.clone())))
+            .retry(|| self.client.limited(query.watching, self.client.send(request.clone())))
             .await?;
-        let pause = sleep(RENEWAL_PAUSE);
+        let pause = sleep(RENEWAL_BACKOFF);
         let bytes = response.into_body().into_data_stream().map_err(std::io::Error::other);
-        let mut lines =
-            FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(LONGEST_EVENT));
+        let mut lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(MAX_EVENT));
         let read = async {
             while let Some(line) = lines.next().await {
                 let line = line.map_err(|error| ApiError::transport(&error))?;

@@ -9,12 +9,12 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::Effect;
 use crate::cluster::Cluster;
-use crate::drain::{Drainer, Whose, take_back};
-use crate::model::{Order, Outcome};
-use crate::node::{Keeper, Wish};
+use crate::drain::{Drainer, Whose, rollback};
+use crate::model::{DrainSpec, Outcome};
+use crate::node::{DesiredState, NodeReconciler};
 use crate::notice::Cloud;
 use crate::notice::shutdown::Shutdown;
-use crate::progress::{PARTING, Progress};
+use crate::progress::{FLUSH_TIMEOUT, Progress};
 
 /// How long the result may keep a drained machine waiting, so that it is on record before the machine goes.
 const RECORDING: Duration = Duration::from_secs(1);
@@ -23,37 +23,42 @@ const LANDING: Duration = Duration::from_millis(250);
 
 pub struct Effects {
     drainer: Drainer,
-    keeper: Keeper,
+    reconciler: NodeReconciler,
     cloud: Arc<OnceLock<Cloud>>,
     shutdown: Shutdown,
     drain: Option<Running>,
     /// What must not be cut short by the end of the process.
-    chores: TaskTracker,
-    taking_back: Option<AbortOnDropHandle<()>>,
+    background: TaskTracker,
+    rolling_back: Option<AbortOnDropHandle<()>>,
     letting_go: Option<AbortOnDropHandle<()>>,
 }
 
 struct Running {
-    orders: watch::Sender<Order>,
-    task: AbortOnDropHandle<(watch::Receiver<Order>, Outcome)>,
+    specs: watch::Sender<DrainSpec>,
+    task: AbortOnDropHandle<(watch::Receiver<DrainSpec>, Outcome)>,
 }
 
 impl Effects {
-    pub fn new(drainer: Drainer, keeper: Keeper, cloud: Arc<OnceLock<Cloud>>, shutdown: Shutdown) -> Self {
+    pub fn new(
+        drainer: Drainer,
+        reconciler: NodeReconciler,
+        cloud: Arc<OnceLock<Cloud>>,
+        shutdown: Shutdown,
+    ) -> Self {
         Self {
             drainer,
-            keeper,
+            reconciler,
             cloud,
             shutdown,
             drain: None,
-            chores: TaskTracker::new(),
-            taking_back: None,
+            background: TaskTracker::new(),
+            rolling_back: None,
             letting_go: None,
         }
     }
 
-    pub fn parts(&self) -> (Cluster, Keeper) {
-        (self.drainer.cluster.clone(), self.keeper.clone())
+    pub fn parts(&self) -> (Cluster, NodeReconciler) {
+        (self.drainer.cluster.clone(), self.reconciler.clone())
     }
 
     pub fn apply(&mut self, effect: Effect) {
@@ -62,16 +67,16 @@ impl Effects {
             Effect::Noticed(notice, response) => reporter.emit(Progress::Noticed(notice, response)),
             Effect::Moved(notice) => reporter.emit(Progress::NoticeMoved(notice)),
             Effect::Ended(notice, ending) => reporter.emit(Progress::NoticeEnded(notice, ending)),
-            Effect::Keep(intent) => self.keeper.want(Wish::Agent(intent)),
-            Effect::Drain(order) => match &self.drain {
-                Some(running) => drop(running.orders.send_replace(order)),
-                None => self.begin(order),
+            Effect::Reconcile(intent) => self.reconciler.set_desired(DesiredState::Agent(intent)),
+            Effect::Drain(spec) => match &self.drain {
+                Some(running) => drop(running.specs.send_replace(spec)),
+                None => self.begin(spec),
             },
             Effect::Stop => {
                 reporter.emit_if(self.drain.take().is_some(), Progress::DrainCalledOff);
-                self.taking_back = Some(AbortOnDropHandle::new(self.chores.spawn(async move {
+                self.rolling_back = Some(AbortOnDropHandle::new(self.background.spawn(async move {
                     sleep(LANDING).await;
-                    take_back(&cluster, Whose::TheAgents, &reporter).await;
+                    rollback(&cluster, Whose::TheAgents, &reporter).await;
                 })));
             }
             Effect::Release(id) => {
@@ -79,7 +84,7 @@ impl Effects {
                     return;
                 };
                 let recorded = self.recorded();
-                self.chores.spawn(async move {
+                self.background.spawn(async move {
                     recorded.await;
                     match cloud.release(&id).await {
                         Ok(()) => reporter.emit(Progress::Released(id)),
@@ -100,23 +105,27 @@ impl Effects {
         }
     }
 
-    fn begin(&mut self, order: Order) {
-        let (drainer, keeper) = (self.drainer.clone(), self.keeper.clone());
-        let (orders, mut received) = watch::channel(order);
+    fn begin(&mut self, spec: DrainSpec) {
+        let (drainer, reconciler) = (self.drainer.clone(), self.reconciler.clone());
+        let (specs, mut received) = watch::channel(spec);
         let task = tokio::spawn(async move {
             let outcome = if drainer.cluster.dry_run().is_some() {
-                let order = received.borrow_and_update().clone();
-                drainer.rehearse_now(&order).await
+                let spec = received.borrow_and_update().clone();
+                drainer.rehearse_now(&spec).await
             } else {
                 drainer
-                    .drain(&mut received, |shed| keeper.shed_traffic(shed), std::future::pending())
+                    .drain(
+                        &mut received,
+                        |shed| reconciler.exclude_from_load_balancers(shed),
+                        std::future::pending(),
+                    )
                     .await
                     .outcome
             };
             (received, outcome)
         });
-        self.taking_back = None;
-        self.drain = Some(Running { orders, task: AbortOnDropHandle::new(task) });
+        self.rolling_back = None;
+        self.drain = Some(Running { specs, task: AbortOnDropHandle::new(task) });
     }
 
     /// Never returns while there is no drain. Cancel safe.
@@ -125,8 +134,8 @@ impl Effects {
             let Some(running) = &mut self.drain else { return std::future::pending().await };
             match (&mut running.task).await {
                 // An order that came as the drain was closing has not been carried out.
-                Ok((orders, _)) if orders.has_changed().unwrap_or(false) => {
-                    self.begin(orders.borrow().clone());
+                Ok((specs, _)) if specs.has_changed().unwrap_or(false) => {
+                    self.begin(specs.borrow().clone());
                 }
                 ended => {
                     self.drain = None;
@@ -141,19 +150,26 @@ impl Effects {
     }
 
     /// Waits a little for the last writes, Events and webhooks.
-    pub async fn part(&self) {
-        self.chores.close();
-        timeout(PARTING, async {
-            tokio::join!(self.keeper.settled(), self.chores.wait(), self.drainer.reporter.delivered())
+    pub async fn flush(&self) {
+        self.background.close();
+        timeout(FLUSH_TIMEOUT, async {
+            tokio::join!(
+                self.reconciler.wait_synced(),
+                self.background.wait(),
+                self.drainer.reporter.delivered()
+            )
         })
         .await
         .ok();
     }
 
     fn recorded(&self) -> impl Future<Output = ()> + use<> {
-        let (keeper, reporter) = (self.keeper.clone(), self.drainer.reporter.clone());
+        let (reconciler, reporter) = (self.reconciler.clone(), self.drainer.reporter.clone());
         async move {
-            drop(timeout(RECORDING, async { tokio::join!(keeper.settled(), reporter.delivered()) }).await);
+            drop(
+                timeout(RECORDING, async { tokio::join!(reconciler.wait_synced(), reporter.delivered()) })
+                    .await,
+            );
         }
     }
 }

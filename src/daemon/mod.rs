@@ -1,7 +1,7 @@
 //! The running agent: its loop, its effects, the ways in which it ends, and its self-check.
 
 mod effects;
-mod vigil;
+mod self_check;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::cluster::{Cluster, NodeError};
 use crate::drain::Drainer;
 use crate::host::{self, Service};
 use crate::model::{Action, Kind, Observation, Outcome, Record, SourceError};
-use crate::node::Keeper;
+use crate::node::NodeReconciler;
 use crate::notice::shutdown::Shutdown;
 use crate::notice::{self, Cloud, CloudSettings, Readings};
 use crate::progress::{Progress, Reporter};
@@ -57,9 +57,9 @@ pub async fn run(
     let boot = Boot { id: host::boot_id(), at: host::booted_at() };
     let cloud = Arc::new(OnceLock::new());
     let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
-    let keeper = Keeper::new(&cluster, marking, reporter);
+    let reconciler = NodeReconciler::new(&cluster, marking, reporter);
     let drainer = Drainer { cluster, rules: Arc::new(rules), reporter: reporter.clone() };
-    let effects = Effects::new(drainer, keeper, cloud.clone(), shutdown.clone());
+    let effects = Effects::new(drainer, reconciler, cloud.clone(), shutdown.clone());
     let daemon = Daemon {
         policy,
         cloud_settings,
@@ -96,8 +96,9 @@ impl Daemon {
         mut signals: Signals,
         mut observations: mpsc::Receiver<Observation>,
     ) -> Result<Option<Outcome>, Error> {
-        let (cluster, keeper) = self.effects.parts();
-        let mut first_contact = Box::pin(vigil::first_contact(cluster.clone(), self.reporter.clone()).fuse());
+        let (cluster, reconciler) = self.effects.parts();
+        let mut first_contact =
+            Box::pin(self_check::first_contact(cluster.clone(), self.reporter.clone()).fuse());
         let (seen, mut sightings) = mpsc::channel(1);
         let mut heartbeat =
             tokio::time::interval(Service::watchdog_interval().unwrap_or(HEARTBEAT).min(HEARTBEAT));
@@ -109,10 +110,10 @@ impl Daemon {
             tokio::select! {
                 node = &mut first_contact => {
                     agent = Some(self.take_up(&node?)?);
-                    tokio::spawn(vigil::keep(cluster.clone(), seen.clone(), self.reporter.clone()));
+                    tokio::spawn(self_check::run(cluster.clone(), seen.clone(), self.reporter.clone()));
                 }
                 Some(node) = sightings.recv() => {
-                    keeper.review(&node);
+                    reconciler.review(&node);
                     self.look_at(&node)?;
                 }
                 Some(observation) = observations.recv(), if agent.is_some() => inputs.push(Input::Observed(observation)),
@@ -146,7 +147,7 @@ impl Daemon {
             Service::alive();
             let awaits_contact = agent.is_none() && wake.is_some_and(|wake| Moment::now() < wake);
             if terminated && asking_why.is_terminated() && !awaits_contact && !self.effects.is_draining() {
-                self.effects.part().await;
+                self.effects.flush().await;
                 return Ok(status);
             }
         }
@@ -161,7 +162,7 @@ impl Daemon {
         }
         let record =
             Record::of(node).inspect_err(|error| self.reporter.warn(error.to_string())).unwrap_or_default();
-        Ok(Agent::new(self.policy.clone(), self.boot.clone(), record.memory))
+        Ok(Agent::new(self.policy.clone(), self.boot.clone(), record.state))
     }
 
     /// A cloud's controller may set `providerID` well after the Node has appeared.

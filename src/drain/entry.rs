@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::removal::{Attempt, Note};
 use crate::clock::Moment;
-use crate::model::{Fate, Grace, Method, Phase, Pod, PodAccount, Route, Skip};
+use crate::model::{Grace, Method, Phase, Pod, PodOutcome, PodReport, RemovalPlan, Skip};
 use crate::progress::{Progress, Reporter};
 
 pub struct Entry {
@@ -27,7 +27,7 @@ pub enum Role {
 }
 
 pub struct Work {
-    pub route: Route,
+    pub removal_plan: RemovalPlan,
     /// `None` until its tier begins.
     pub removal: Option<AbortOnDropHandle<()>>,
     pub leaving: Arc<AtomicBool>,
@@ -41,9 +41,9 @@ pub struct Work {
 }
 
 impl Role {
-    pub fn drained(route: Route) -> Self {
+    pub fn drained(removal_plan: RemovalPlan) -> Self {
         Self::Drained(Work {
-            route,
+            removal_plan,
             removal: None,
             leaving: Arc::default(),
             blocked_by_budget: false,
@@ -63,8 +63,8 @@ impl Work {
     }
 
     /// Starts the removal afresh under new terms. A request in flight may still take effect.
-    pub fn reroute(&mut self, route: Route) {
-        (self.route, self.removal, self.refused) = (route, None, false);
+    pub fn reroute(&mut self, removal_plan: RemovalPlan) {
+        (self.removal_plan, self.removal, self.refused) = (removal_plan, None, false);
     }
 }
 
@@ -135,7 +135,7 @@ impl Entry {
         }
         if self.gone {
             (work.gone_at, work.removal) = (Some(now), None);
-            reporter.emit(Progress::PodGone(self.account()));
+            reporter.emit(Progress::PodGone(self.report()));
         }
     }
 
@@ -150,47 +150,47 @@ impl Entry {
         let stored = self.pod.terminating.filter(|grace| !grace.is_zero()).map(Grace::within);
         let tried = work
             .attempt
-            .unwrap_or(Attempt { method: Method::Wait, grace: Grace::within(work.route.grace_asked) });
+            .unwrap_or(Attempt { method: Method::Wait, grace: Grace::within(work.removal_plan.grace_asked) });
         work.attempt = Some(Attempt { grace: stored.unwrap_or(tried.grace), ..tried });
-        reporter.emit(Progress::PodDeleted(self.account()));
+        reporter.emit(Progress::PodDeleted(self.report()));
     }
 
-    pub fn account(&self) -> PodAccount {
+    pub fn report(&self) -> PodReport {
         let work = match &self.role {
-            Role::Skipped(skip) => return PodAccount::skipped(self.pod.id.clone(), *skip),
+            Role::Skipped(skip) => return PodReport::skipped(self.pod.id.clone(), *skip),
             Role::Drained(work) => work,
         };
         let done = work.attempt.filter(|_| work.is_deleted());
         let method = done.map(|attempt| attempt.method);
         let budget_overridden = method == Some(Method::Delete)
-            && (work.blocked_by_budget || work.route.exhausted_budget.is_some());
+            && (work.blocked_by_budget || work.removal_plan.exhausted_budget.is_some());
         let said = |reason: &str| Some(reason.to_owned());
         let (outcome, reason) = match (work.is_deleted(), work.attempt) {
-            _ if self.gone => (Fate::Gone, None),
+            _ if self.gone => (PodOutcome::Gone, None),
             (true, _) if self.pod.has_stopped() => {
-                (Fate::NotConfirmedGone, said("it has stopped, but the kubelet has not let go of it"))
+                (PodOutcome::NotConfirmedGone, said("it has stopped, but the kubelet has not let go of it"))
             }
-            (true, _) => (Fate::NotConfirmedGone, said("still terminating")),
+            (true, _) => (PodOutcome::NotConfirmedGone, said("still terminating")),
             (false, Some(Attempt { method: Method::Request, .. })) => {
-                (Fate::NotRemoved, said("its hand-over has not finished"))
+                (PodOutcome::NotRemoved, said("its hand-over has not finished"))
             }
-            (false, _) if work.reason.is_some() => (Fate::NotRemoved, work.reason.clone()),
+            (false, _) if work.reason.is_some() => (PodOutcome::NotRemoved, work.reason.clone()),
             (false, _) if work.removal.is_some() => {
-                (Fate::NotRemoved, said("the API server has not accepted its removal"))
+                (PodOutcome::NotRemoved, said("the API server has not accepted its removal"))
             }
-            (false, _) => (Fate::NotRemoved, said("its tier has not begun")),
+            (false, _) => (PodOutcome::NotRemoved, said("its tier has not begun")),
         };
-        PodAccount {
-            tier: Some(work.route.tier),
+        PodReport {
+            tier: Some(work.removal_plan.tier),
             method,
             grace_seconds: done.map(|attempt| attempt.grace),
-            grace_asked_seconds: Some(Grace::within(work.route.grace_asked)),
+            grace_asked_seconds: Some(Grace::within(work.removal_plan.grace_asked)),
             reason,
             budget_overridden,
             deleted_at: work.deleted_at,
             stopped_at: work.stopped_at,
             gone_at: work.gone_at,
-            ..PodAccount::new(self.pod.id.clone(), outcome)
+            ..PodReport::new(self.pod.id.clone(), outcome)
         }
     }
 }

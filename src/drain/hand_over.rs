@@ -12,9 +12,9 @@ use crate::cluster::{Change, Cluster, EvictionRequest, RequestState};
 use crate::model::PodId;
 
 /// A controller that is running writes a status within a second. Nothing else shows that there is one.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request that is left behind goes with its pod.
-pub const RETRACT_LIMIT: Duration = Duration::from_secs(10);
+pub const RETRACT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct HandOvers {
     cluster: Cluster,
@@ -44,7 +44,7 @@ impl HandOvers {
             let created = self
                 .cluster
                 .client
-                .in_turn(self.cluster.client.persist(|| self.cluster.request_eviction(pod, self.by_hand)))
+                .with_permit(self.cluster.client.retry(|| self.cluster.request_eviction(pod, self.by_hand)))
                 .await;
             if let Err(error) = created {
                 self.open.send_modify(|open| drop(open.remove(&pod.uid)));
@@ -56,7 +56,7 @@ impl HandOvers {
             drop(open.wait_for(|open| open.get(&pod.uid) != Some(&RequestState::Unanswered)).await);
             Ok(())
         };
-        if let Err(why) = timeout(ANSWER_LIMIT, answered)
+        if let Err(why) = timeout(ANSWER_TIMEOUT, answered)
             .await
             .unwrap_or(Err("no controller answers its EvictionRequest".into()))
         {
@@ -89,7 +89,7 @@ impl HandOvers {
             let (cluster, mut request) = (self.cluster.clone(), EvictionRequest::of(pod));
             request.state = state;
             self.retractions.spawn(async move {
-                cluster.client.try_for(RETRACT_LIMIT, || cluster.retract(&request)).await
+                cluster.client.retry_with_timeout(RETRACT_TIMEOUT, || cluster.retract(&request)).await
             });
         }
     }

@@ -8,7 +8,7 @@ use super::entry::{Entry, Role, Work};
 use super::removal::Note;
 use crate::clock::Moment;
 use crate::cluster::Change;
-use crate::model::{Budget, Order, Plan, Pod, Skip, Tier};
+use crate::model::{Budget, DrainSpec, Plan, Pod, Skip, Tier};
 use crate::plan::{Planner, Rules, misspelt_annotations};
 use crate::progress::{Progress, Reporter};
 
@@ -49,17 +49,17 @@ impl Ledger {
     }
 
     /// Plans, or plans again, for every pod that has not been deleted yet.
-    pub fn plan(&mut self, order: &Order, now: Moment) -> Arc<Plan> {
+    pub fn plan(&mut self, spec: &DrainSpec, now: Moment) -> Arc<Plan> {
         let counts = |entry: &&Entry| !entry.gone && !matches!(entry.role, Role::Skipped(Skip::Replacement));
         let pods: Vec<_> = self.entries.values().filter(counts).map(|entry| &entry.pod).collect();
-        let plan = Arc::new(Planner { pods: &pods, ..self.planner(order, now) }.plan(now));
+        let plan = Arc::new(Planner { pods: &pods, ..self.planner(spec, now) }.plan(now));
         self.reporter.emit(Progress::Planned(plan.clone()));
         for step in &plan.steps {
             let Some(entry) = self.entries.get_mut(&step.pod.uid) else { continue };
             match &mut entry.role {
                 Role::Drained(work) if work.is_deleted() => {}
-                Role::Drained(work) => work.reroute(step.route.clone()),
-                role @ Role::Skipped(_) => *role = Role::drained(step.route.clone()),
+                Role::Drained(work) => work.reroute(step.removal_plan.clone()),
+                role @ Role::Skipped(_) => *role = Role::drained(step.removal_plan.clone()),
             }
             entry.observe(false, now, &self.reporter);
         }
@@ -80,10 +80,10 @@ impl Ledger {
         }
     }
 
-    pub fn apply(&mut self, change: Change<Pod>, order: &Order, now: Moment) {
+    pub fn apply(&mut self, change: Change<Pod>, spec: &DrainSpec, now: Moment) {
         match change {
-            Change::Changed(pod) => self.update(pod, false, order, now),
-            Change::Removed(pod) => self.update(pod, true, order, now),
+            Change::Changed(pod) => self.update(pod, false, spec, now),
+            Change::Removed(pod) => self.update(pod, true, spec, now),
             Change::Refused(_) => {}
             Change::Listed(mut pods) => {
                 self.may_lag = false;
@@ -94,18 +94,18 @@ impl Ledger {
                 // Those that are leaving come first, so that their replacements are known for what they are.
                 pods.sort_by_key(|pod| pod.terminating.is_none());
                 for pod in pods {
-                    self.update(pod, false, order, now);
+                    self.update(pod, false, spec, now);
                 }
             }
         }
     }
 
-    fn update(&mut self, pod: Pod, absent: bool, order: &Order, now: Moment) {
+    fn update(&mut self, pod: Pod, absent: bool, spec: &DrainSpec, now: Moment) {
         let uid = pod.id.uid.clone();
         if let Some(entry) = self.entries.get_mut(&uid) {
             entry.pod = pod;
         } else if !absent {
-            let entry = self.admit(pod, order, now);
+            let entry = self.admit(pod, spec, now);
             self.entries.insert(uid.clone(), entry);
         }
         if let Some(entry) = self.entries.get_mut(&uid) {
@@ -114,7 +114,7 @@ impl Ledger {
     }
 
     /// A pod that has arrived in mid-drain.
-    fn admit(&mut self, pod: Pod, order: &Order, now: Moment) -> Entry {
+    fn admit(&mut self, pod: Pod, spec: &DrainSpec, now: Moment) -> Entry {
         let left_a_gap = |entry: &&mut Entry| {
             !entry.replaced
                 && (entry.gone || entry.pod.terminating.is_some())
@@ -127,20 +127,20 @@ impl Ledger {
         });
         // A first replacement may merely have beaten the cordon. A DaemonSet's ignores it.
         let last_chased = u32::from(!pod.is_owned_by("DaemonSet"));
-        let placed = self.rules.place(&pod, order);
+        let placed = self.rules.place(&pod, spec);
         let placed =
             placed.and_then(|tier| if generation > last_chased { Err(Skip::Replacement) } else { Ok(tier) });
         misspelt_annotations(&pod).for_each(|warning| self.reporter.warn(warning));
-        let role = self.assign(&pod, placed, order, now);
+        let role = self.assign(&pod, placed, spec, now);
         Entry::new(pod, role, generation)
     }
 
-    fn assign(&self, pod: &Pod, placed: Result<Tier, Skip>, order: &Order, now: Moment) -> Role {
+    fn assign(&self, pod: &Pod, placed: Result<Tier, Skip>, spec: &DrainSpec, now: Moment) -> Role {
         let id = pod.id.clone();
         let (progress, role) = match placed {
             Ok(tier) => (
                 Progress::PodAdded { pod: id, tier },
-                Role::drained(self.planner(order, now).route_late(pod, tier)),
+                Role::drained(self.planner(spec, now).route_late(pod, tier)),
             ),
             Err(skip) => (Progress::PodSkipped { pod: id, skip }, Role::Skipped(skip)),
         };
@@ -149,30 +149,32 @@ impl Ledger {
     }
 
     /// Decides, as its turn comes, whether the `node` tier goes: not while a pod that stays needs it.
-    pub fn settle_node_tier(&mut self, order: &Order, now: Moment) {
+    pub fn settle_node_tier(&mut self, spec: &DrainSpec, now: Moment) {
         let needed =
             self.entries.values().filter(|entry| !entry.has_stopped()).any(|entry| match &entry.role {
                 Role::Skipped(skip) => skip.keeps_node_tier(),
-                Role::Drained(work) => work.refused && order.deadline.is_none(),
+                Role::Drained(work) => work.refused && spec.deadline.is_none(),
             });
         let reassigned = self.entries.iter().filter(|(_, entry)| !entry.gone).filter_map(|(uid, entry)| {
             let placed = match &entry.role {
                 Role::Skipped(Skip::StillNeeded) if !needed => Ok(Tier::Node),
-                Role::Drained(work) if needed && work.route.tier == Tier::Node && !work.is_deleted() => {
+                Role::Drained(work)
+                    if needed && work.removal_plan.tier == Tier::Node && !work.is_deleted() =>
+                {
                     Err(Skip::StillNeeded)
                 }
                 _ => return None,
             };
-            Some((uid.clone(), self.assign(&entry.pod, placed, order, now)))
+            Some((uid.clone(), self.assign(&entry.pod, placed, spec, now)))
         });
         for (uid, role) in reassigned.collect::<Vec<_>>() {
             self.entries.entry(uid).and_modify(|entry| entry.role = role);
         }
     }
 
-    fn planner<'a>(&'a self, order: &'a Order, now: Moment) -> Planner<'a> {
+    fn planner<'a>(&'a self, spec: &'a DrainSpec, now: Moment) -> Planner<'a> {
         let budgets = self.budgets.as_deref().filter(|_| self.budgets_are_fresh(now));
-        Planner { rules: &self.rules, order, pods: &[], budgets }
+        Planner { rules: &self.rules, spec, pods: &[], budgets }
     }
 
     /// Whether pods could be missing, as the first list comes from the API server's cache. A later list ends the

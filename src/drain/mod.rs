@@ -5,7 +5,7 @@ mod hand_over;
 mod ledger;
 mod rehearsal;
 mod removal;
-mod take_back;
+mod rollback;
 mod tiers;
 mod volumes;
 
@@ -20,11 +20,11 @@ use tokio::time::timeout;
 use self::entry::Entry;
 use self::ledger::Ledger;
 pub use self::rehearsal::Survey;
-pub use self::take_back::{Whose, take_back};
+pub use self::rollback::{Whose, rollback};
 use self::tiers::Tiers;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Change, Cluster, Watch};
-use crate::model::{Account, Budget, Order, Outcome, Pod};
+use crate::model::{Budget, DrainReport, DrainSpec, Outcome, Pod};
 use crate::plan::{Removal, Rules};
 use crate::progress::{Progress, Reporter};
 
@@ -45,17 +45,17 @@ pub struct Drainer {
 impl Drainer {
     /// Drains until every pod is gone, the deadline is near, or `stop` comes. Each new order is planned for.
     ///
-    /// `shed_traffic` hears whether load balancers may drop the node. Its future tells when the node is marked.
+    /// `exclude_from_load_balancers` hears whether load balancers may drop the node. Its future tells when the node is marked.
     pub async fn drain<F: Future<Output = ()>>(
         &self,
-        orders: &mut watch::Receiver<Order>,
-        shed_traffic: impl Fn(bool) -> F,
+        specs: &mut watch::Receiver<DrainSpec>,
+        exclude_from_load_balancers: impl Fn(bool) -> F,
         stop: impl Future<Output = ()>,
-    ) -> Arc<Account> {
+    ) -> Arc<DrainReport> {
         let mut end = pin!({
-            let orders = orders.clone();
+            let specs = specs.clone();
             async {
-                select(pin!(stop), pin!(time_is_up(orders))).await;
+                select(pin!(stop), pin!(time_is_up(specs))).await;
             }
         });
         let mut watch = self.cluster.watch_cached_pods();
@@ -64,17 +64,17 @@ impl Drainer {
             ledger = self.open_ledger(&mut watch, &mut refusal) => Some(ledger),
             () = &mut end => None,
         };
-        let order = orders.borrow_and_update().clone();
+        let spec = specs.borrow_and_update().clone();
         let Some(ledger) = opened else {
             let error = Some(unlisted(&refusal.unwrap_or(ApiError::Silent)));
-            return self.conclude(Account { error, ..self.account(&order, Outcome::Incomplete) });
+            return self.conclude(DrainReport { error, ..self.report(&spec, Outcome::Incomplete) });
         };
 
         let (sender, mut notes) = mpsc::unbounded_channel();
-        let mut tiers = Tiers::new(self, ledger, &order, sender);
+        let mut tiers = Tiers::new(self, ledger, &spec, sender);
         let mut volumes = tiers.volumes.subscribe();
         let mut shedding = !tiers.protects_a_pod(Moment::now());
-        timeout(NODE_WAIT, shed_traffic(shedding)).await.ok();
+        timeout(NODE_WAIT, exclude_from_load_balancers(shedding)).await.ok();
         tiers.first_delete = tiers.plan.schedule.first_delete(self.rules.deregistration_delay, Moment::now());
 
         let (mut change, mut listed_again) = (None, false);
@@ -85,12 +85,12 @@ impl Drainer {
                 tiers.ledger.take_note(&uid, note, now);
             }
             while let Some(change) = change.take().or_else(|| watch.try_next()) {
-                tiers.ledger.apply(change, &tiers.plan.order, now);
+                tiers.ledger.apply(change, &tiers.plan.spec, now);
             }
             tiers.advance(now);
             if shedding == tiers.protects_a_pod(now) {
                 shedding = !shedding;
-                drop(shed_traffic(shedding));
+                drop(exclude_from_load_balancers(shedding));
             }
             if tiers.awaits_current_list() && !std::mem::replace(&mut listed_again, true) {
                 watch = self.cluster.watch_pods();
@@ -101,7 +101,7 @@ impl Drainer {
             tokio::select! {
                 biased;
                 () = &mut end => break,
-                Ok(()) = orders.changed() => tiers.replan(&orders.borrow_and_update(), Moment::now()),
+                Ok(()) = specs.changed() => tiers.replan(&specs.borrow_and_update(), Moment::now()),
                 Some((uid, note)) = notes.recv() => tiers.ledger.take_note(&uid, note, Moment::now()),
                 next = watch.next() => change = Some(next),
                 _ = volumes.changed() => {}
@@ -131,30 +131,30 @@ impl Drainer {
         Ledger::new(self.rules.clone(), self.reporter.clone(), pods, budgets, Moment::now())
     }
 
-    async fn close(&self, tiers: Tiers<'_>) -> Arc<Account> {
+    async fn close(&self, tiers: Tiers<'_>) -> Arc<DrainReport> {
         let error = tiers.awaits_current_list().then(|| unlisted(&ApiError::Silent));
         let Tiers { ledger, plan, hand_overs, volumes, .. } = tiers;
         let is_drained = error.is_none() && ledger.remaining().next().is_none();
         let outcome = if is_drained { Outcome::Drained } else { Outcome::Incomplete };
-        let mut pods: Vec<_> = ledger.entries().map(Entry::account).collect();
+        let mut pods: Vec<_> = ledger.entries().map(Entry::report).collect();
         pods.sort_by(|a, b| (a.tier.is_none(), a.tier, &a.id).cmp(&(b.tier.is_none(), b.tier, &b.id)));
         ledger.remaining().for_each(|(entry, _)| hand_overs.retract(&entry.pod.id));
         drop(ledger);
         let volumes_released = volumes.borrow().released();
-        let account =
-            self.conclude(Account { error, volumes_released, pods, ..self.account(&plan.order, outcome) });
+        let report =
+            self.conclude(DrainReport { error, volumes_released, pods, ..self.report(&plan.spec, outcome) });
         timeout(REPORTING_TIME, hand_overs.flush()).await.ok();
-        account
+        report
     }
 
-    fn account(&self, order: &Order, outcome: Outcome) -> Account {
-        Account::new(self.cluster.node_name(), order, outcome, self.cluster.dry_run())
+    fn report(&self, spec: &DrainSpec, outcome: Outcome) -> DrainReport {
+        DrainReport::new(self.cluster.node_name(), spec, outcome, self.cluster.dry_run())
     }
 
-    fn conclude(&self, account: Account) -> Arc<Account> {
-        let account = Arc::new(account);
-        self.reporter.emit(Progress::DrainEnded(account.clone()));
-        account
+    fn conclude(&self, report: DrainReport) -> Arc<DrainReport> {
+        let report = Arc::new(report);
+        self.reporter.emit(Progress::DrainEnded(report.clone()));
+        report
     }
 }
 
@@ -164,7 +164,7 @@ fn unlisted(why: &ApiError) -> String {
 
 /// Lists the budgets while `pods` runs, and for a moment longer.
 async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -> (T, Option<Vec<Budget>>) {
-    match select(pin!(pods), pin!(cluster.client.persist(|| cluster.budgets()))).await {
+    match select(pin!(pods), pin!(cluster.client.retry(|| cluster.budgets()))).await {
         Either::Left((pods, budgets)) => {
             (pods, timeout(BUDGETS_WAIT, budgets).await.ok().and_then(Result::ok))
         }
@@ -172,12 +172,12 @@ async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -> (T
     }
 }
 
-async fn time_is_up(mut orders: watch::Receiver<Order>) {
+async fn time_is_up(mut specs: watch::Receiver<DrainSpec>) {
     loop {
-        let end = orders.borrow_and_update().deadline.map(|deadline| deadline - REPORTING_TIME);
+        let end = specs.borrow_and_update().deadline.map(|deadline| deadline - REPORTING_TIME);
         tokio::select! {
             () = until(end) => return,
-            Ok(()) = orders.changed() => {}
+            Ok(()) = specs.changed() => {}
         }
     }
 }

@@ -9,13 +9,13 @@ use super::{Drainer, with_budgets};
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Evicted};
 use crate::model::{
-    Account, Budget, DryRun, Fate, Grace, Method, Order, Outcome, Plan, Pod, PodAccount, Step,
+    Budget, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome, PodReport, Step,
 };
 use crate::plan::{Planner, Rules, misspelt_annotations};
 use crate::progress::Progress;
 
 /// Nothing is at stake, and someone is waiting for the answer.
-const LIMIT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The node's pods and their budgets, as they are now.
 pub struct Survey {
@@ -25,7 +25,8 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(cluster: &Cluster, limit: Duration) -> Result<Self, ApiError> {
-        let (pods, budgets) = with_budgets(cluster, cluster.client.try_for(limit, || cluster.pods())).await;
+        let (pods, budgets) =
+            with_budgets(cluster, cluster.client.retry_with_timeout(limit, || cluster.pods())).await;
         Ok(Self { pods: pods?, budgets })
     }
 
@@ -33,19 +34,19 @@ impl Survey {
         self.budgets.is_some()
     }
 
-    pub fn plan(&self, rules: &Rules, order: &Order) -> Plan {
+    pub fn plan(&self, rules: &Rules, spec: &DrainSpec) -> Plan {
         let pods: Vec<_> = self.pods.iter().collect();
         // A real drain's first delete is never at the very start, which costs a clamped grace its last second.
-        let now = Moment::now().max(order.start + Duration::from_millis(1));
-        Planner { rules, order, pods: &pods, budgets: self.budgets.as_deref() }.plan(now)
+        let now = Moment::now().max(spec.start + Duration::from_millis(1));
+        Planner { rules, spec, pods: &pods, budgets: self.budgets.as_deref() }.plan(now)
     }
 }
 
 impl Drainer {
     /// For the agent, which reports the rehearsal and needs only its outcome.
-    pub async fn rehearse_now(&self, order: &Order) -> Outcome {
-        match Survey::take(&self.cluster, LIMIT).await {
-            Ok(survey) => self.rehearse(&survey, order).await.1.outcome,
+    pub async fn rehearse_now(&self, spec: &DrainSpec) -> Outcome {
+        match Survey::take(&self.cluster, TIMEOUT).await {
+            Ok(survey) => self.rehearse(&survey, spec).await.1.outcome,
             Err(error) => {
                 self.reporter.warn(format!("the node's pods cannot be listed: {error}"));
                 Outcome::Incomplete
@@ -53,45 +54,45 @@ impl Drainer {
         }
     }
 
-    pub async fn rehearse(&self, survey: &Survey, order: &Order) -> (Arc<Plan>, Account) {
+    pub async fn rehearse(&self, survey: &Survey, spec: &DrainSpec) -> (Arc<Plan>, DrainReport) {
         survey.pods.iter().flat_map(misspelt_annotations).for_each(|warning| self.reporter.warn(warning));
-        let plan = Arc::new(survey.plan(&self.rules, order));
-        let mut pods = join_all(plan.steps.iter().map(|step| self.rehearse_step(step, order))).await;
-        let stuck = pods.iter().any(|pod| pod.outcome == Fate::NotRemoved);
-        pods.extend(plan.skipped.iter().map(|(pod, skip)| PodAccount::skipped(pod.clone(), *skip)));
-        let account = Account {
+        let plan = Arc::new(survey.plan(&self.rules, spec));
+        let mut pods = join_all(plan.steps.iter().map(|step| self.rehearse_step(step, spec))).await;
+        let stuck = pods.iter().any(|pod| pod.outcome == PodOutcome::NotRemoved);
+        pods.extend(plan.skipped.iter().map(|(pod, skip)| PodReport::skipped(pod.clone(), *skip)));
+        let report = DrainReport {
             pods,
-            ..self.account(order, if stuck { Outcome::Incomplete } else { Outcome::Drained })
+            ..self.report(spec, if stuck { Outcome::Incomplete } else { Outcome::Drained })
         };
-        self.reporter.emit(Progress::Rehearsed(plan.clone(), Arc::new(account.clone())));
-        (plan, account)
+        self.reporter.emit(Progress::Rehearsed(plan.clone(), Arc::new(report.clone())));
+        (plan, report)
     }
 
-    async fn rehearse_step(&self, step: &Step, order: &Order) -> PodAccount {
+    async fn rehearse_step(&self, step: &Step, spec: &DrainSpec) -> PodReport {
         let objection = match self.cluster.dry_run() {
-            Some(DryRun::Server) => self.cluster.client.in_turn(self.ask_server(step, order)).await,
+            Some(DryRun::Server) => self.cluster.client.with_permit(self.ask_server(step, spec)).await,
             _ => Ok(None),
         };
         let (outcome, reason) = match objection {
-            Ok(remark) => (Fate::Planned, remark),
-            Err(refusal) => (Fate::NotRemoved, Some(refusal)),
+            Ok(remark) => (PodOutcome::Planned, remark),
+            Err(refusal) => (PodOutcome::NotRemoved, Some(refusal)),
         };
-        PodAccount {
-            tier: Some(step.route.tier),
+        PodReport {
+            tier: Some(step.removal_plan.tier),
             method: Some(step.method),
             grace_seconds: Some(step.grace),
-            grace_asked_seconds: Some(Grace::within(step.route.grace_asked)),
+            grace_asked_seconds: Some(Grace::within(step.removal_plan.grace_asked)),
             reason,
             budget_overridden: step.overrides().is_some(),
-            ..PodAccount::new(step.pod.clone(), outcome)
+            ..PodReport::new(step.pod.clone(), outcome)
         }
     }
 
     /// An error if the pod would stay. Otherwise, perhaps, a remark on a gentler way that is closed.
     async fn ask_server(
         &self,
-        Step { pod, route, method, grace }: &Step,
-        order: &Order,
+        Step { pod, removal_plan, method, grace }: &Step,
+        spec: &DrainSpec,
     ) -> Result<Option<String>, String> {
         let cluster = &self.cluster;
         let mut remark = None;
@@ -99,27 +100,29 @@ impl Drainer {
             return Ok(None);
         }
         if *method == Method::Request {
-            let Err(error) =
-                cluster.client.try_for(LIMIT, || cluster.request_eviction(pod, order.is_manual())).await
+            let Err(error) = cluster
+                .client
+                .retry_with_timeout(TIMEOUT, || cluster.request_eviction(pod, spec.is_manual()))
+                .await
             else {
                 return Ok(None);
             };
             remark = Some(format!("no EvictionRequest could be made: {error}"));
         }
-        if *method != Method::Delete && route.evict {
-            let why = match cluster.client.try_for(LIMIT, || cluster.evict(pod, *grace)).await {
+        if *method != Method::Delete && removal_plan.evict {
+            let why = match cluster.client.retry_with_timeout(TIMEOUT, || cluster.evict(pod, *grace)).await {
                 Ok(Evicted::Done(_) | Evicted::NamespaceTerminating) => return Ok(remark),
                 Ok(Evicted::SeveralBudgets) => "several disruption budgets select it".into(),
                 Ok(Evicted::Blocked(error)) | Err(error) => format!("its eviction was refused: {error}"),
             };
-            if !route.may_override {
+            if !removal_plan.may_override {
                 return Err(why);
             }
             remark = Some(why);
         }
-        let message = order.explain(cluster.node_name());
-        let marked = cluster.client.try_for(LIMIT, || cluster.mark(pod, &message)).await;
-        let deleted = cluster.client.try_for(LIMIT, || cluster.delete(pod, *grace)).await;
+        let message = spec.explain(cluster.node_name());
+        let marked = cluster.client.retry_with_timeout(TIMEOUT, || cluster.mark(pod, &message)).await;
+        let deleted = cluster.client.retry_with_timeout(TIMEOUT, || cluster.delete(pod, *grace)).await;
         deleted.map_err(|error| format!("its deletion was refused: {error}"))?;
         Ok(marked.err().map(|error| format!("its mark was refused: {error}")).or(remark))
     }

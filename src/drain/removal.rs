@@ -10,10 +10,10 @@ use tokio::sync::{SetOnce, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::hand_over::HandOvers;
-use crate::backoff::pauses;
+use crate::backoff::backoff;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Cluster, Evicted, Written};
-use crate::model::{Grace, Method, PodId, Route, Schedule};
+use crate::model::{Grace, Method, PodId, RemovalPlan, Schedule};
 use crate::progress::Reporter;
 
 /// How long a mark that is failing may hold up its delete.
@@ -21,8 +21,8 @@ const MARK_WAIT: Duration = Duration::from_secs(1);
 /// The control plane erases the mark of a pod that is still not deleted after two minutes.
 const MARK_LIFE: Duration = Duration::from_secs(90);
 /// A budget opens when a replacement becomes ready, which takes seconds at best. Jitter doubles both at most.
-const FIRST_EVICTION_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_EVICTION_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_EVICTION_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_EVICTION_BACKOFF: Duration = Duration::from_secs(2);
 
 /// What a removal tells the ledger.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ pub struct Remover {
     pub hand_overs: Arc<HandOvers>,
     pub notes: mpsc::UnboundedSender<(String, Note)>,
     pub pod: PodId,
-    pub route: Route,
+    pub removal_plan: RemovalPlan,
     pub schedule: Schedule,
     /// For the `DisruptionTarget` condition.
     pub message: Arc<str>,
@@ -62,14 +62,14 @@ pub struct Remover {
 
 impl Remover {
     pub async fn run(self) {
-        if let Some(objection) = self.route.objection {
+        if let Some(objection) = self.removal_plan.objection {
             return self.note(Note::Refused(objection.to_string()));
         }
-        let gentle_until = self.schedule.gentle_until(self.route.tier, self.route.grace_asked);
-        if self.route.method(&self.schedule, Moment::now()) == Method::Request {
+        let gentle_until = self.schedule.gentle_until(self.removal_plan.tier, self.removal_plan.grace_asked);
+        if self.removal_plan.method(&self.schedule, Moment::now()) == Method::Request {
             self.note(Note::Trying(Attempt {
                 method: Method::Request,
-                grace: Grace::within(self.route.grace_asked),
+                grace: Grace::within(self.removal_plan.grace_asked),
             }));
             let why = tokio::select! {
                 why = Box::pin(self.hand_overs.ask(&self.pod)) => why,
@@ -82,10 +82,10 @@ impl Remover {
             self.note(Note::Blocked { why, by_budget: false });
         }
         let in_time = gentle_until.is_none_or(|until| Moment::now() < until);
-        if self.route.evict && (in_time || !self.route.may_override) {
+        if self.removal_plan.evict && (in_time || !self.removal_plan.may_override) {
             let settled = tokio::select! {
                 settled = Box::pin(self.evict()) => settled,
-                () = until(gentle_until), if self.route.may_override => false,
+                () = until(gentle_until), if self.removal_plan.may_override => false,
             };
             if settled {
                 return;
@@ -96,8 +96,8 @@ impl Remover {
 
     /// Goes on until the pod is evicted or never will be. Returns false if it should be deleted instead.
     async fn evict(&self) -> bool {
-        let has_deadline = self.schedule.cut_off(self.route.tier).is_some();
-        let mut pause = pauses(FIRST_EVICTION_PAUSE, LONGEST_EVICTION_PAUSE);
+        let has_deadline = self.schedule.cut_off(self.removal_plan.tier).is_some();
+        let mut pause = backoff(FIRST_EVICTION_BACKOFF, MAX_EVICTION_BACKOFF);
         loop {
             let attempt = || async {
                 match self.attempt(Method::Evict) {
@@ -108,14 +108,14 @@ impl Remover {
             let (why, by_budget, hopeless) = match self
                 .cluster
                 .client
-                .in_turn(self.cluster.client.persist(attempt))
+                .with_permit(self.cluster.client.retry(attempt))
                 .await
             {
                 Ok(Evicted::Done(written)) => {
                     self.conclude(Ok(written));
                     return true;
                 }
-                Ok(Evicted::NamespaceTerminating) if self.route.may_override => return false,
+                Ok(Evicted::NamespaceTerminating) if self.removal_plan.may_override => return false,
                 Ok(Evicted::NamespaceTerminating) => ("its namespace is being deleted".into(), false, false),
                 Ok(Evicted::Blocked(reply)) => (self.why_blocked(&reply), true, false),
                 Ok(Evicted::SeveralBudgets) => ("several disruption budgets select it".into(), true, true),
@@ -126,7 +126,7 @@ impl Remover {
                 return true;
             }
             self.note(Note::Blocked { why, by_budget });
-            if hopeless && self.route.may_override {
+            if hopeless && self.removal_plan.may_override {
                 // A budget that cannot be asked is still honoured until the pod's time runs out.
                 pending::<()>().await;
             }
@@ -135,7 +135,7 @@ impl Remover {
     }
 
     fn why_blocked(&self, reply: &ApiError) -> String {
-        match &self.route.exhausted_budget {
+        match &self.removal_plan.exhausted_budget {
             Some(budget) => format!("disruption budget {budget} allows no eviction"),
             None => reply.to_string(),
         }
@@ -155,7 +155,7 @@ impl Remover {
                     }
                 }
             };
-            if self.cluster.client.in_turn(async { timeout(MARK_LIFE, deleted).await }).await.is_ok() {
+            if self.cluster.client.with_permit(async { timeout(MARK_LIFE, deleted).await }).await.is_ok() {
                 mark.await;
                 return;
             }
@@ -180,7 +180,7 @@ impl Remover {
             biased;
             written = mark => Some(written),
             () = failing => None,
-            () = self.cluster.client.overtaken(sent, MARK_WAIT) => None,
+            () = self.cluster.client.presumed_lost(sent, MARK_WAIT) => None,
         }
     }
 
@@ -189,7 +189,7 @@ impl Remover {
         let attempt = || {
             self.cluster.mark(&self.pod, &self.message).inspect_err(|error| drop(failure.set(error.clone())))
         };
-        self.cluster.client.persist(attempt).await.unwrap_or_else(|error| {
+        self.cluster.client.retry(attempt).await.unwrap_or_else(|error| {
             self.reporter.warn(format!("pod {} was not marked with DisruptionTarget: {error}", self.pod));
             Written::Accepted
         })
@@ -202,12 +202,12 @@ impl Remover {
                 None => Ok(Written::Absent),
             }
         };
-        self.conclude(self.cluster.client.persist(attempt).await);
+        self.conclude(self.cluster.client.retry(attempt).await);
     }
 
     /// Works the grace out anew. `None` if the pod needs no request any more.
     fn attempt(&self, method: Method) -> Option<Grace> {
-        let grace = self.schedule.grace(self.route.tier, self.route.grace_asked, Moment::now());
+        let grace = self.schedule.grace(self.removal_plan.tier, self.removal_plan.grace_asked, Moment::now());
         (!self.is_leaving()).then(|| self.note(Note::Trying(Attempt { method, grace }))).map(|()| grace)
     }
 

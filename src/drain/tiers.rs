@@ -13,7 +13,7 @@ use super::ledger::Ledger;
 use super::removal::{Note, Remover};
 use super::volumes::{self, Volumes};
 use crate::clock::Moment;
-use crate::model::{Method, Order, Plan, Tier};
+use crate::model::{DrainSpec, Method, Plan, Tier};
 use crate::plan::Removal;
 use crate::progress::Progress;
 
@@ -38,10 +38,10 @@ impl<'a> Tiers<'a> {
     pub fn new(
         drainer: &'a Drainer,
         mut ledger: Ledger,
-        order: &Order,
+        spec: &DrainSpec,
         notes: mpsc::UnboundedSender<(String, Note)>,
     ) -> Self {
-        let plan = ledger.plan(order, Moment::now());
+        let plan = ledger.plan(spec, Moment::now());
         Self {
             drainer,
             ledger,
@@ -49,14 +49,14 @@ impl<'a> Tiers<'a> {
             plan,
             current: None,
             notes,
-            hand_overs: Arc::new(HandOvers::new(&drainer.cluster, order.is_manual())),
+            hand_overs: Arc::new(HandOvers::new(&drainer.cluster, spec.is_manual())),
             volumes: watch::Sender::default(),
             volume_wait: None,
         }
     }
 
-    pub fn replan(&mut self, order: &Order, now: Moment) {
-        self.plan = self.ledger.plan(order, now);
+    pub fn replan(&mut self, spec: &DrainSpec, now: Moment) {
+        self.plan = self.ledger.plan(spec, now);
         self.first_delete = self.plan.schedule.first_delete(self.first_delete.since(now), now);
         (self.current, self.volume_wait) = (None, None);
         self.volumes.send_replace(Volumes::NotSeenYet);
@@ -75,9 +75,9 @@ impl<'a> Tiers<'a> {
         while let Some(next) = self.next_tier(now) {
             self.current = Some(next);
             if next == Tier::Node {
-                self.ledger.settle_node_tier(&self.plan.order, now);
+                self.ledger.settle_node_tier(&self.plan.spec, now);
             }
-            let pods = self.ledger.remaining().filter(|(_, work)| work.route.tier == next).count();
+            let pods = self.ledger.remaining().filter(|(_, work)| work.removal_plan.tier == next).count();
             self.drainer.reporter.emit_if(pods > 0, Progress::TierBegan { tier: next, pods });
             self.dispatch(now);
         }
@@ -94,7 +94,7 @@ impl<'a> Tiers<'a> {
                 (stopped || is_cut_off(Tier::Regular)).then_some(Tier::System)
             }
             Some(Tier::System) => {
-                let gone = self.awaited().all(|(_, work)| work.route.tier == Tier::Node);
+                let gone = self.awaited().all(|(_, work)| work.removal_plan.tier == Tier::Node);
                 if self.volume_wait.is_none() && (gone || is_cut_off(Tier::System)) {
                     self.volume_wait = Some((now, self.follow_volumes()));
                 }
@@ -106,11 +106,11 @@ impl<'a> Tiers<'a> {
 
     /// Without a deadline, a pod whose removal was refused would be waited for in vain.
     fn awaited(&self) -> impl Iterator<Item = (&Entry, &Work)> {
-        self.ledger.remaining().filter(|(_, work)| !work.refused || self.plan.order.deadline.is_some())
+        self.ledger.remaining().filter(|(_, work)| !work.refused || self.plan.spec.deadline.is_some())
     }
 
     fn regular_pods_have_stopped(&self) -> bool {
-        self.awaited().all(|(entry, work)| work.route.tier > Tier::Regular || entry.has_stopped())
+        self.awaited().all(|(entry, work)| work.removal_plan.tier > Tier::Regular || entry.has_stopped())
     }
 
     /// Whether the regular tier looks finished, but only by the word of a cache.
@@ -120,8 +120,9 @@ impl<'a> Tiers<'a> {
 
     fn follow_volumes(&self) -> AbortOnDropHandle<()> {
         let staying = self.ledger.entries().filter(|entry| !entry.has_stopped());
-        let staying = staying
-            .filter(|entry| entry.work().is_none_or(|work| work.refused || work.route.tier == Tier::Node));
+        let staying = staying.filter(|entry| {
+            entry.work().is_none_or(|work| work.refused || work.removal_plan.tier == Tier::Node)
+        });
         let claims = staying.flat_map(|entry| {
             entry.pod.volume_claims.iter().map(|claim| (entry.pod.id.namespace.clone(), claim.clone()))
         });
@@ -145,20 +146,20 @@ impl<'a> Tiers<'a> {
         let mut message = None::<Arc<str>>;
         for entry in self.ledger.entries_mut() {
             let Role::Drained(work) = &mut entry.role else { continue };
-            if work.removal.is_some() || work.is_deleted() || Some(work.route.tier) > self.current {
+            if work.removal.is_some() || work.is_deleted() || Some(work.removal_plan.tier) > self.current {
                 continue;
             }
-            work.route.evict |= may_have_new_budget;
+            work.removal_plan.evict |= may_have_new_budget;
             let remover = Remover {
                 cluster: cluster.clone(),
                 reporter: reporter.clone(),
                 hand_overs: self.hand_overs.clone(),
                 notes: self.notes.clone(),
                 pod: entry.pod.id.clone(),
-                route: work.route.clone(),
+                removal_plan: work.removal_plan.clone(),
                 schedule: self.plan.schedule,
                 message: message
-                    .get_or_insert_with(|| Arc::from(self.plan.order.explain(cluster.node_name())))
+                    .get_or_insert_with(|| Arc::from(self.plan.spec.explain(cluster.node_name())))
                     .clone(),
                 leaving: work.leaving.clone(),
             };
@@ -169,8 +170,8 @@ impl<'a> Tiers<'a> {
     /// Whether a budget is keeping a pod alive, which must then keep its traffic too.
     pub fn protects_a_pod(&self, now: Moment) -> bool {
         self.ledger.remaining().any(|(_, work)| {
-            let held = work.blocked_by_budget || work.route.exhausted_budget.is_some();
-            held && !work.is_deleted() && work.route.method(&self.plan.schedule, now) != Method::Delete
+            let held = work.blocked_by_budget || work.removal_plan.exhausted_budget.is_some();
+            held && !work.is_deleted() && work.removal_plan.method(&self.plan.schedule, now) != Method::Delete
         })
     }
 

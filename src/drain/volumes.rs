@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cluster::{Attachment, Change, Cluster};
 use crate::progress::{Progress, Reporter};
 
-const LOOK_UP_LIMIT: Duration = Duration::from_secs(3);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A persistent volume claim's namespace and name.
 pub type Claim = (String, String);
@@ -75,7 +75,7 @@ pub fn follow(
 /// The volumes' names, and the number of claims whose volume has no known name. Each of those excuses any one volume.
 async fn look_up(cluster: &Cluster, claims: &BTreeSet<Claim>) -> (Vec<String>, usize) {
     let asked = claims.iter().map(|(namespace, name)| {
-        cluster.client.try_for(LOOK_UP_LIMIT, || cluster.volume_of_claim(namespace, name))
+        cluster.client.retry_with_timeout(LOOKUP_TIMEOUT, || cluster.volume_of_claim(namespace, name))
     });
     let (mut named, mut unknown) = (Vec::new(), 0);
     for answer in join_all(asked).await {

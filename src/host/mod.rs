@@ -11,7 +11,7 @@ pub use self::machine::{boot_id, booted_at, dmi, host_name};
 pub use self::systemd::{Service, is_stopping};
 
 /// A call on the local bus takes a millisecond, unless the other side hangs.
-const CALL_LIMIT: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BusError {
@@ -24,8 +24,8 @@ pub enum BusError {
 }
 
 async fn system_bus() -> Result<zbus::Connection, BusError> {
-    let connect = async { zbus::connection::Builder::system()?.method_timeout(CALL_LIMIT).build().await };
+    let connect = async { zbus::connection::Builder::system()?.method_timeout(CALL_TIMEOUT).build().await };
     let connected =
-        tokio::time::timeout(CALL_LIMIT, connect).await.map_err(|_| "it does not answer".to_owned());
-    connected.and_then(|bus| bus.map_err(|error| crate::cause::root_cause(&error))).map_err(BusError::Connect)
+        tokio::time::timeout(CALL_TIMEOUT, connect).await.map_err(|_| "it does not answer".to_owned());
+    connected.and_then(|bus| bus.map_err(|error| crate::error::root_cause(&error))).map_err(BusError::Connect)
 }

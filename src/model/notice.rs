@@ -62,10 +62,10 @@ pub struct Notice {
 
 impl Notice {
     /// Descriptions are stored on the Node, whose annotations have 256 KiB between them.
-    const LONGEST_DESCRIPTION: usize = 200;
+    const MAX_DESCRIPTION: usize = 200;
 
     pub fn new(id: NoticeId, kind: Kind, due: Due, description: &str) -> Self {
-        let description = description.trim().chars().take(Self::LONGEST_DESCRIPTION).collect();
+        let description = description.trim().chars().take(Self::MAX_DESCRIPTION).collect();
         Self { id, kind, due, description, releasable: false }
     }
 }

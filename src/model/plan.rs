@@ -10,7 +10,7 @@ use crate::clock::Moment;
 
 /// The terms of a drain.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Order {
+pub struct DrainSpec {
     /// A kind of notice, or `manual`.
     pub cause: String,
     pub start: Moment,
@@ -22,7 +22,7 @@ pub struct Order {
     pub may_be_reboot: bool,
 }
 
-impl Order {
+impl DrainSpec {
     const MANUAL: &str = "manual";
 
     pub fn manual(start: Moment, deadline: Option<Moment>) -> Self {
@@ -63,7 +63,7 @@ pub enum Method {
 
 /// The ways in which one pod may go, and until when.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct RemovalPlan {
     pub tier: Tier,
     pub grace_asked: Duration,
     pub request: bool,
@@ -80,7 +80,7 @@ pub struct Route {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub pod: PodId,
-    pub route: Route,
+    pub removal_plan: RemovalPlan,
     /// The method and the grace that it gets if every pod ahead of it takes as long as it may.
     pub method: Method,
     pub grace: Grace,
@@ -88,18 +88,18 @@ pub struct Step {
 
 impl Step {
     pub fn is_shortened(&self) -> bool {
-        self.method != Method::Wait && self.grace < Grace::within(self.route.grace_asked)
+        self.method != Method::Wait && self.grace < Grace::within(self.removal_plan.grace_asked)
     }
 
     /// The budget that is overridden unless it gives way in time.
     pub fn overrides(&self) -> Option<&str> {
-        self.route.exhausted_budget.as_deref().filter(|_| self.route.may_override)
+        self.removal_plan.exhausted_budget.as_deref().filter(|_| self.removal_plan.may_override)
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub order: Order,
+    pub spec: DrainSpec,
     pub schedule: Schedule,
     /// When the pause for load balancers ends.
     pub first_delete: Moment,

@@ -11,7 +11,7 @@ use crate::clock::Moment;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     #[serde(flatten)]
-    pub memory: Memory,
+    pub state: AgentState,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<Entry>,
     /// A record that could not be read. It is put back once this one is empty.
@@ -69,18 +69,18 @@ pub struct Taint {
 /// What the agent must still know after a restart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Memory {
+pub struct AgentState {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub boot_id: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub notices: Vec<Tracked>,
+    pub notices: Vec<ActiveNotice>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub served: Vec<Served>,
 }
 
-impl Memory {
+impl AgentState {
     pub fn is_empty(&self) -> bool {
         self.notices.is_empty() && self.drain.is_none() && self.served.is_empty()
     }
@@ -89,7 +89,7 @@ impl Memory {
 /// A notice that is in force.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tracked {
+pub struct ActiveNotice {
     pub id: NoticeId,
     pub kind: Kind,
     pub source: String,

@@ -9,11 +9,11 @@ use super::conditions::Stage;
 use super::mark::Marking;
 use super::record::{self, ANNOTATION};
 use crate::agent::Intent;
-use crate::model::{Action, Entry, Mark, Memory, Outcome, Record};
+use crate::model::{Action, AgentState, Entry, Mark, Outcome, Record};
 
 /// What one process wants of the node. It leaves the claims of the others alone.
 #[derive(Clone, Debug)]
-pub enum Wish {
+pub enum DesiredState {
     Agent(Intent),
     /// A drain by hand with a deadline, and its outcome once it has one.
     Drain(Option<Outcome>),
@@ -23,11 +23,11 @@ pub enum Wish {
     Restore,
 }
 
-impl Wish {
+impl DesiredState {
     /// What the conditions should show, if anything.
     pub(super) fn stage(&self) -> Option<Stage> {
         let outcome = match self {
-            Self::Agent(intent) => intent.memory.drain.as_ref()?.outcome,
+            Self::Agent(intent) => intent.state.drain.as_ref()?.outcome,
             Self::Drain(outcome) => *outcome,
             Self::Cordon | Self::Restore => return None,
         };
@@ -37,9 +37,9 @@ impl Wish {
 
 pub struct Editor<'a> {
     pub marking: &'a Marking,
-    pub wish: &'a Wish,
+    pub desired: &'a DesiredState,
     /// Whether load balancers may drop the node. `None` leaves that as it is.
-    pub shed_traffic: Option<bool>,
+    pub exclude_from_load_balancers: Option<bool>,
 }
 
 /// A node as it should be.
@@ -93,44 +93,45 @@ impl Editor<'_> {
         for entry in &mut record.marks {
             // Whoever uncordons the node ends a drain by hand.
             entry.by_hand &= cordoned;
-            match self.wish {
-                Wish::Agent(_) => entry.for_notices.clear(),
-                Wish::Drain(_) => entry.by_hand &= entry.mark != Mark::LoadBalancerLabel,
-                Wish::Cordon => {}
-                Wish::Restore => (entry.for_notices, entry.by_hand) = (Vec::new(), false),
+            match self.desired {
+                DesiredState::Agent(_) => entry.for_notices.clear(),
+                DesiredState::Drain(_) => entry.by_hand &= entry.mark != Mark::LoadBalancerLabel,
+                DesiredState::Cordon => {}
+                DesiredState::Restore => (entry.for_notices, entry.by_hand) = (Vec::new(), false),
             }
         }
-        match self.wish {
-            Wish::Agent(intent) => record.memory = intent.memory.clone(),
-            Wish::Restore => {
-                record.memory = Memory { notices: Vec::new(), drain: None, ..record.memory.clone() }
+        match self.desired {
+            DesiredState::Agent(intent) => record.state = intent.state.clone(),
+            DesiredState::Restore => {
+                record.state = AgentState { notices: Vec::new(), drain: None, ..record.state.clone() }
             }
-            Wish::Drain(_) | Wish::Cordon => {}
+            DesiredState::Drain(_) | DesiredState::Cordon => {}
         }
     }
 
     /// The marks that this process wants, the most important first.
     fn claims(&self, record: &Record) -> Vec<Entry> {
-        let Marking { taint, annotation, exclude_from_load_balancers } = self.marking;
+        let Marking { taint, annotation, exclude_from_load_balancers: may_exclude } = self.marking;
         let labelled = record.marks.iter().any(|entry| entry.mark == Mark::LoadBalancerLabel);
-        let shed_traffic = *exclude_from_load_balancers && self.shed_traffic.unwrap_or(labelled);
+        let exclude_from_load_balancers =
+            *may_exclude && self.exclude_from_load_balancers.unwrap_or(labelled);
         let marks = [
             (Some(Mark::Cordon), Action::Cordon),
-            (shed_traffic.then_some(Mark::LoadBalancerLabel), Action::Drain),
+            (exclude_from_load_balancers.then_some(Mark::LoadBalancerLabel), Action::Drain),
             (annotation.clone().map(|key| Mark::Annotation { key }), Action::Cordon),
             (taint.clone().map(Mark::Taint), Action::Drain),
             (Some(Mark::Conditions), Action::Drain),
         ];
         let claim = |(mark, least): (Option<Mark>, Action)| {
             let mut entry = Entry { mark: mark?, for_notices: Vec::new(), by_hand: false, previous: None };
-            match self.wish {
-                Wish::Agent(intent) => {
+            match self.desired {
+                DesiredState::Agent(intent) => {
                     let claimants = intent.claims.iter().filter(|(_, action)| *action >= least);
                     entry.for_notices.extend(claimants.map(|(id, _)| id.clone()));
                 }
-                Wish::Drain(_) => entry.by_hand = true,
-                Wish::Cordon => entry.by_hand = entry.mark == Mark::Cordon,
-                Wish::Restore => {}
+                DesiredState::Drain(_) => entry.by_hand = true,
+                DesiredState::Cordon => entry.by_hand = entry.mark == Mark::Cordon,
+                DesiredState::Restore => {}
             }
             (entry.by_hand || !entry.for_notices.is_empty()).then_some(entry)
         };

@@ -2,13 +2,13 @@
 
 mod conditions;
 mod edit;
-mod keeper;
 mod mark;
+mod reconciler;
 mod record;
 #[cfg(test)]
 pub mod tests;
 
-pub use self::edit::Wish;
-pub use self::keeper::{Keeper, Kept};
+pub use self::edit::DesiredState;
 pub use self::mark::Marking;
+pub use self::reconciler::{NodeReconciler, Synced};
 pub use self::record::ANNOTATION;

@@ -8,7 +8,7 @@ use crate::model::Record;
 pub const ANNOTATION: &str = "last-call/state";
 const VERSION: u64 = 1;
 /// A node's annotations have 256 KiB between them, and a record that does not fit would block every mark.
-const LONGEST_DISPLACED: usize = 32 << 10;
+const MAX_DISPLACED: usize = 32 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
@@ -33,7 +33,7 @@ impl Record {
 
     /// The record to build on. One that cannot be read is set aside, and not lost.
     pub(super) fn to_edit(node: &Node) -> Self {
-        let displaced = text(node).filter(|text| text.len() <= LONGEST_DISPLACED).map(str::to_owned);
+        let displaced = text(node).filter(|text| text.len() <= MAX_DISPLACED).map(str::to_owned);
         Self::of(node).unwrap_or(Self { displaced, ..Self::default() })
     }
 
@@ -46,7 +46,7 @@ impl Record {
 
     /// `None` if the node should have no annotation.
     pub(super) fn to_text(&self) -> Option<String> {
-        if self.memory.is_empty() && self.marks.is_empty() {
+        if self.state.is_empty() && self.marks.is_empty() {
             return self.displaced.clone();
         }
         serde_json::to_string(&Versioned { version: VERSION, record: self }).ok()

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::edit::Editor;
 use super::*;
 use crate::agent::Intent;
-use crate::model::{Action, Mark, Memory, Record, Taint};
+use crate::model::{Action, AgentState, Mark, Record, Taint};
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/state-v1.json");
 
@@ -18,7 +18,7 @@ pub fn found() -> Node {
     .unwrap()
 }
 
-pub fn written(node: &Node, wish: &Wish) -> Node {
+pub fn written(node: &Node, desired: &DesiredState) -> Node {
     let taint =
         Taint { key: "last-call/terminating".into(), value: String::new(), effect: "NoSchedule".into() };
     let marking = Marking {
@@ -26,12 +26,12 @@ pub fn written(node: &Node, wish: &Wish) -> Node {
         annotation: Some("example.com/going".into()),
         exclude_from_load_balancers: true,
     };
-    Editor { marking: &marking, wish, shed_traffic: Some(true) }.edit(node, |_| true).node
+    Editor { marking: &marking, desired, exclude_from_load_balancers: Some(true) }.edit(node, |_| true).node
 }
 
-fn claimed(claims: &[(&str, Action)]) -> Wish {
+fn claimed(claims: &[(&str, Action)]) -> DesiredState {
     let claims = claims.iter().map(|(id, action)| ((*id).into(), *action)).collect();
-    Wish::Agent(Intent { memory: Memory::default(), claims })
+    DesiredState::Agent(Intent { state: AgentState::default(), claims })
 }
 
 fn marks(node: &Node) -> Vec<String> {
@@ -59,16 +59,16 @@ fn a_mark_stays_while_another_notice_needs_it() {
 
 #[test]
 fn a_mark_that_someone_has_taken_over_is_left() {
-    let mut node = written(&found(), &Wish::Drain(None));
+    let mut node = written(&found(), &DesiredState::Drain(None));
     node.metadata.labels.as_mut().unwrap().values_mut().for_each(|value| *value = "theirs".into());
     let labels = node.metadata.labels.clone();
 
-    assert_eq!(written(&node, &Wish::Restore).metadata.labels, labels);
+    assert_eq!(written(&node, &DesiredState::Restore).metadata.labels, labels);
 }
 
 #[test]
 fn an_uncordon_ends_a_drain_by_hand_with_all_of_its_marks() {
-    let mut node = written(&found(), &Wish::Drain(None));
+    let mut node = written(&found(), &DesiredState::Drain(None));
     assert_eq!(written(&node, &claimed(&[])), node);
 
     node.spec.as_mut().unwrap().unschedulable = None;
@@ -81,7 +81,7 @@ fn an_unreadable_record_that_is_huge_makes_way_for_the_marks() {
     let mut node = found();
     node.metadata.annotations.as_mut().unwrap().insert(ANNOTATION.into(), "\"".repeat(200 << 10));
 
-    assert!(record::text(&written(&node, &Wish::Cordon)).unwrap().len() < 100);
+    assert!(record::text(&written(&node, &DesiredState::Cordon)).unwrap().len() < 100);
 }
 
 proptest! {
@@ -92,12 +92,12 @@ proptest! {
         let mut node = found();
         node.metadata.annotations.as_mut().unwrap().insert(ANNOTATION.into(), text);
 
-        let marked = written(&node, &Wish::Cordon);
+        let marked = written(&node, &DesiredState::Cordon);
 
         prop_assert!(Mark::Cordon.is_on(&marked) && Record::of(&marked).is_ok());
         if let Err(error) = Record::of(&node) {
             prop_assert!(error.to_string().contains(ANNOTATION));
-            prop_assert_eq!(written(&marked, &Wish::Restore), node);
+            prop_assert_eq!(written(&marked, &DesiredState::Restore), node);
         }
     }
 }

@@ -8,17 +8,17 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{oneshot, watch};
 
 use super::{Cloud, Readings};
-use crate::backoff::pauses;
+use crate::backoff::backoff;
 use crate::host::{self, Announcement, BusError, Lock, Logind};
 use crate::model::{Due, Kind, Listing, Notice, Observation, SourceState};
 use crate::progress::{Progress, Reporter};
 
 const LOGIND: &str = "logind";
 /// A preemption leaves 30 s or less, so the look for one must be brief.
-const ASK_LIMIT: Duration = Duration::from_millis(500);
+const ASK_TIMEOUT: Duration = Duration::from_millis(500);
 /// The bus may come up after the agent, or restart. Where there is none, the pause grows. Jitter doubles both at most.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Shutdown {
@@ -39,13 +39,13 @@ impl Shutdown {
         let (tried, first_attempt) = oneshot::channel::<()>();
         let (shutdown, reporter) = (self.clone(), reporter.clone());
         tokio::spawn(async move {
-            let (mut tried, mut pause) = (Some(tried), pauses(FIRST_PAUSE, LONGEST_PAUSE));
+            let (mut tried, mut pause) = (Some(tried), backoff(FIRST_BACKOFF, MAX_BACKOFF));
             loop {
                 let Err(error) = shutdown.follow_logind(&mut tried, &reporter).await;
                 reporter.emit(Progress::Source { name: LOGIND, state: SourceState::Off(error.to_string()) });
                 tried = None;
                 if matches!(error, BusError::Closed) {
-                    pause = pauses(FIRST_PAUSE, LONGEST_PAUSE);
+                    pause = backoff(FIRST_BACKOFF, MAX_BACKOFF);
                 }
                 tokio::time::sleep(pause()).await;
             }
@@ -122,7 +122,7 @@ impl Shutdown {
         let notice = Notice::new(format!("shutdown/{}", self.boot_id), Kind::Shutdown, due, description);
         let shutdown = Observation::now(source, Ok(Listing::of([notice])));
         if let Some(cloud) = self.cloud.get() {
-            for observation in cloud.ask_urgent(ASK_LIMIT).await {
+            for observation in cloud.ask_urgent(ASK_TIMEOUT).await {
                 self.send(observation).await;
             }
         }

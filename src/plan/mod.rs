@@ -11,9 +11,11 @@ pub mod tests;
 
 pub use self::rules::{DaemonSets, PodName, Removal, Rules, misspelt_annotations};
 use crate::clock::Moment;
-use crate::model::{Budget, Grace, Method, Order, PerTier, Plan, Pod, Route, Schedule, Skip, Step, Tier};
+use crate::model::{
+    Budget, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Step, Tier,
+};
 
-impl Route {
+impl RemovalPlan {
     /// The gentlest way that is still open at `now`.
     pub fn method(&self, schedule: &Schedule, now: Moment) -> Method {
         let in_time = schedule.gentle_until(self.tier, self.grace_asked).is_none_or(|until| now < until);
@@ -31,7 +33,7 @@ impl Route {
 #[derive(Clone, Copy)]
 pub struct Planner<'a> {
     pub rules: &'a Rules,
-    pub order: &'a Order,
+    pub spec: &'a DrainSpec,
     pub pods: &'a [&'a Pod],
     /// `None` if they could not be listed. Any pod may then be under one.
     pub budgets: Option<&'a [Budget]>,
@@ -41,7 +43,7 @@ impl Planner<'_> {
     pub fn plan(&self, now: Moment) -> Plan {
         let (mut placed, mut skipped) = (Vec::new(), Vec::new());
         for &pod in self.pods {
-            match self.rules.place(pod, self.order) {
+            match self.rules.place(pod, self.spec) {
                 Ok(tier) => placed.push((tier, pod)),
                 Err(skip) => skipped.push((pod.id.clone(), skip)),
             }
@@ -59,28 +61,31 @@ impl Planner<'_> {
                 placed.iter().filter(|(tier, _)| *tier == of).map(|(_, pod)| self.rules.grace_asked(pod));
             graces.map(|asked| Grace::within(asked).duration()).max().unwrap_or_default()
         });
-        let schedule = Schedule::new(self.order, longest, self.rules.reserve);
+        let schedule = Schedule::new(self.spec, longest, self.rules.reserve);
         let first_delete = schedule.first_delete(self.rules.deregistration_delay, now);
 
         let exhausted = self.exhausted_budgets(&placed);
         let steps = placed.into_iter().map(|(tier, pod)| {
-            let route = self.route(pod, tier, &exhausted);
+            let removal_plan = self.removal_plan(pod, tier, &exhausted);
             let begins = schedule.latest_start(tier, first_delete);
             let (method, grace) = match pod.terminating {
                 Some(grace) => (Method::Wait, Grace::within(grace)),
-                None => (route.method(&schedule, begins), schedule.grace(tier, route.grace_asked, begins)),
+                None => (
+                    removal_plan.method(&schedule, begins),
+                    schedule.grace(tier, removal_plan.grace_asked, begins),
+                ),
             };
-            Step { pod: pod.id.clone(), route, method, grace }
+            Step { pod: pod.id.clone(), removal_plan, method, grace }
         });
-        Plan { order: self.order.clone(), schedule, first_delete, steps: steps.collect(), skipped }
+        Plan { spec: self.spec.clone(), schedule, first_delete, steps: steps.collect(), skipped }
     }
 
     /// The route of a pod that has arrived since the plan was made.
-    pub fn route_late(&self, pod: &Pod, tier: Tier) -> Route {
-        self.route(pod, tier, &self.exhausted_budgets(&[(tier, pod)]))
+    pub fn route_late(&self, pod: &Pod, tier: Tier) -> RemovalPlan {
+        self.removal_plan(pod, tier, &self.exhausted_budgets(&[(tier, pod)]))
     }
 
-    fn route(&self, pod: &Pod, tier: Tier, exhausted: &[&Budget]) -> Route {
+    fn removal_plan(&self, pod: &Pod, tier: Tier, exhausted: &[&Budget]) -> RemovalPlan {
         let gentle = self.rules.removal != Removal::Delete && pod.terminating.is_none();
         let covering =
             self.budgets.map(|all| all.iter().filter(|budget| budget.covers(pod)).collect::<Vec<_>>());
@@ -89,13 +94,13 @@ impl Planner<'_> {
             Some([first, _, ..]) => Some(first),
             _ => exhausted.iter().find(|budget| budget.covers(pod)),
         };
-        let voluntary = self.order.deadline.is_none();
-        Route {
+        let voluntary = self.spec.deadline.is_none();
+        RemovalPlan {
             tier,
             grace_asked: self.rules.grace_asked(pod),
             request: gentle && rules::wants_request(pod),
             evict: gentle && (voluntary || covering.as_ref().is_none_or(|budgets| !budgets.is_empty())),
-            objection: self.rules.objections_to(pod, self.order).next(),
+            objection: self.rules.objections_to(pod, self.spec).next(),
             may_override: !voluntary && self.rules.removal == Removal::Auto,
             exhausted_budget: blocking
                 .filter(|_| gentle)

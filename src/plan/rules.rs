@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::core::{Selector, SelectorExt};
 use strum::VariantArray;
 
-use crate::model::{Objection, Order, Pod, Skip, Tier};
+use crate::model::{DrainSpec, Objection, Pod, Skip, Tier};
 
 /// The priority of `system-cluster-critical`.
 const CLUSTER_CRITICAL: i32 = 2_000_000_000;
@@ -62,10 +62,10 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn place(&self, pod: &Pod, order: &Order) -> Result<Tier, Skip> {
+    pub fn place(&self, pod: &Pod, spec: &DrainSpec) -> Result<Tier, Skip> {
         let daemon = pod.is_owned_by("DaemonSet");
         let keep_daemons =
-            self.daemonsets.map_or(order.deadline.is_none(), |chosen| chosen == DaemonSets::Keep);
+            self.daemonsets.map_or(spec.deadline.is_none(), |chosen| chosen == DaemonSets::Keep);
         let is_named = |name: &PodName| name.namespace == pod.id.namespace && name.name == pod.id.name;
         let excluded = self.excluded_pods.iter().any(is_named)
             || self.excluded_labels.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
@@ -81,10 +81,7 @@ impl Rules {
             (is_agent, Skip::Agent),
             (excluded, Skip::Excluded),
             (daemon && keep_daemons, Skip::DaemonSet),
-            (
-                order.may_be_reboot && pod.controller.is_none() && pod.terminating.is_none(),
-                Skip::NoController,
-            ),
+            (spec.may_be_reboot && pod.controller.is_none() && pod.terminating.is_none(), Skip::NoController),
         ];
         if let Some((_, skip)) = skips.into_iter().find(|(applies, _)| *applies) {
             return Err(skip);
@@ -98,8 +95,8 @@ impl Rules {
         })
     }
 
-    pub fn objections_to(&self, pod: &Pod, order: &Order) -> impl Iterator<Item = Objection> {
-        self.objections.iter().copied().filter(move |&objection| match (objection, self.place(pod, order)) {
+    pub fn objections_to(&self, pod: &Pod, spec: &DrainSpec) -> impl Iterator<Item = Objection> {
+        self.objections.iter().copied().filter(move |&objection| match (objection, self.place(pod, spec)) {
             _ if pod.has_stopped() => false,
             (Objection::NoController, Ok(_)) => pod.controller.is_none(),
             (Objection::EmptyDir, Ok(_)) => pod.has_empty_dir,

@@ -5,12 +5,12 @@ use std::time::Duration;
 use strum::VariantArray;
 
 use crate::clock::Moment;
-use crate::model::{Grace, Order, PerTier, Schedule, Tier};
+use crate::model::{DrainSpec, Grace, PerTier, Schedule, Tier};
 
 /// The end of the window is kept for the kubelet, which overruns a grace by this much, and for the report.
 const MARGIN: Duration = Duration::from_secs(2);
 /// A pod's default grace.
-const LONGEST_RESERVE: Duration = Duration::from_secs(30);
+const MAX_RESERVE: Duration = Duration::from_secs(30);
 /// Unless a flag sets it, the reserve is at most a third of the window.
 const RESERVE_DIVISOR: u32 = 3;
 /// Whatever a flag says, regular pods keep half of the window.
@@ -23,20 +23,20 @@ const LAST_RESORT: Duration = Duration::from_secs(1);
 const SENDING: Duration = Duration::from_secs(2);
 
 impl Schedule {
-    pub fn new(order: &Order, longest: PerTier<Duration>, chosen_reserve: Option<Duration>) -> Self {
-        let start = order.start;
-        let cut_offs = order.deadline.map(|deadline| {
+    pub fn new(spec: &DrainSpec, longest: PerTier<Duration>, chosen_reserve: Option<Duration>) -> Self {
+        let start = spec.start;
+        let cut_offs = spec.deadline.map(|deadline| {
             let window = deadline.since(start);
             let most = match chosen_reserve {
                 Some(chosen) => chosen.min(window / CHOSEN_RESERVE_DIVISOR),
-                None => LONGEST_RESERVE.min(window / RESERVE_DIVISOR),
+                None => MAX_RESERVE.min(window / RESERVE_DIVISOR),
             };
             let reserve = most.min(longest.system.saturating_add(longest.node));
             let node_share = longest.node.min(reserve / NODE_SHARE_DIVISOR);
             let leaving = |kept: Duration| start + window.saturating_sub(MARGIN).saturating_sub(kept);
             PerTier { regular: leaving(reserve), system: leaving(node_share), node: leaving(Duration::ZERO) }
         });
-        Self { start, longest, cut_offs, hurry: order.held_until.map(|held_until| held_until - SENDING) }
+        Self { start, longest, cut_offs, hurry: spec.held_until.map(|held_until| held_until - SENDING) }
     }
 
     pub fn cut_off(&self, tier: Tier) -> Option<Moment> {

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use strum::VariantArray;
 
 use super::*;
-use crate::model::{Controller, Method, Order, Phase, Plan, PodId};
+use crate::model::{Controller, DrainSpec, Method, Phase, Plan, PodId};
 
 const START: Moment = Moment::TEST;
 
@@ -30,8 +30,8 @@ pub fn budget(id: &str, disruptions_allowed: usize) -> Budget {
     Budget { namespace: namespace.into(), name: name.into(), selector, disruptions_allowed }
 }
 
-pub fn plan_for(pods: &[Pod], budgets: &[Budget], rules: &Rules, order: &Order) -> Plan {
-    Planner { rules, order, pods: &pods.iter().collect::<Vec<_>>(), budgets: Some(budgets) }.plan(order.start)
+pub fn plan_for(pods: &[Pod], budgets: &[Budget], rules: &Rules, spec: &DrainSpec) -> Plan {
+    Planner { rules, spec, pods: &pods.iter().collect::<Vec<_>>(), budgets: Some(budgets) }.plan(spec.start)
 }
 
 impl Rules {
@@ -40,8 +40,8 @@ impl Rules {
     }
 }
 
-fn within(window: Duration) -> Order {
-    Order::manual(START, Some(START + window))
+fn within(window: Duration) -> DrainSpec {
+    DrainSpec::manual(START, Some(START + window))
 }
 
 /// In tenths of a second.
@@ -165,8 +165,8 @@ proptest! {
     fn every_pod_is_planned_or_skipped_exactly_once(
         pods in any_pods(), rules in any_rules(), window in prop::option::of(any_duration()), may_be_reboot: bool,
     ) {
-        let order = Order { may_be_reboot, ..Order::manual(START, window.map(|window| START + window)) };
-        let plan = plan_for(&pods, &[budget("shop/db", 0)], &rules, &order);
+        let spec = DrainSpec { may_be_reboot, ..DrainSpec::manual(START, window.map(|window| START + window)) };
+        let plan = plan_for(&pods, &[budget("shop/db", 0)], &rules, &spec);
         let mut seen: Vec<_> = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod)).collect();
         let mut all: Vec<_> = pods.iter().map(|pod| &pod.id).collect();
         seen.sort();
@@ -182,7 +182,7 @@ proptest! {
         let plan = plan_for(&pods, &[], &rules, &within(window));
         for step in &plan.steps {
             let own = pods.iter().find(|pod| pod.id == step.pod).unwrap().grace.as_secs();
-            let later = plan.schedule.grace(step.route.tier, step.route.grace_asked, START + elapsed);
+            let later = plan.schedule.grace(step.removal_plan.tier, step.removal_plan.grace_asked, START + elapsed);
             for grace in [step.grace, later] {
                 prop_assert!((1..=own.max(1)).contains(&grace.seconds().into()));
             }

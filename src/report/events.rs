@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::sentence::removal;
-use super::text::tame;
+use super::text::escape_control;
 use crate::cluster::{Cluster, Event, Severity};
 use crate::model::{Method, Outcome};
 use crate::progress::{Progress, Reporter, Sink};
@@ -15,7 +15,7 @@ use crate::progress::{Progress, Reporter, Sink};
 /// Pods' Events in flight at once. They must leave the API server to the next tier's deletes.
 const LANES: usize = 4;
 /// An Event that is later than this tells nobody anything.
-const LIMIT: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Events {
     cluster: Cluster,
@@ -45,9 +45,10 @@ impl Events {
             let mut _lane = None;
             if event.is_about_a_pod() {
                 _lane = lanes.acquire().await.ok();
-                cluster.client.lull().await;
+                cluster.client.wait_idle().await;
             }
-            if let Err(error) = Box::pin(cluster.client.try_for(LIMIT, || cluster.publish(&event))).await
+            if let Err(error) =
+                Box::pin(cluster.client.retry_with_timeout(TIMEOUT, || cluster.publish(&event))).await
                 && !warned.swap(true, Ordering::Relaxed)
             {
                 reporter.warn(format!("Events cannot be written: {error}"));
@@ -64,14 +65,14 @@ impl Sink for Events {
             Progress::NoticeMoved(_) => (Severity::Normal, "TerminationNoticeMoved"),
             Progress::NoticeEnded(..) => (Severity::Normal, "TerminationNoticeEnded"),
             Progress::Planned(plan) => {
-                match self.explanation.replace(plan.order.explain(self.cluster.node_name())) {
+                match self.explanation.replace(plan.spec.explain(self.cluster.node_name())) {
                     None => (Severity::Normal, "DrainStarted"),
                     Some(_) => return,
                 }
             }
-            Progress::DrainEnded(account) => {
+            Progress::DrainEnded(report) => {
                 self.explanation = None;
-                match account.outcome {
+                match report.outcome {
                     Outcome::Drained => (Severity::Normal, "Drained"),
                     Outcome::Incomplete => (Severity::Warning, "DrainIncomplete"),
                 }
@@ -86,7 +87,7 @@ impl Sink for Events {
             Progress::JobCutShort(_) => (Severity::Warning, "JobCutShort"),
             _ => return,
         };
-        let message = tame(&message.or_else(|| progress.sentence()).unwrap_or_default());
+        let message = escape_control(&message.or_else(|| progress.sentence()).unwrap_or_default());
         self.publish(Event::new(progress.pod().cloned(), severity, reason, message));
     }
 }

@@ -15,18 +15,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::metrics::Metrics;
 use super::readiness::Readiness;
-use super::text::tame;
+use super::text::escape_control;
 use crate::progress::{Progress, Sink};
 
 /// The agent's loop goes round every few seconds, even when idle.
 const STUCK_AFTER: Duration = Duration::from_secs(20);
 /// The oldest connection makes way for a new one, so slow clients cannot lock a probe out.
 const MOST_CONNECTIONS: usize = 32;
-const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 /// The least that hyper allows.
-const LONGEST_REQUEST: usize = 8192;
+const MAX_REQUEST: usize = 8192;
 /// The drain shares this thread, so a flood of requests gets only a small part of it.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(5);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 pub struct Listener(Arc<Mutex<Status>>);
@@ -63,14 +63,14 @@ impl Listener {
                 });
                 let serve = http1::Builder::new()
                     .keep_alive(false)
-                    .max_buf_size(LONGEST_REQUEST)
+                    .max_buf_size(MAX_REQUEST)
                     .serve_connection(TokioIo::new(stream), service);
                 connections.retain(|connection| !connection.is_finished());
                 connections
-                    .push_front(AbortOnDropHandle::new(tokio::spawn(timeout(CONNECTION_LIMIT, serve))));
+                    .push_front(AbortOnDropHandle::new(tokio::spawn(timeout(CONNECTION_TIMEOUT, serve))));
                 connections.truncate(MOST_CONNECTIONS);
             }
-            sleep(ACCEPT_PAUSE).await;
+            sleep(ACCEPT_BACKOFF).await;
         }
     }
 
@@ -82,7 +82,7 @@ impl Listener {
             } else {
                 (
                     StatusCode::SERVICE_UNAVAILABLE,
-                    problems.iter().map(|problem| tame(problem) + "\n").collect(),
+                    problems.iter().map(|problem| escape_control(problem) + "\n").collect(),
                 )
             }
         };

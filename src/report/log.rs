@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
-use super::text::tame;
+use super::text::escape_control;
 use super::{Format, timeline};
 use crate::model::SourceState;
 use crate::progress::{Progress, Sink};
@@ -45,7 +45,7 @@ impl News {
             }
             _ => true,
         };
-        is_news.then(|| tame(&sentence))
+        is_news.then(|| escape_control(&sentence))
     }
 }
 
@@ -89,8 +89,8 @@ impl Log {
 
 impl Sink for Log {
     fn take(&mut self, progress: &Progress) {
-        if let Progress::Rehearsed(plan, account) = progress {
-            let lines = timeline(&self.node, plan, Some(account));
+        if let Progress::Rehearsed(plan, report) = progress {
+            let lines = timeline(&self.node, plan, Some(report));
             lines.iter().filter(|line| !line.is_empty()).for_each(|line| self.line(progress, line));
         }
         if let Some(sentence) = self.news.sentence(progress) {

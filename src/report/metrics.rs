@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::clock::Moment;
-use crate::model::{Fate, Method, Outcome, PodAccount, SourceState};
+use crate::model::{Method, Outcome, PodOutcome, PodReport, SourceState};
 use crate::progress::Progress;
 
 type Labels = Vec<(&'static str, String)>;
@@ -87,7 +87,7 @@ impl Metrics {
             }
             Progress::Planned(plan) => {
                 self.draining.set(1);
-                self.drain_start.get_or_insert(plan.order.start);
+                self.drain_start.get_or_insert(plan.spec.start);
             }
             Progress::PodDeleted(pod) if pod.method != Some(Method::Wait) => {
                 self.budget_overrides.inc_by(pod.budget_overridden.into());
@@ -97,11 +97,15 @@ impl Metrics {
             }
             // At once, as the machine may not see another scrape after the drain.
             Progress::PodGone(pod) => self.count(pod),
-            Progress::DrainEnded(account) => {
-                account.pods.iter().filter(|pod| pod.outcome != Fate::Gone).for_each(|pod| self.count(pod));
-                self.drains.get_or_create(&vec![("outcome", account.outcome.to_string())]).inc();
-                let start = self.drain_start.take().unwrap_or(account.started_at);
-                self.duration.set(account.ended_at.since(start).as_secs_f64());
+            Progress::DrainEnded(report) => {
+                report
+                    .pods
+                    .iter()
+                    .filter(|pod| pod.outcome != PodOutcome::Gone)
+                    .for_each(|pod| self.count(pod));
+                self.drains.get_or_create(&vec![("outcome", report.outcome.to_string())]).inc();
+                let start = self.drain_start.take().unwrap_or(report.started_at);
+                self.duration.set(report.ended_at.since(start).as_secs_f64());
                 self.draining.set(0);
             }
             Progress::DrainCalledOff => {
@@ -117,7 +121,7 @@ impl Metrics {
         }
     }
 
-    fn count(&self, pod: &PodAccount) {
+    fn count(&self, pod: &PodReport) {
         let labels = vec![
             ("tier", pod.tier.map_or("none".into(), |tier| tier.to_string())),
             ("method", pod.method.map_or("none".into(), |method| method.to_string())),

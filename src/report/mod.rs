@@ -1,8 +1,8 @@
 //! The sinks, which turn progress into logs, terminal output, JSON, metrics, Events and webhooks. None of it can delay a delete.
 
-mod board;
 mod events;
 mod listen;
+mod live_view;
 mod log;
 mod metrics;
 pub mod output;

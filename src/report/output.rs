@@ -5,7 +5,7 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use serde::Serialize;
 use tracing_appender::non_blocking::{NonBlocking, WorkerGuard};
 
-use super::text::tame;
+use super::text::escape_control;
 use crate::progress::{Progress, Sink};
 
 /// A reader that has closed the pipe has chosen not to hear the rest, so errors are dropped.
@@ -20,7 +20,7 @@ pub fn print_json(result: &impl Serialize) {
 
 /// The last line of a command that fails.
 pub fn complain(problem: &impl std::fmt::Display) {
-    writeln!(io::stderr(), "last-call: {}", tame(&problem.to_string())).ok();
+    writeln!(io::stderr(), "last-call: {}", escape_control(&problem.to_string())).ok();
 }
 
 /// Whether there is someone to answer a question.
@@ -51,8 +51,8 @@ impl JsonLines {
 
 impl Sink for JsonLines {
     fn take(&mut self, progress: &Progress) {
-        if let Progress::DrainEnded(account) | Progress::Rehearsed(_, account) = progress
-            && let Ok(line) = serde_json::to_string(account)
+        if let Progress::DrainEnded(report) | Progress::Rehearsed(_, report) = progress
+            && let Ok(line) = serde_json::to_string(report)
         {
             self.stdout.write_all(format!("{line}\n").as_bytes()).ok();
         }

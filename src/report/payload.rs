@@ -6,9 +6,9 @@ use minijinja::{Environment, Value};
 use serde::Serialize;
 use serde_json::json;
 
-use super::text::tame;
+use super::text::escape_control;
 use crate::clock::Moment;
-use crate::model::{Account, Action, Kind, Order, Outcome, Tracked};
+use crate::model::{Action, ActiveNotice, DrainReport, DrainSpec, Kind, Outcome};
 
 const NAME: &str = "webhook template";
 
@@ -20,7 +20,7 @@ pub struct Facts<'a> {
     pub node: &'a str,
     pub labels: &'a BTreeMap<String, String>,
     pub notice: Option<NoticeFacts>,
-    pub result: Option<&'a Account>,
+    pub result: Option<&'a DrainReport>,
 }
 
 #[derive(Clone, Serialize)]
@@ -34,15 +34,15 @@ pub struct NoticeFacts {
 }
 
 impl NoticeFacts {
-    pub fn new(notice: &Tracked, action: Action) -> Self {
-        let Tracked { id, kind, source, description, deadline, .. } = notice.clone();
+    pub fn new(notice: &ActiveNotice, action: Action) -> Self {
+        let ActiveNotice { id, kind, source, description, deadline, .. } = notice.clone();
         Self { id, kind, source, description, deadline, action }
     }
 }
 
 /// Makes a sentence plain text to Slack, for which `<!channel>` is a call to everyone.
 pub fn chat_text(sentence: &str) -> String {
-    tame(sentence).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    escape_control(sentence).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +107,7 @@ fn as_text(value: &Value, in_json: bool) -> String {
         _ => value.to_string(),
     };
     if !in_json {
-        return tame(&text);
+        return escape_control(&text);
     }
     let quoted = json!(text).to_string();
     quoted.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or_default().into()
@@ -123,9 +123,9 @@ fn samples() -> [serde_json::Value; 2] {
         deadline: Some(now),
         action: Action::Drain,
     };
-    let account = Account::new(text, &Order::manual(now, Some(now)), Outcome::Drained, None);
+    let report = DrainReport::new(text, &DrainSpec::manual(now, Some(now)), Outcome::Drained, None);
     let labels = BTreeMap::new();
-    [("notice", None), ("result", Some(&account))].map(|(event, result)| {
+    [("notice", None), ("result", Some(&report))].map(|(event, result)| {
         json!(Facts {
             event,
             text: text.into(),

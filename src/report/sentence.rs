@@ -5,15 +5,15 @@ use tracing::Level;
 use super::summary::{headline, seconds};
 use super::text::deadline;
 use crate::clock::Moment;
-use crate::model::{Action, Mark, Method, Outcome, PodAccount, PodId, Response, SourceState, Tracked};
+use crate::format::{count, span};
+use crate::model::{Action, ActiveNotice, Mark, Method, Outcome, PodId, PodReport, Response, SourceState};
 use crate::progress::Progress;
-use crate::words::{count, span};
 
 impl Progress {
     pub fn level(&self) -> Level {
         match self {
             Self::Armed(Err(_)) => Level::ERROR,
-            Self::DrainEnded(account) if account.outcome == Outcome::Incomplete => Level::WARN,
+            Self::DrainEnded(report) if report.outcome == Outcome::Incomplete => Level::WARN,
             Self::PodDeleted(pod) if pod.budget_overridden => Level::WARN,
             Self::Source { state: SourceState::Unknown(_), .. }
             | Self::Noticed(..)
@@ -67,8 +67,8 @@ impl Progress {
                 "draining {}, skipping {} ({}, {})",
                 count(plan.steps.len(), "pod"),
                 plan.skipped.len(),
-                plan.order.cause,
-                deadline(plan.order.deadline, Moment::now().max(plan.order.start)),
+                plan.spec.cause,
+                deadline(plan.spec.deadline, Moment::now().max(plan.spec.start)),
             ),
             Self::TierBegan { tier, pods } => format!("{tier} tier begins: {}", count(*pods, "pod")),
             Self::PodAdded { pod, tier } => format!("{pod} joins the {tier} tier"),
@@ -85,7 +85,7 @@ impl Progress {
                 )
             }
             Self::AwaitingVolumes(volumes) => format!("waiting for volumes: {}", volumes.join(", ")),
-            Self::DrainEnded(account) => headline(account),
+            Self::DrainEnded(report) => headline(report),
             Self::DrainCalledOff => "the drain is called off".into(),
             Self::ApiFailed { operation, message, .. } => format!("{operation} failed: {message}"),
             Self::Info(text) | Self::Warning(text) => text.clone(),
@@ -93,13 +93,13 @@ impl Progress {
     }
 }
 
-fn noticed(notice: &Tracked, Response { action, lead }: Response) -> String {
+fn noticed(notice: &ActiveNotice, Response { action, lead }: Response) -> String {
     let waits = lead.zip(notice.deadline).filter(|(lead, deadline)| notice.first_seen + *lead < *deadline);
     let response = match waits {
         Some((lead, _)) if action > Action::Report => format!("{action} {} before it", span(lead)),
         _ => action.to_string(),
     };
-    let Tracked { kind, source, description, .. } = notice;
+    let ActiveNotice { kind, source, description, .. } = notice;
     format!(
         "{kind} notice from {source} ({description}), {}; action: {response}",
         deadline(notice.deadline, notice.first_seen)
@@ -107,7 +107,7 @@ fn noticed(notice: &Tracked, Response { action, lead }: Response) -> String {
 }
 
 /// What was done to a pod, as a predicate.
-pub(super) fn removal(pod: &PodAccount) -> String {
+pub(super) fn removal(pod: &PodReport) -> String {
     let [grace, asked] = [pod.grace_seconds, pod.grace_asked_seconds].map(seconds);
     let verb = match pod.method {
         Some(Method::Delete) => "deleted",

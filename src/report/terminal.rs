@@ -9,16 +9,16 @@ use console::{Term, style};
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing::Level;
 
-use super::board::Board;
+use super::live_view::LiveView;
 use super::log::News;
 use super::text::wrap;
 use crate::clock::Moment;
+use crate::format::span;
 use crate::progress::{Progress, Sink};
-use crate::words::span;
 
 const FRAME: Duration = Duration::from_millis(200);
 /// A reader that has stalled must not keep the command from ending.
-const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Draws on a thread of its own, so that a suspended terminal or a full pipe cannot hold up a delete.
 pub struct Terminal {
@@ -26,7 +26,7 @@ pub struct Terminal {
     level: Level,
     news: News,
     /// `None` in a pipe.
-    board: Option<Arc<Mutex<Board>>>,
+    live_view: Option<Arc<Mutex<LiveView>>>,
     lines: Option<mpsc::Sender<String>>,
     ended: mpsc::Receiver<()>,
 }
@@ -34,23 +34,23 @@ pub struct Terminal {
 impl Terminal {
     pub fn new(level: Level) -> Self {
         let live = Term::stderr().is_term() && !std::env::var("TERM").is_ok_and(|term| term == "dumb");
-        let board = live.then(Arc::<Mutex<Board>>::default);
+        let live_view = live.then(Arc::<Mutex<LiveView>>::default);
         let ((lines, queued), (ending, ended)) = (mpsc::channel(), mpsc::channel());
-        let shown = board.clone();
+        let shown = live_view.clone();
         std::thread::spawn(move || {
             match shown {
-                Some(board) => draw(&board, &queued),
+                Some(live_view) => draw(&live_view, &queued),
                 None => queued
                     .iter()
                     .for_each(|line| drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()))),
             }
             ending.send(()).ok();
         });
-        Self { start: Moment::now(), level, news: News::default(), board, lines: Some(lines), ended }
+        Self { start: Moment::now(), level, news: News::default(), live_view, lines: Some(lines), ended }
     }
 }
 
-fn draw(board: &Mutex<Board>, queued: &mpsc::Receiver<String>) {
+fn draw(live_view: &Mutex<LiveView>, queued: &mpsc::Receiver<String>) {
     let canvas = ProgressBar::new_spinner();
     canvas.set_style(
         ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
@@ -62,7 +62,7 @@ fn draw(board: &Mutex<Board>, queued: &mpsc::Receiver<String>) {
             Err(RecvTimeoutError::Disconnected) => return canvas.finish_and_clear(),
         };
         let width = usize::from(Term::stderr().size().1);
-        let lines = board.lock().unwrap_or_else(PoisonError::into_inner).lines(Moment::now(), width);
+        let lines = live_view.lock().unwrap_or_else(PoisonError::into_inner).lines(Moment::now(), width);
         if !lines.is_empty() || !canvas.message().is_empty() {
             canvas.set_message(lines.join("\n"));
         }
@@ -71,14 +71,14 @@ fn draw(board: &Mutex<Board>, queued: &mpsc::Receiver<String>) {
 
 impl Sink for Terminal {
     fn take(&mut self, progress: &Progress) {
-        if let Some(board) = &self.board {
-            board.lock().unwrap_or_else(PoisonError::into_inner).take(progress);
+        if let Some(live_view) = &self.live_view {
+            live_view.lock().unwrap_or_else(PoisonError::into_inner).take(progress);
         }
         let is_warning = progress.level() <= Level::WARN;
         // The result goes to stdout, and the board shows the pods.
         let shown_elsewhere =
             matches!(progress, Progress::DrainEnded(_) | Progress::Rehearsed(..) | Progress::NodeRestored)
-                || (self.board.is_some() && progress.pod().is_some() && !is_warning);
+                || (self.live_view.is_some() && progress.pod().is_some() && !is_warning);
         let sentence =
             self.news.sentence(progress).filter(|_| !shown_elsewhere && progress.level() <= self.level);
         let (Some(sentence), Some(lines)) = (sentence, &self.lines) else { return };
@@ -87,7 +87,7 @@ impl Sink for Terminal {
             if is_warning { style("warning: ").yellow().for_stderr().to_string() } else { String::new() };
         let lead = format!("{}{warning}", style(time).dim().for_stderr());
         lines
-            .send(if self.board.is_some() { wrap(&lead, &sentence).join("\n") } else { lead + &sentence })
+            .send(if self.live_view.is_some() { wrap(&lead, &sentence).join("\n") } else { lead + &sentence })
             .ok();
     }
 }
@@ -95,6 +95,6 @@ impl Sink for Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.lines = None;
-        self.ended.recv_timeout(FLUSH_LIMIT).ok();
+        self.ended.recv_timeout(FLUSH_TIMEOUT).ok();
     }
 }

@@ -1,21 +1,21 @@
 //! Fits text to a terminal, and guards the terminal against untrusted text.
 
 use crate::clock::Moment;
-use crate::words::span;
+use crate::format::span;
 
 /// Every layout fits the narrowest terminal in common use.
 pub const WIDTH: usize = 80;
 
 /// Spells out whatever a terminal would act on: line breaks, escape codes, and marks that reverse the text.
-pub fn tame(text: &str) -> String {
+pub fn escape_control(text: &str) -> String {
     let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().fold(String::with_capacity(text.len()), |mut tamed, c| {
+    text.chars().fold(String::with_capacity(text.len()), |mut escaped, c| {
         if acts(c) {
-            tamed.extend(c.escape_default());
+            escaped.extend(c.escape_default());
         } else {
-            tamed.push(c);
+            escaped.push(c);
         }
-        tamed
+        escaped
     })
 }
 
@@ -26,7 +26,7 @@ pub fn deadline(deadline: Option<Moment>, now: Moment) -> String {
 
 /// Shortens from the middle, as the names of one workload's pods differ at the end.
 pub fn fit(text: &str, width: usize) -> String {
-    let chars: Vec<char> = tame(text).chars().collect();
+    let chars: Vec<char> = escape_control(text).chars().collect();
     if chars.len() <= width {
         return chars.into_iter().collect();
     }
@@ -39,7 +39,7 @@ pub fn fit(text: &str, width: usize) -> String {
 pub fn wrap(lead: &str, text: &str) -> Vec<String> {
     let indent = console::measure_text_width(lead);
     let (mut lines, mut line, mut used) = (Vec::new(), lead.to_owned(), indent);
-    for word in tame(text).split(' ') {
+    for word in escape_control(text).split(' ') {
         let width = word.chars().count();
         if used > indent && used + 1 + width > WIDTH {
             lines.push(std::mem::replace(&mut line, " ".repeat(indent)));
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn nothing_that_a_terminal_acts_on_gets_through() {
-        assert_eq!(tame("a\x1b[2J\r\n\u{9b}\u{202e}\"é"), "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}\"é");
+        assert_eq!(escape_control("a\x1b[2J\r\n\u{9b}\u{202e}\"é"), "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}\"é");
     }
 
     #[test]

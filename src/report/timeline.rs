@@ -6,8 +6,8 @@ use strum::VariantArray;
 
 use super::text::{WIDTH, fit, wrap};
 use crate::clock::Moment;
-use crate::model::{Account, Grace, Method, Plan, Step, Tier};
-use crate::words::{count, span};
+use crate::format::{count, span};
+use crate::model::{DrainReport, Grace, Method, Plan, Step, Tier};
 
 /// What is left of a line beside the method and the two graces.
 const NAME_WIDTH: usize = WIDTH - "  ".len() - "  request  999999s  999999s".len();
@@ -15,16 +15,16 @@ const NAME_WIDTH: usize = WIDTH - "  ".len() - "  request  999999s  999999s".len
 const TITLE_WIDTH: usize = "regular tier, 1,000 pods".len() - "  ".len();
 const BAR_WIDTH: usize = 44;
 /// A shorter wait before the first delete is only the time taken to list the pods.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_SHOWN_DELAY: Duration = Duration::from_secs(1);
 
 /// `answers` holds what the API server said in a dry run.
-pub fn timeline(node: &str, plan: &Plan, answers: Option<&Account>) -> Vec<String> {
-    let order = &plan.order;
-    let terms = order
+pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<String> {
+    let spec = &plan.spec;
+    let terms = spec
         .deadline
-        .map_or("no deadline".into(), |at| format!("deadline in {}", span(at.since(order.start))));
-    let mut lines = wrap("", &format!("Plan for node {node} ({}, {terms})", order.cause));
-    lines.extend(order.deadline.map(|deadline| bars(plan, deadline)).unwrap_or_default());
+        .map_or("no deadline".into(), |at| format!("deadline in {}", span(at.since(spec.start))));
+    let mut lines = wrap("", &format!("Plan for node {node} ({}, {terms})", spec.cause));
+    lines.extend(spec.deadline.map(|deadline| bars(plan, deadline)).unwrap_or_default());
 
     let names = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod));
     let width = names
@@ -32,20 +32,20 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&Account>) -> Vec<Strin
         .max()
         .unwrap_or_default()
         .clamp(TITLE_WIDTH, NAME_WIDTH);
-    for steps in plan.steps.chunk_by(|a, b| a.route.tier == b.route.tier) {
+    for steps in plan.steps.chunk_by(|a, b| a.removal_plan.tier == b.removal_plan.tier) {
         let Some(first) = steps.first() else { continue };
-        let title = format!("{} tier, {}", first.route.tier, count(steps.len(), "pod"));
+        let title = format!("{} tier, {}", first.removal_plan.tier, count(steps.len(), "pod"));
         lines.extend([String::new(), format!("{title:0$}  method      asks     gets", width + 2)]);
         for step in steps {
-            let [asks, gets] = [Grace::within(step.route.grace_asked), step.grace]
+            let [asks, gets] = [Grace::within(step.removal_plan.grace_asked), step.grace]
                 .map(|grace| format!("{}s", grace.seconds()));
             lines.push(format!(
                 "  {:width$}  {:7}  {asks:>7}  {gets:>7}",
                 fit(&step.pod.to_string(), width),
                 step.method
             ));
-            let answer = answers
-                .and_then(|account| account.pods.iter().find(|pod| pod.id == step.pod)?.reason.clone());
+            let answer =
+                answers.and_then(|report| report.pods.iter().find(|pod| pod.id == step.pod)?.reason.clone());
             lines.extend(
                 caveat(plan, step).into_iter().chain(answer).flat_map(|remark| wrap("    ! ", &remark)),
             );
@@ -64,16 +64,16 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&Account>) -> Vec<Strin
 }
 
 fn caveat(plan: &Plan, step: &Step) -> Option<String> {
-    let budget = step.route.exhausted_budget.as_ref()?;
+    let budget = step.removal_plan.exhausted_budget.as_ref()?;
     let until = plan
         .schedule
-        .gentle_until(step.route.tier, step.route.grace_asked)
-        .filter(|_| step.route.may_override);
+        .gentle_until(step.removal_plan.tier, step.removal_plan.grace_asked)
+        .filter(|_| step.removal_plan.may_override);
     Some(match until {
         Some(_) if step.method == Method::Delete => format!("budget {budget} is overridden at once"),
         Some(until) => format!(
             "budget {budget} is overridden at {}, unless it opens",
-            span(until.since(plan.order.start))
+            span(until.since(plan.spec.start))
         ),
         None => format!("waits for budget {budget}"),
     })
@@ -81,13 +81,13 @@ fn caveat(plan: &Plan, step: &Step) -> Option<String> {
 
 /// One bar for each stretch of the window, from the cut-off before it to its own.
 fn bars(plan: &Plan, deadline: Moment) -> Vec<String> {
-    let start = plan.order.start;
+    let start = plan.spec.start;
     let column = |offset: Duration| {
         let column = (offset.as_millis() * BAR_WIDTH as u128).checked_div(deadline.since(start).as_millis());
         column.and_then(|column| usize::try_from(column).ok()).unwrap_or_default()
     };
     let pause =
-        (plan.first_delete.since(start) >= SHORTEST_PAUSE).then(|| ("pause".into(), plan.first_delete, '·'));
+        (plan.first_delete.since(start) >= MIN_SHOWN_DELAY).then(|| ("pause".into(), plan.first_delete, '·'));
     let tiers =
         Tier::VARIANTS.iter().filter_map(|tier| Some((tier.to_string(), plan.schedule.cut_off(*tier)?, '█')));
     let mut from = Duration::ZERO;
@@ -106,7 +106,7 @@ fn bars(plan: &Plan, deadline: Moment) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Order, Phase, Pod};
+    use crate::model::{DrainSpec, Phase, Pod};
     use crate::plan::Rules;
     use crate::plan::tests::{budget, daemon, plan_for, pod};
 
@@ -129,9 +129,11 @@ mod tests {
     }
 
     fn drawn(window: Option<u64>, rules: &Rules) -> String {
-        let order =
-            Order::manual(Moment::TEST, window.map(|seconds| Moment::TEST + Duration::from_secs(seconds)));
-        let lines = timeline("node-1", &plan_for(&node(), &[budget("shop/db", 0)], rules, &order), None);
+        let spec = DrainSpec::manual(
+            Moment::TEST,
+            window.map(|seconds| Moment::TEST + Duration::from_secs(seconds)),
+        );
+        let lines = timeline("node-1", &plan_for(&node(), &[budget("shop/db", 0)], rules, &spec), None);
         assert!(lines.iter().all(|line| line.chars().count() <= WIDTH), "{lines:#?}");
         lines.join("\n")
     }

@@ -8,16 +8,16 @@ use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, StatusCode, Url, redirect};
 
 use super::payload::{Facts, NoticeFacts, Template, chat_text};
-use crate::backoff::pauses;
-use crate::cause::root_cause;
-use crate::model::{Action, Tracked};
+use crate::backoff::backoff;
+use crate::error::root_cause;
+use crate::model::{Action, ActiveNotice};
 use crate::progress::{Progress, Reporter, Sink};
 
 /// Leaves room for several attempts in a window of 30 s.
-const ATTEMPT_LIMIT: Duration = Duration::from_secs(4);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 const ATTEMPTS: usize = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
 /// Has no `Debug`, so that it cannot be logged by accident.
 pub struct Receiver {
@@ -30,7 +30,7 @@ impl Receiver {
     /// Loads the CA roots, which take a megabyte, so the idle agent keeps no client.
     pub fn client(&self) -> Result<Client, String> {
         // A redirect would hand the headers to someone else.
-        let builder = || Client::builder().timeout(ATTEMPT_LIMIT).redirect(redirect::Policy::none());
+        let builder = || Client::builder().timeout(ATTEMPT_TIMEOUT).redirect(redirect::Policy::none());
         let built = match builder().build() {
             Err(_) if self.url.scheme() == "http" => builder().tls_certs_only([]).build(),
             built => built,
@@ -45,10 +45,10 @@ impl Receiver {
             .map_err(|error| error.to_string())??;
         let mut headers = self.headers.clone();
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
-        let mut pause = pauses(FIRST_PAUSE, LONGEST_PAUSE);
+        let mut pause = backoff(FIRST_BACKOFF, MAX_BACKOFF);
         for attempt in 1.. {
             let sent = client.post(self.url.clone()).headers(headers.clone()).body(body.clone()).send().await;
-            let (problem, may_pass) = match sent.map(|response| response.status()) {
+            let (problem, is_transient) = match sent.map(|response| response.status()) {
                 Ok(status) if status.is_success() => break,
                 Ok(status) => {
                     let busy = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
@@ -60,7 +60,7 @@ impl Receiver {
                     true,
                 ),
             };
-            if !may_pass || attempt == ATTEMPTS {
+            if !is_transient || attempt == ATTEMPTS {
                 return Err(problem);
             }
             tokio::time::sleep(pause()).await;
@@ -75,7 +75,7 @@ pub struct Webhook {
     node: String,
     labels: BTreeMap<String, String>,
     /// The notices in force that call for a drain, at once or later.
-    causes: Vec<Tracked>,
+    causes: Vec<ActiveNotice>,
 }
 
 impl Webhook {
@@ -124,14 +124,14 @@ impl Sink for Webhook {
                 return known.for_each(|known| known.clone_from(moved));
             }
             Progress::NoticeEnded(ended, _) => return self.causes.retain(|known| known.id != ended.id),
-            Progress::DrainEnded(account) => {
-                let causes = self.causes.iter().filter(|known| known.kind.to_string() == account.cause);
+            Progress::DrainEnded(report) => {
+                let causes = self.causes.iter().filter(|known| known.kind.to_string() == report.cause);
                 let cause = causes.min_by_key(|known| (known.deadline.is_none(), known.deadline));
                 (
                     "result",
                     sentence(),
                     cause.map(|cause| NoticeFacts::new(cause, Action::Drain)),
-                    Some(&**account),
+                    Some(&**report),
                 )
             }
             _ => return,

@@ -23,7 +23,7 @@ fn recording(
 }
 
 #[test]
-fn case_16_a_held_write_cannot_touch_the_pods_successor() {
+fn a_held_write_cannot_touch_the_pods_successor() {
     for held in [is_mark, is_delete] {
         let mut scene = Scene::new();
         let db = scene.pod("db-0").owned_by("StatefulSet").start();
@@ -56,7 +56,7 @@ fn case_16_a_held_write_cannot_touch_the_pods_successor() {
 }
 
 #[test]
-fn case_18_an_error_is_never_read_as_gone() {
+fn an_error_is_never_read_as_gone() {
     let mut scene = Scene::new();
     let web = scene.pod("web").needs(8).start();
     let proxy = scene.proxy();
@@ -75,7 +75,7 @@ fn case_18_an_error_is_never_read_as_gone() {
 }
 
 #[test]
-fn case_36_a_stalled_watch_is_noticed_within_ten_seconds() {
+fn a_stalled_watch_is_noticed_within_ten_seconds() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let web = scene.pod("web").needs(1).start();
     let dns = scene.pod("dns").system().start();
@@ -95,7 +95,7 @@ fn case_36_a_stalled_watch_is_noticed_within_ten_seconds() {
 }
 
 #[test]
-fn case_37_an_expired_watch_is_followed_by_a_list() {
+fn an_expired_watch_is_followed_by_a_list() {
     let mut scene = Scene::new();
     let web = scene.pod("web").needs(1).start();
     let proxy = scene.proxy();
@@ -112,7 +112,7 @@ fn case_37_an_expired_watch_is_followed_by_a_list() {
 }
 
 #[test]
-fn case_37_what_happens_while_a_watch_is_expiring_is_not_missed() {
+fn what_happens_while_a_watch_is_expiring_is_not_missed() {
     let mut scene = Scene::new();
     let web = scene.pod("web").never_stops().start();
     let proxy = scene.proxy();
@@ -204,7 +204,7 @@ fn the_first_list_comes_from_the_servers_cache_but_an_empty_one_proves_nothing()
 }
 
 #[test]
-fn case_38_a_rotated_ca_token_and_certificate_are_picked_up() {
+fn a_rotated_ca_token_and_certificate_are_picked_up() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let web = scene.pod("web").start();
     let proxy = scene.proxy();

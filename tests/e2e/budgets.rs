@@ -7,7 +7,7 @@ fn label(scene: &Scene) -> Value {
 }
 
 #[test]
-fn case_07_budgets_are_honoured_while_the_grace_fits_and_then_overridden() {
+fn budgets_are_honoured_while_the_grace_fits_and_then_overridden() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let [shielded, twice] = ["shielded", "twice"].map(|name| scene.pod(name).grace(5).start());
     scene.budget("shield", "shielded", 1);
@@ -113,7 +113,7 @@ fn a_pod_in_a_namespace_that_is_being_deleted_is_deleted_plainly() {
 }
 
 #[test]
-fn case_24_the_label_precedes_the_deletes_and_the_pause_yields_to_grace() {
+fn the_label_precedes_the_deletes_and_the_pause_yields_to_grace() {
     for (window, pause) in [(120.0, 4.0..7.0), (10.0, 0.0..2.0)] {
         let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
         let web = scene.pod("web").start();

@@ -89,7 +89,7 @@ fn the_kubelets_credential_passes_with_warnings() {
 }
 
 #[test]
-fn case_27_metadata_that_the_pod_network_hides_names_host_network() {
+fn metadata_that_the_pod_network_hides_names_host_network() {
     let scene = Scene::new();
     let (gce, aws) = (Cloud::start("gce"), Cloud::start("aws"));
     gce.set(GCE_PREEMPTED, 404, "Not Found");

@@ -126,7 +126,7 @@ fn aws_falls_back_to_v1_when_there_is_no_token() {
 }
 
 #[test]
-fn case_25_revoked_token_is_renewed_at_once() {
+fn revoked_token_is_renewed_at_once() {
     for provider in ["aws", "alibaba"] {
         let (scene, cloud) = (Scene::new(), Cloud::start(provider));
         let pod = scene.pod("web").start();
@@ -208,32 +208,32 @@ fn survives_broken_metadata(
 }
 
 #[test]
-fn case_26_aws_survives_broken_metadata() {
+fn aws_survives_broken_metadata() {
     survives_broken_metadata("aws", AWS_SPOT, Some(AWS_EVENTS));
 }
 
 #[test]
-fn case_26_gce_survives_broken_metadata() {
+fn gce_survives_broken_metadata() {
     survives_broken_metadata("gce", GCE_PREEMPTED, Some(GCE_MAINTENANCE));
 }
 
 #[test]
-fn case_26_azure_survives_broken_metadata() {
+fn azure_survives_broken_metadata() {
     survives_broken_metadata("azure", AZURE_EVENTS, None);
 }
 
 #[test]
-fn case_26_alibaba_survives_broken_metadata() {
+fn alibaba_survives_broken_metadata() {
     survives_broken_metadata("alibaba", ALIBABA_SPOT, None);
 }
 
 #[test]
-fn case_26_tencent_survives_broken_metadata() {
+fn tencent_survives_broken_metadata() {
     survives_broken_metadata("tencent", TENCENT_SPOT, None);
 }
 
 #[test]
-fn case_26_a_token_or_a_name_that_is_garbage_is_not_kept() {
+fn a_token_or_a_name_that_is_garbage_is_not_kept() {
     survives_broken_metadata("aws", TOKEN, None);
     survives_broken_metadata("azure", AZURE_NAME, None);
 }

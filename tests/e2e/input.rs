@@ -35,7 +35,7 @@ fn a_bad_flag_is_status_2_and_one_line() {
 }
 
 #[test]
-fn case_15_a_no_execute_taint_is_refused_with_the_reason() {
+fn a_no_execute_taint_is_refused_with_the_reason() {
     assert_has(
         &last_call("run --provider none --taint going:NoExecute").run().complaint(2),
         &["--taint", "out of order"],
@@ -82,7 +82,7 @@ fn version_and_completions_are_printed() {
 }
 
 #[test]
-fn case_34_the_given_name_is_used_exactly_and_a_wrong_one_fails() {
+fn the_given_name_is_used_exactly_and_a_wrong_one_fails() {
     let scene = Scene::new();
     scene.edit_node(&json!({"metadata": {"labels": {"kubernetes.io/hostname": "ip-10-0-1-7"}}}));
     let web = scene.pod("web").start();

@@ -16,7 +16,7 @@ fn every_workload_survives_a_thirty_second_notice() {
 }
 
 #[test]
-fn case_20_job_is_not_charged_for_a_preemption() {
+fn job_is_not_charged_for_a_preemption() {
     let (scene, cloud) = (Scene::real(), Cloud::start("aws"));
     let job = Survival::deploy_job(&scene, "job", "exit 143");
     let careless = Survival::deploy_job(&scene, "careless", "exit 0");
@@ -41,7 +41,7 @@ fn case_20_job_is_not_charged_for_a_preemption() {
 }
 
 #[test]
-fn case_23_endpoints_turn_terminating_before_sigterm_and_nothing_is_left() {
+fn endpoints_turn_terminating_before_sigterm_and_nothing_is_left() {
     let scene = Scene::real();
     let mut draft = scene.pod("web");
     draft.object["spec"]["containers"][0]["lifecycle"] =

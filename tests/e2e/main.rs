@@ -1,6 +1,4 @@
 //! End-to-end tests: the real binary against a real API server, kubelet and systemd. Only the clouds are fakes.
-//!
-//! A name that begins with `case_` replays a fault that users have reported in another tool.
 
 #![allow(
     clippy::unwrap_used,

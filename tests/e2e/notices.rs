@@ -8,7 +8,7 @@ fn aws_event(state: &str, not_before: f64) -> Value {
 }
 
 #[test]
-fn case_28_a_state_that_stays_is_one_notice_and_one_drain() {
+fn a_state_that_stays_is_one_notice_and_one_drain() {
     let (scene, cloud, receiver) = (Scene::new(), Cloud::start("aws"), Recorder::accepting());
     scene.pod("web").start();
     cloud.set(AWS_TARGET_STATE, 200, "Terminated");
@@ -23,7 +23,7 @@ fn case_28_a_state_that_stays_is_one_notice_and_one_drain() {
 }
 
 #[test]
-fn case_29_a_hint_deletes_nothing_and_the_real_notice_escalates() {
+fn a_hint_deletes_nothing_and_the_real_notice_escalates() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let web = scene.pod("web").start();
     cloud.set(AWS_REBALANCE, 200, json!({"noticeTime": timestamp(now())}));
@@ -42,7 +42,7 @@ fn case_29_a_hint_deletes_nothing_and_the_real_notice_escalates() {
 }
 
 #[test]
-fn case_29_a_hints_cordon_lapses_after_an_hour() {
+fn a_hints_cordon_lapses_after_an_hour() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     cloud.set(AWS_REBALANCE, 200, json!({"noticeTime": timestamp(now())}));
     let first = scene.agent(&cloud, "--on rebalance=cordon");
@@ -60,7 +60,7 @@ fn case_29_a_hints_cordon_lapses_after_an_hour() {
 }
 
 #[test]
-fn case_30_only_this_vms_real_events_drain_and_a_withdrawal_undoes_it() {
+fn only_this_vms_real_events_drain_and_a_withdrawal_undoes_it() {
     let (scene, cloud) = (Scene::new(), Cloud::start("azure"));
     let web = scene.pod("web").start();
     let found = scene.marks();
@@ -158,7 +158,7 @@ fn a_signal_drains_gently_until_a_deadline_comes_on_top() {
 }
 
 #[test]
-fn case_22_a_withdrawal_leaves_no_survivor_marked() {
+fn a_withdrawal_leaves_no_survivor_marked() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let web = scene.pod("web").start();
     let dns = scene.pod("dns").system().start();
@@ -192,7 +192,7 @@ fn a_source_that_fails_withdraws_nothing() {
 }
 
 #[test]
-fn case_18_an_event_is_released_only_once_drained_and_only_if_it_names_this_vm_alone() {
+fn an_event_is_released_only_once_drained_and_only_if_it_names_this_vm_alone() {
     let (scene, cloud) = (Scene::new(), Cloud::start("azure"));
     let web = scene.pod("web").needs(3).start();
     let agent = scene.agent(&cloud, "--release");
@@ -212,7 +212,7 @@ fn case_18_an_event_is_released_only_once_drained_and_only_if_it_names_this_vm_a
 }
 
 #[test]
-fn case_32_sigterm_ends_an_idle_agent_and_drains_nothing() {
+fn sigterm_ends_an_idle_agent_and_drains_nothing() {
     let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let web = scene.pod("web").start();
     let agent = scene.agent(&cloud, "");

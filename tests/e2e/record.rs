@@ -34,7 +34,7 @@ pub fn kubelet_credential(scene: &Scene) -> (String, String) {
 }
 
 #[test]
-fn case_32_a_killed_agent_resumes_with_the_first_deadline() {
+fn a_killed_agent_resumes_with_the_first_deadline() {
     let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let web = scene.pod("web").never_stops().start();
     let dns = scene.pod("dns").system().start();
@@ -62,7 +62,7 @@ fn case_32_a_killed_agent_resumes_with_the_first_deadline() {
 }
 
 #[test]
-fn case_33_marks_of_an_earlier_boot_are_undone_once_the_api_answers() {
+fn marks_of_an_earlier_boot_are_undone_once_the_api_answers() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("azure"));
     let found = scene.marks();
     let first = scene.agent(&cloud, "");
@@ -235,7 +235,7 @@ fn the_version_1_sample_is_restored() {
 }
 
 #[test]
-fn case_35_the_kubelets_credential_does_all_but_taint() {
+fn the_kubelets_credential_does_all_but_taint() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let [web, slow] = [5, 600].map(|grace| scene.pod(&format!("asks-{grace}")).grace(grace).start());
     let (found, (kubeconfig, user)) = (scene.marks(), kubelet_credential(&scene));

@@ -77,7 +77,7 @@ fn the_default_body_has_a_line_for_slack_and_the_facts_and_hostile_text_stays_te
 }
 
 #[test]
-fn case_39_a_failing_receiver_is_tried_again_and_delays_no_delete() {
+fn a_failing_receiver_is_tried_again_and_delays_no_delete() {
     for failure in [|| Reply::Hang, || Reply::Reset, || Reply::text(500, "")] {
         let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
         let receiver =

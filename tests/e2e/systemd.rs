@@ -43,7 +43,7 @@ fn poweroff_waits_for_the_pods_and_the_next_boot_restores_the_node() {
 }
 
 #[test]
-fn case_31_a_short_delay_hurries_the_deletes_but_cuts_no_grace() {
+fn a_short_delay_hurries_the_deletes_but_cuts_no_grace() {
     let scene = Scene::new();
     let vm = Vm::boot(&scene);
     let [web, db] =
@@ -66,7 +66,7 @@ fn case_31_a_short_delay_hurries_the_deletes_but_cuts_no_grace() {
 }
 
 #[test]
-fn case_11_the_lock_is_held_for_volumes_and_a_preemption_is_looked_for_first() {
+fn the_lock_is_held_for_volumes_and_a_preemption_is_looked_for_first() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let vm = Vm::boot(&scene);
     let bare = scene.pod("bare").bare().claim("data").start();

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 #[test]
-fn case_01_reserve_shrinks_to_a_share_of_the_window() {
+fn reserve_shrinks_to_a_share_of_the_window() {
     let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let app = scene.pod("app").needs(5).start();
     let dns = scene.pod("dns").system().start();
@@ -20,7 +20,7 @@ fn case_01_reserve_shrinks_to_a_share_of_the_window() {
 }
 
 #[test]
-fn case_02_stragglers_do_not_hold_the_system_tier_past_the_cut_off() {
+fn stragglers_do_not_hold_the_system_tier_past_the_cut_off() {
     let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
     scene.pods("app", 3, Draft::never_stops);
     let dns = scene.pod("dns").system().start();
@@ -46,7 +46,7 @@ fn case_02_stragglers_do_not_hold_the_system_tier_past_the_cut_off() {
 }
 
 #[test]
-fn case_03_a_full_node_is_deleted_in_parallel_and_before_its_events() {
+fn a_full_node_is_deleted_in_parallel_and_before_its_events() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let pods = scene.pods("web", 110, Draft::never_stops);
     let proxy = scene.proxy();
@@ -76,7 +76,7 @@ fn case_03_a_full_node_is_deleted_in_parallel_and_before_its_events() {
 }
 
 #[test]
-fn case_04_grace_is_the_pods_own_or_the_rest_of_its_tier() {
+fn grace_is_the_pods_own_or_the_rest_of_its_tier() {
     let (scene, cloud) = (Scene::new(), Cloud::start("azure"));
     let [modest, greedy, none] =
         [10, 600, 0].map(|grace| scene.pod(&format!("asks-{grace}")).grace(grace).start());
@@ -95,7 +95,7 @@ fn case_04_grace_is_the_pods_own_or_the_rest_of_its_tier() {
 }
 
 #[test]
-fn case_05_a_notice_that_is_nearly_due_or_started_is_planned_as_ten_seconds() {
+fn a_notice_that_is_nearly_due_or_started_is_planned_as_ten_seconds() {
     for not_before in [Some(6.0), None] {
         let (scene, cloud) = (Scene::new(), Cloud::start("azure"));
         let pods = scene.pods("web", 20, |pod| pod);
@@ -112,7 +112,7 @@ fn case_05_a_notice_that_is_nearly_due_or_started_is_planned_as_ten_seconds() {
 }
 
 #[test]
-fn case_06_a_terminating_pod_is_only_waited_for() {
+fn a_terminating_pod_is_only_waited_for() {
     let scene = Scene::new();
     let [earlier, running] = ["earlier", "running"].map(|name| scene.pod(name).grace(600).needs(600).start());
     let dns = scene.pod("dns").system().start();
@@ -127,7 +127,7 @@ fn case_06_a_terminating_pod_is_only_waited_for() {
 }
 
 #[test]
-fn case_08_the_summary_names_only_the_straggler() {
+fn the_summary_names_only_the_straggler() {
     let scene = Scene::new();
     scene.pods("quick", 9, |pod| pod.grace(1));
     let slow = scene.pod("slow").grace(2).never_stops().start();
@@ -147,7 +147,7 @@ fn case_08_the_summary_names_only_the_straggler() {
 }
 
 #[test]
-fn case_09_a_log_shipper_outlives_the_app_wherever_it_runs() {
+fn a_log_shipper_outlives_the_app_wherever_it_runs() {
     let scene = Scene::new();
     let app = scene.pod("app").needs(2).start();
     let shipper = scene.pod("shipper").owned_by("DaemonSet").start();
@@ -158,7 +158,7 @@ fn case_09_a_log_shipper_outlives_the_app_wherever_it_runs() {
 }
 
 #[test]
-fn case_10_the_network_agent_outlives_both_earlier_tiers() {
+fn the_network_agent_outlives_both_earlier_tiers() {
     let scene = Scene::new();
     let app = scene.pod("app").needs(1).start();
     let slow = scene.pod("slow").system().needs(2).start();
@@ -171,7 +171,7 @@ fn case_10_the_network_agent_outlives_both_earlier_tiers() {
 }
 
 #[test]
-fn case_13_replacements_are_reported_and_not_chased() {
+fn replacements_are_reported_and_not_chased() {
     let scene = Scene::new();
     let everything = json!([{"operator": "Exists"}]);
     scene.pod("pinned").needs(1).deploy("Deployment", json!({"replicas": 1}));
@@ -191,7 +191,7 @@ fn case_13_replacements_are_reported_and_not_chased() {
 }
 
 #[test]
-fn case_14_no_pod_vetoes_another() {
+fn no_pod_vetoes_another() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let mut pods = scene.pods("plain", 5, |pod| pod);
     pods.extend(
@@ -216,7 +216,7 @@ fn case_14_no_pod_vetoes_another() {
 }
 
 #[test]
-fn case_17_a_new_uid_counts_as_gone() {
+fn a_new_uid_counts_as_gone() {
     let scene = Scene::new();
     let db = scene.pod("db-0").owned_by("StatefulSet").never_stops().start();
     let dns = scene.pod("dns").system().start();
@@ -232,7 +232,7 @@ fn case_17_a_new_uid_counts_as_gone() {
 }
 
 #[test]
-fn case_19_with_no_kubelet_the_drain_ends_on_time_and_forces_nothing() {
+fn with_no_kubelet_the_drain_ends_on_time_and_forces_nothing() {
     let mut scene = Scene::new();
     let pod = scene.pod("web").set(&["metadata", "finalizers"], json!(["example.com/keep"])).start();
     scene.kubelet = None;
@@ -260,7 +260,7 @@ fn a_pod_held_only_by_finalizers_is_gone() {
 }
 
 #[test]
-fn case_21_finished_pods_are_not_marked() {
+fn finished_pods_are_not_marked() {
     let scene = Scene::new();
     let [failed, succeeded, running] = ["failed", "succeeded", "running"].map(|name| scene.pod(name).start());
     failed.finish("Failed");
@@ -349,7 +349,7 @@ fn flags_and_annotations_choose_the_tier() {
 }
 
 #[test]
-fn case_22_a_late_tier_is_marked_just_before_its_delete_by_the_servers_clock() {
+fn a_late_tier_is_marked_just_before_its_delete_by_the_servers_clock() {
     let mut scene = Scene::new();
     let app = scene.pod("app").needs(4).start();
     let dns = scene.pod("dns").system().start();

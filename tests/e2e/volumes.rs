@@ -15,7 +15,7 @@ fn plugin(scene: &Scene) -> Pod {
 }
 
 #[test]
-fn case_11_the_plugin_stays_until_the_volume_is_released() {
+fn the_plugin_stays_until_the_volume_is_released() {
     let scene = Scene::new();
     scene.pod("db-0").owned_by("StatefulSet").claim("db").start();
     let plugin = plugin(&scene);
@@ -35,7 +35,7 @@ fn case_11_the_plugin_stays_until_the_volume_is_released() {
 }
 
 #[test]
-fn case_12_a_volume_that_stays_is_reported_and_the_node_is_never_out_of_service() {
+fn a_volume_that_stays_is_reported_and_the_node_is_never_out_of_service() {
     let scene = Scene::new();
     scene.pod("db-0").owned_by("StatefulSet").claim("db").start();
     let plugin = plugin(&scene);

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::credentials::{Credentials, CredentialsError};
 
 /// A burst of failures has one cause and needs one renewal.
-const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+const MIN_LIFETIME: Duration = Duration::from_secs(1);
 /// Long enough for files to be read. A slow credential plugin is not waited for.
 const RENEWAL_WAIT: Duration = Duration::from_millis(100);
 
@@ -41,7 +41,7 @@ impl Connection {
     /// Gives later requests fresh connections, and a credential and CA that are read anew.
     /// If those cannot be loaded, as in the middle of a rotation, the old client stays.
     pub fn renew(self: &Arc<Self>) {
-        let due = |state: &mut State| state.built.take_if(|built| built.elapsed() >= SHORTEST_LIFE).is_some();
+        let due = |state: &mut State| state.built.take_if(|built| built.elapsed() >= MIN_LIFETIME).is_some();
         if !self.state.send_if_modified(due) {
             return;
         }

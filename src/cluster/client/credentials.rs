@@ -8,10 +8,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
 use super::transport;
-use crate::cause::root_cause;
+use crate::error::root_cause;
 
 /// kube puts no limit on a credential plugin.
-const LOAD_LIMIT: Duration = Duration::from_secs(30);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialsError {
@@ -50,7 +50,7 @@ impl Credentials {
         let runtime = tokio::runtime::Handle::current();
         let loading = tokio::task::spawn_blocking(move || runtime.block_on(credentials.build()));
         let hung = |_| CredentialsError::Unusable("the credential plugin does not finish".into());
-        let loaded = tokio::time::timeout(LOAD_LIMIT, loading).await.map_err(hung)?;
+        let loaded = tokio::time::timeout(LOAD_TIMEOUT, loading).await.map_err(hung)?;
         loaded.map_err(|error| CredentialsError::Unusable(error.to_string()))?
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 
-use crate::cause::root_cause;
+use crate::error::root_cause;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -77,7 +77,7 @@ impl ApiError {
     }
 
     /// Whether the same request may succeed later. A 401 may: credentials are read again after it.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         use StatusCode as S;
         match self {
             Self::Silent | Self::Unreachable(_) | Self::Unreadable(_) => true,

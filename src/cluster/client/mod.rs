@@ -3,8 +3,8 @@
 mod connection;
 mod credentials;
 mod error;
-mod pace;
-mod pulse;
+mod latency;
+mod retry;
 mod transport;
 
 use std::sync::Arc;
@@ -17,21 +17,21 @@ use kube::client::Body;
 use self::connection::Connection;
 pub use self::credentials::{Credentials, CredentialsError};
 pub use self::error::ApiError;
-use self::pace::Turns;
-use self::pulse::Pulse;
+use self::latency::LatencyTracker;
+use self::retry::ConcurrencyLimit;
 use crate::clock::Skew;
 use crate::progress::{Progress, Reporter};
 
 /// The API server itself retries an eviction for up to 10 s.
-const REQUEST_LIMIT: Duration = Duration::from_secs(12);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 
 pub type Request = http::Request<Vec<u8>>;
 
 #[derive(Clone)]
 pub struct Client {
     connection: Arc<Connection>,
-    turns: Arc<Turns>,
-    pulse: Pulse,
+    concurrency: Arc<ConcurrencyLimit>,
+    latency: LatencyTracker,
     /// A cheap read, which shows whether the server answers at all.
     probe_path: Arc<str>,
     skew: tokio::sync::watch::Sender<Skew>,
@@ -46,8 +46,8 @@ impl Client {
     ) -> Result<Self, CredentialsError> {
         Ok(Self {
             connection: Connection::open(credentials).await?,
-            turns: Arc::new(Turns::new()),
-            pulse: Pulse::new(),
+            concurrency: Arc::new(ConcurrencyLimit::new()),
+            latency: LatencyTracker::new(),
             probe_path: probe_path.into(),
             skew: tokio::sync::watch::Sender::default(),
             reporter: reporter.clone(),
@@ -80,7 +80,7 @@ impl Client {
         exchange: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
         let result =
-            tokio::time::timeout(REQUEST_LIMIT, Box::pin(exchange)).await.unwrap_or(Err(ApiError::Silent));
+            tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(exchange)).await.unwrap_or(Err(ApiError::Silent));
         result.inspect_err(|error| self.failed(operation, error))
     }
 
@@ -94,7 +94,7 @@ impl Client {
                 ApiError::Silent => "timeout".into(),
                 error => error.code().map_or("none".into(), |code| code.as_u16().to_string()),
             };
-            let (message, transient) = (error.to_string(), error.may_pass());
+            let (message, transient) = (error.to_string(), error.is_transient());
             self.reporter.emit(Progress::ApiFailed { operation, code, message, transient });
         }
     }
@@ -112,13 +112,13 @@ impl Client {
             self.skew.send_replace(skew);
         }
         if response.status().is_success() {
-            self.pulse.answered(sent);
+            self.latency.answered(sent);
             return Ok(response);
         }
         let (code, headers) = (response.status(), response.headers().clone());
         let error = ApiError::from_reply(code, &headers, &body(response).await?);
-        if !error.may_pass() {
-            self.pulse.answered(sent);
+        if !error.is_transient() {
+            self.latency.answered(sent);
         }
         Err(error)
     }

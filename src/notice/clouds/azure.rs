@@ -27,7 +27,7 @@ const OWN_NAME: &str = "/metadata/instance/compute/name?api-version=2021-02-01&f
 /// Microsoft's advice. All callers on a VM share five requests a second.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The first request switches the service on, which can take two minutes.
-const ACTIVATION_LIMIT: Duration = Duration::from_secs(130);
+const ACTIVATION_TIMEOUT: Duration = Duration::from_secs(130);
 
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let key = ScheduledEvents { metadata: metadata.clone(), own_name: None, activated: false };
@@ -56,7 +56,7 @@ impl Key for ScheduledEvents {
         let reply = Reply::to(get(EVENTS)).await;
         if !self.activated && matches!(reply, Err(SourceError::Silent)) {
             // One request sees the activation through, while the polls keep their short limit.
-            tokio::spawn(Reply::to(get(EVENTS).timeout(ACTIVATION_LIMIT)));
+            tokio::spawn(Reply::to(get(EVENTS).timeout(ACTIVATION_TIMEOUT)));
             self.activated = true;
         }
         let reply = reply?;

@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 
 use super::Provider;
-use super::metadata::{Metadata, REQUEST_LIMIT, Reply, object, rfc3339, unknown_value};
+use super::metadata::{Metadata, REQUEST_TIMEOUT, Reply, object, rfc3339, unknown_value};
 use super::poll::{Key, Pace, Source};
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
@@ -56,7 +56,7 @@ impl Key for LongPoll {
         let (etag, hold) = self.etag.take().map_or(("0".into(), Duration::ZERO), |etag| (etag, HOLD));
         let key =
             format!("{}?wait_for_change=true&last_etag={etag}&timeout_sec={}", self.key, HOLD.as_secs());
-        let reply = Reply::to(get(&self.metadata, &key).timeout(hold + REQUEST_LIMIT)).await?;
+        let reply = Reply::to(get(&self.metadata, &key).timeout(hold + REQUEST_TIMEOUT)).await?;
         if reply.status == StatusCode::NOT_FOUND {
             return Err(SourceError::PodNetwork("the key is hidden, as it is behind GKE's stand-in server"));
         }

@@ -10,24 +10,24 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::cause::root_cause;
 use crate::clock::Skew;
+use crate::error::root_cause;
 use crate::model::{Listing, Notice, NoticeId, SourceError};
 
 /// The service is on the same host and answers in milliseconds.
-pub const REQUEST_LIMIT: Duration = Duration::from_secs(2);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// Real replies are a few hundred bytes.
-const BODY_LIMIT: usize = 1 << 20;
+const MAX_BODY: usize = 1 << 20;
 /// Every notice is stored on the Node. Real lists have one or two for a machine.
 const MOST_ENTRIES: usize = 32;
 /// Vendors' IDs have under 40 characters.
-const LONGEST_ID: usize = 128;
+const MAX_ID: usize = 128;
 
 impl SourceError {
     pub(super) fn malformed(why: impl std::fmt::Display) -> Self {
         // A parser's message may quote its whole input.
-        const LONGEST: usize = 160;
-        Self::Malformed(why.to_string().chars().take(LONGEST).collect())
+        const MAX_LENGTH: usize = 160;
+        Self::Malformed(why.to_string().chars().take(MAX_LENGTH).collect())
     }
 }
 
@@ -55,7 +55,7 @@ impl Metadata {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.base)).timeout(REQUEST_LIMIT)
+        self.client.request(method, format!("{}{path}", self.base)).timeout(REQUEST_TIMEOUT)
     }
 
     /// The ID of a notice to which its vendor gives none.
@@ -77,7 +77,7 @@ impl Reply {
         let skew = Skew::of_reply(response.headers(), Timestamp::now()).unwrap_or_default();
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
-            if body.len() + chunk.len() > BODY_LIMIT {
+            if body.len() + chunk.len() > MAX_BODY {
                 return Err(SourceError::malformed("it is longer than 1 MiB"));
             }
             body.extend_from_slice(&chunk);
@@ -130,9 +130,9 @@ pub fn rfc1123(text: &str) -> Result<Timestamp, SourceError> {
 ///
 /// A word may be a vendor's new state, which proves nothing either way. Anything else is garbage.
 pub fn unknown_value(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
-    const LONGEST: usize = 64;
+    const MAX_LENGTH: usize = 64;
     let is_word = text.chars().all(|c| c.is_ascii_alphabetic() || matches!(c, '_' | ':'));
-    if !is_word || !(1..=LONGEST).contains(&text.len()) {
+    if !is_word || !(1..=MAX_LENGTH).contains(&text.len()) {
         return Err(SourceError::malformed(format_args!("unexpected value {text:?}")));
     }
     Ok(Listing {
@@ -163,7 +163,7 @@ pub fn each_event<E: DeserializeOwned>(
     let mut listing = Listing::default();
     for entry in entries {
         let id = object(entry.get()).and_then(|Identified { id }| match id.len() {
-            1..=LONGEST_ID => Ok(id),
+            1..=MAX_ID => Ok(id),
             _ => Err(SourceError::malformed("its EventId is empty or too long")),
         });
         match id.clone().and_then(|id| read(id, object(entry.get())?)) {

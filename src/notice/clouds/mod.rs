@@ -125,14 +125,14 @@ impl Cloud {
     /// Tells the cloud that it need not wait for the deadline of a releasable notice.
     pub async fn release(&self, id: &str) -> Result<(), SourceError> {
         const ATTEMPTS: usize = 10;
-        const PAUSE: Duration = Duration::from_secs(1);
+        const BACKOFF: Duration = Duration::from_secs(1);
 
         let Some(release) = self.provider.release else { return Ok(()) };
         for _ in 1..ATTEMPTS {
             if release(self.metadata.clone(), id.into()).await.is_ok() {
                 return Ok(());
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(BACKOFF).await;
         }
         release(self.metadata.clone(), id.into()).await
     }

@@ -12,7 +12,7 @@ use crate::progress::{Progress, Reporter};
 /// For keys whose notices come minutes or days ahead.
 const SLOW_INTERVAL: Duration = Duration::from_secs(5);
 /// However long an urgent key has been failing, the notice must not wait longer than this.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
 #[async_trait]
 pub trait Key: Send {
@@ -54,7 +54,7 @@ impl Source {
             let observation = self.observe().await;
             pause = match observation.reading {
                 Reading::Known(_) => interval,
-                Reading::Unknown(_) => (pause * 2).min(LONGEST_BACKOFF).max(interval),
+                Reading::Unknown(_) => (pause * 2).min(MAX_BACKOFF).max(interval),
             };
             if !last.as_ref().is_some_and(|last| says_the_same(last, &observation.reading)) {
                 self.report(&observation.reading, &reporter);

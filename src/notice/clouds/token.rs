@@ -15,7 +15,7 @@ use crate::model::{Listing, SourceError};
 /// The longest life that either vendor grants.
 const LIFETIME: Duration = Duration::from_hours(6);
 /// Behind the hop limit the reply never comes, and the notice's key is waiting.
-const TOKEN_LIMIT: Duration = Duration::from_secs(1);
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long to go on without a token before asking for one again, unless a 401 demands it.
 const TOKENLESS_SPELL: Duration = Duration::from_mins(1);
 const UNANSWERED: &str = "the token request was never answered";
@@ -91,7 +91,7 @@ impl Session {
     async fn renew(&self) -> Lease {
         let request = self.metadata.request(Method::PUT, "/latest/api/token");
         let request = request.header(self.headers.lifetime, LIFETIME.as_secs()).header("content-length", 0);
-        let reply = Reply::to(request.timeout(TOKEN_LIMIT)).await;
+        let reply = Reply::to(request.timeout(TOKEN_TIMEOUT)).await;
         self.unanswered.store(matches!(reply, Err(SourceError::Silent)), Ordering::Relaxed);
         let (token, life) = reply.ok().and_then(|reply| granted(&reply, self.headers.lifetime)).unzip();
         Lease { token, renew_at: Instant::now() + life.unwrap_or(TOKENLESS_SPELL) }

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::conditions::Stage;
 use super::edit::Editor;
-use super::{Marking, Wish, conditions};
+use super::{DesiredState, Marking, conditions};
 use crate::cluster::{ApiError, Cluster};
 use crate::model::{DryRun, Mark, Record};
 use crate::progress::{Progress, Reporter};
@@ -19,18 +19,18 @@ use crate::progress::{Progress, Reporter};
 const LABEL_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub struct Keeper {
-    wanted: watch::Sender<Wanted>,
+pub struct NodeReconciler {
+    target: watch::Sender<Target>,
     done: watch::Receiver<Done>,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
 #[derive(Clone, Default)]
-struct Wanted {
+struct Target {
     /// Counts the changes to the rest.
     round: u64,
-    wish: Option<Wish>,
-    shed_traffic: Option<bool>,
+    desired: Option<DesiredState>,
+    exclude_from_load_balancers: Option<bool>,
 }
 
 #[derive(Clone, Default)]
@@ -39,47 +39,47 @@ struct Done {
     marked: u64,
     /// The last round whose conditions have been, too.
     settled: u64,
-    kept: Kept,
+    kept: Synced,
 }
 
 /// How the node was left.
 #[derive(Clone, Debug, Default)]
-pub struct Kept {
+pub struct Synced {
     pub cordoned: bool,
     /// Whether the API server turned any write down.
     pub refused: bool,
 }
 
-impl Keeper {
+impl NodeReconciler {
     /// Writes nothing before the first wish.
     pub fn new(cluster: &Cluster, marking: Marking, reporter: &Reporter) -> Self {
-        let (wanted, wishes) = watch::channel(Wanted::default());
+        let (target, updates) = watch::channel(Target::default());
         let (progress, done) = watch::channel(Done::default());
         let writer = Writer {
             cluster: cluster.clone(),
             marking,
             reporter: reporter.clone(),
-            wishes,
+            updates,
             progress,
             refused: Vec::new(),
             warned: Vec::new(),
         };
-        Self { wanted, done, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(writer.run()))) }
+        Self { target, done, _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(writer.run()))) }
     }
 
-    pub fn want(&self, wish: Wish) {
-        self.change(|wanted| {
-            if wish.stage().is_none() {
-                wanted.shed_traffic = None;
+    pub fn set_desired(&self, desired: DesiredState) {
+        self.change(|target| {
+            if desired.stage().is_none() {
+                target.exclude_from_load_balancers = None;
             }
-            wanted.wish = Some(wish);
+            target.desired = Some(desired);
         });
     }
 
     /// Says at once whether load balancers may drop the node. The future waits until every mark is written.
-    pub fn shed_traffic(&self, shed: bool) -> impl Future<Output = ()> + use<> {
-        self.change(|wanted| wanted.shed_traffic = Some(shed));
-        let (round, mut done) = (self.wanted.borrow().round, self.done.clone());
+    pub fn exclude_from_load_balancers(&self, shed: bool) -> impl Future<Output = ()> + use<> {
+        self.change(|target| target.exclude_from_load_balancers = Some(shed));
+        let (round, mut done) = (self.target.borrow().round, self.done.clone());
         async move { drop(done.wait_for(|done| done.marked >= round).await) }
     }
 
@@ -92,8 +92,8 @@ impl Keeper {
     }
 
     /// Waits, with no limit, until every wish so far has been written or refused.
-    pub async fn settled(&self) -> Kept {
-        let round = self.wanted.borrow().round;
+    pub async fn wait_synced(&self) -> Synced {
+        let round = self.target.borrow().round;
         self.done
             .clone()
             .wait_for(|done| done.settled >= round)
@@ -102,10 +102,10 @@ impl Keeper {
             .unwrap_or_default()
     }
 
-    fn change(&self, change: impl FnOnce(&mut Wanted)) {
-        self.wanted.send_modify(|wanted| {
-            wanted.round += 1;
-            change(wanted);
+    fn change(&self, change: impl FnOnce(&mut Target)) {
+        self.target.send_modify(|target| {
+            target.round += 1;
+            change(target);
         });
     }
 }
@@ -114,7 +114,7 @@ struct Writer {
     cluster: Cluster,
     marking: Marking,
     reporter: Reporter,
-    wishes: watch::Receiver<Wanted>,
+    updates: watch::Receiver<Target>,
     progress: watch::Sender<Done>,
     /// Marks that the API server has refused in the present write. The next one tries them again.
     refused: Vec<Mark>,
@@ -124,13 +124,13 @@ struct Writer {
 
 impl Writer {
     async fn run(mut self) {
-        while self.wishes.changed().await.is_ok() {
-            let mut round = self.wishes.borrow().round;
+        while self.updates.changed().await.is_ok() {
+            let mut round = self.updates.borrow().round;
             let kept = match self.write(&mut round).await {
-                Ok(node) => Kept { cordoned: Mark::Cordon.is_on(&node), refused: !self.refused.is_empty() },
+                Ok(node) => Synced { cordoned: Mark::Cordon.is_on(&node), refused: !self.refused.is_empty() },
                 Err(error) => {
                     self.reporter.warn(format!("node {} was not updated: {error}", self.cluster.node_name()));
-                    Kept { refused: true, ..self.progress.borrow().kept.clone() }
+                    Synced { refused: true, ..self.progress.borrow().kept.clone() }
                 }
             };
             self.progress.send_replace(Done { marked: round, settled: round, kept });
@@ -141,18 +141,22 @@ impl Writer {
     async fn write(&mut self, round: &mut u64) -> Result<Node, ApiError> {
         let cluster = self.cluster.clone();
         self.refused.clear();
-        let mut node = cluster.client.persist(|| cluster.node()).await?;
+        let mut node = cluster.client.retry(|| cluster.node()).await?;
         let found = Record::of(&node);
         let was_marked = found.as_ref().is_ok_and(|record| !record.marks.is_empty());
         // A refusal does not say which mark it means, so after one they go singly.
         let mut singly = false;
         loop {
-            let wanted = self.wishes.borrow_and_update().clone();
-            *round = wanted.round;
-            let Some(wish) = wanted.wish.filter(|_| cluster.dry_run() != Some(DryRun::Client)) else {
+            let target = self.updates.borrow_and_update().clone();
+            *round = target.round;
+            let Some(desired) = target.desired.filter(|_| cluster.dry_run() != Some(DryRun::Client)) else {
                 return Ok(node);
             };
-            let editor = Editor { marking: &self.marking, wish: &wish, shed_traffic: wanted.shed_traffic };
+            let editor = Editor {
+                marking: &self.marking,
+                desired: &desired,
+                exclude_from_load_balancers: target.exclude_from_load_balancers,
+            };
             let mut edit = editor.edit(&node, |mark| !self.refused.contains(mark));
             if let (true, [first, _, ..]) = (singly, edit.changed.as_slice()) {
                 edit = editor.edit(&node, |mark| mark == first);
@@ -162,14 +166,15 @@ impl Writer {
                     (done.marked, done.kept.cordoned) = (*round, Mark::Cordon.is_on(&node));
                 });
                 // The first delete waits for the label, so the conditions must not get in ahead of it.
-                let awaits_label = wish.stage() == Some(Stage::InProgress) && wanted.shed_traffic.is_none();
-                if awaits_label && matches!(timeout(LABEL_WAIT, self.wishes.changed()).await, Ok(Ok(()))) {
+                let awaits_label = desired.stage() == Some(Stage::InProgress)
+                    && target.exclude_from_load_balancers.is_none();
+                if awaits_label && matches!(timeout(LABEL_WAIT, self.updates.changed()).await, Ok(Ok(()))) {
                     continue;
                 }
                 // Conditions that are there beside a record that cannot be read may be that record's.
                 let claimed =
                     found.is_err() || edit.record.marks.iter().any(|entry| entry.mark == Mark::Conditions);
-                self.write_conditions(&node, &wish, claimed).await?;
+                self.write_conditions(&node, &desired, claimed).await?;
                 if edit.record.marks.is_empty() {
                     self.warned.clear();
                     self.reporter.emit_if(was_marked && cluster.dry_run().is_none(), Progress::NodeRestored);
@@ -177,7 +182,7 @@ impl Writer {
                 return Ok(node);
             };
             let added = edit.added(&node);
-            let written = cluster.client.persist(|| cluster.patch_node(&patch)).await.and_then(|patched| {
+            let written = cluster.client.retry(|| cluster.patch_node(&patch)).await.and_then(|patched| {
                 node = patched;
                 edit.is_kept_in(&node).then_some(()).ok_or(ApiError::Undone)
             });
@@ -186,7 +191,7 @@ impl Writer {
                     .reporter
                     .emit_if(!added.is_empty() && cluster.dry_run().is_none(), Progress::NodeMarked(added)),
                 (Err(error), _) if error.is_conflict() => {
-                    node = cluster.client.persist(|| cluster.node()).await?
+                    node = cluster.client.retry(|| cluster.node()).await?;
                 }
                 (Err(error), []) => return Err(error),
                 (Err(error), [mark]) => {
@@ -201,8 +206,13 @@ impl Writer {
         }
     }
 
-    async fn write_conditions(&self, node: &Node, wish: &Wish, claimed: bool) -> Result<(), ApiError> {
-        let changes = match wish.stage() {
+    async fn write_conditions(
+        &self,
+        node: &Node,
+        desired: &DesiredState,
+        claimed: bool,
+    ) -> Result<(), ApiError> {
+        let changes = match desired.stage() {
             Some(stage) => conditions::showing(node, stage, &self.cluster.now()),
             None if claimed => Vec::new(),
             None => conditions::cleared(node),
@@ -210,6 +220,6 @@ impl Writer {
         if changes.is_empty() {
             return Ok(());
         }
-        self.cluster.client.persist(|| self.cluster.patch_node_conditions(&changes)).await
+        self.cluster.client.retry(|| self.cluster.patch_node_conditions(&changes)).await
     }
 }

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 
-use super::hand_over::RETRACT_LIMIT;
+use super::hand_over::RETRACT_TIMEOUT;
 use crate::cluster::{ApiError, Cluster, EvictionRequest};
 use crate::progress::Reporter;
 
@@ -20,7 +20,7 @@ pub enum Whose {
 /// Retracts EvictionRequests and removes marks. It finds them in the cluster, so it works after a restart too.
 ///
 /// Returns whether all that it found is undone, and warns of the rest.
-pub async fn take_back(cluster: &Cluster, whose: Whose, reporter: &Reporter) -> bool {
+pub async fn rollback(cluster: &Cluster, whose: Whose, reporter: &Reporter) -> bool {
     let (requests, marks) = tokio::join!(retract(cluster, whose), unmark(cluster));
     if let Err(error) = &requests {
         reporter.warn(format!("an EvictionRequest was not withdrawn: {error}"));
@@ -38,18 +38,19 @@ async fn retract(cluster: &Cluster, whose: Whose) -> Result<(), ApiError> {
         Whose::Everyones => true,
     };
     // Most clusters lack the API, and a credential that may not list them has made none.
-    let requests = cluster.client.persist(|| cluster.eviction_requests()).await.unwrap_or_default();
-    let retract = |request| cluster.client.try_for(RETRACT_LIMIT, move || cluster.retract(request));
+    let requests = cluster.client.retry(|| cluster.eviction_requests()).await.unwrap_or_default();
+    let retract =
+        |request| cluster.client.retry_with_timeout(RETRACT_TIMEOUT, move || cluster.retract(request));
     join_all(requests.iter().filter(is_theirs).map(retract)).await.into_iter().collect()
 }
 
 async fn unmark(cluster: &Cluster) -> Result<(), ApiError> {
     let round = || async {
-        let pods = cluster.client.persist(|| cluster.pods()).await.unwrap_or_default();
+        let pods = cluster.client.retry(|| cluster.pods()).await.unwrap_or_default();
         let survivors =
             pods.iter().filter(|pod| pod.marked && pod.terminating.is_none() && !pod.has_stopped());
         let replies =
-            survivors.map(|pod| cluster.client.in_turn(cluster.client.persist(|| cluster.unmark(pod))));
+            survivors.map(|pod| cluster.client.with_permit(cluster.client.retry(|| cluster.unmark(pod))));
         let errors = join_all(replies).await.into_iter().filter_map(Result::err);
         errors.filter(|error| !error.is_not_found()).max_by_key(ApiError::is_conflict).map_or(Ok(()), Err)
     };

@@ -1,8 +1,8 @@
-//! The account of a drain: what `-o json` prints, and every summary is made from.
+//! The result of a drain: what `-o json` prints, and every summary is made from.
 
 use serde::Serialize;
 
-use super::{Grace, Method, Order, Outcome, PodId, Skip, Tier};
+use super::{DrainSpec, Grace, Method, Outcome, PodId, Skip, Tier};
 use crate::clock::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::VariantArray)]
@@ -17,7 +17,7 @@ pub enum DryRun {
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Account {
+pub struct DrainReport {
     pub node: String,
     pub cause: String,
     pub started_at: Moment,
@@ -29,19 +29,19 @@ pub struct Account {
     pub dry_run: Option<DryRun>,
     /// `None` if the drain did not get as far, or was not allowed to look.
     pub volumes_released: Option<bool>,
-    pub pods: Vec<PodAccount>,
+    pub pods: Vec<PodReport>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PodAccount {
+pub struct PodReport {
     #[serde(flatten)]
     pub id: PodId,
     pub tier: Option<Tier>,
     pub method: Option<Method>,
     pub grace_seconds: Option<Grace>,
     pub grace_asked_seconds: Option<Grace>,
-    pub outcome: Fate,
+    pub outcome: PodOutcome,
     pub reason: Option<String>,
     pub budget_overridden: bool,
     pub deleted_at: Option<Moment>,
@@ -52,7 +52,7 @@ pub struct PodAccount {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Fate {
+pub enum PodOutcome {
     Gone,
     /// Deleted, but the kubelet has not reported it gone. Its containers may well have exited.
     NotConfirmedGone,
@@ -62,14 +62,14 @@ pub enum Fate {
     Planned,
 }
 
-impl Account {
+impl DrainReport {
     /// Of a drain that ends now, with no pods filled in.
-    pub fn new(node: &str, order: &Order, outcome: Outcome, dry_run: Option<DryRun>) -> Self {
+    pub fn new(node: &str, spec: &DrainSpec, outcome: Outcome, dry_run: Option<DryRun>) -> Self {
         Self {
             node: node.into(),
-            cause: order.cause.clone(),
-            started_at: order.start,
-            deadline: order.deadline,
+            cause: spec.cause.clone(),
+            started_at: spec.start,
+            deadline: spec.deadline,
             ended_at: Moment::now(),
             outcome,
             error: None,
@@ -79,17 +79,19 @@ impl Account {
         }
     }
 
-    pub fn stragglers(&self) -> impl Iterator<Item = &PodAccount> {
-        self.pods.iter().filter(|pod| matches!(pod.outcome, Fate::NotConfirmedGone | Fate::NotRemoved))
+    pub fn stragglers(&self) -> impl Iterator<Item = &PodReport> {
+        self.pods
+            .iter()
+            .filter(|pod| matches!(pod.outcome, PodOutcome::NotConfirmedGone | PodOutcome::NotRemoved))
     }
 
-    pub fn count(&self, fate: Fate) -> usize {
-        self.pods.iter().filter(|pod| pod.outcome == fate).count()
+    pub fn count(&self, outcome: PodOutcome) -> usize {
+        self.pods.iter().filter(|pod| pod.outcome == outcome).count()
     }
 }
 
-impl PodAccount {
-    pub fn new(id: PodId, outcome: Fate) -> Self {
+impl PodReport {
+    pub fn new(id: PodId, outcome: PodOutcome) -> Self {
         Self {
             id,
             tier: None,
@@ -106,7 +108,7 @@ impl PodAccount {
     }
 
     pub fn skipped(id: PodId, skip: Skip) -> Self {
-        Self { reason: Some(skip.to_string()), ..Self::new(id, Fate::Skipped) }
+        Self { reason: Some(skip.to_string()), ..Self::new(id, PodOutcome::Skipped) }
     }
 
     /// Whether last-call gave it less grace than it asks for.

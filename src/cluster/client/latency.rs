@@ -18,10 +18,10 @@ const SPREAD: u32 = 4;
 const SLOWEST: Duration = Duration::from_secs(2);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets a slow server answer, and leaves a silent one with only a few probes open.
-const PROBE_LIMIT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Pulse {
+pub struct LatencyTracker {
     answers: watch::Sender<Answers>,
     /// Whoever holds it probes for all.
     next_probe: Arc<Mutex<Instant>>,
@@ -47,7 +47,7 @@ impl Answers {
     }
 }
 
-impl Pulse {
+impl LatencyTracker {
     pub fn new() -> Self {
         let now = Instant::now();
         Self {
@@ -70,30 +70,30 @@ impl Pulse {
 }
 
 impl Client {
-    /// Returns once a request can be taken for lost: it has waited for `patience`,
+    /// Returns once a request can be taken for lost: it has waited for `delay`,
     /// and far longer than others do, and a request that was sent well after it has been answered.
-    pub async fn overtaken(&self, sent: Instant, patience: Duration) {
-        sleep_until(sent + patience).await;
-        self.pulse.overdue(sent).await;
-        let (mut answers, well_after) = (self.pulse.answers.subscribe(), sent + patience / 2);
+    pub async fn presumed_lost(&self, sent: Instant, delay: Duration) {
+        sleep_until(sent + delay).await;
+        self.latency.overdue(sent).await;
+        let (mut answers, well_after) = (self.latency.answers.subscribe(), sent + delay / 2);
         tokio::select! {
             biased;
             () = answers.wait_for(|answers| answers.newest >= well_after).map(drop) => {}
             () = self.probe() => {}
         }
-        self.pulse.overdue(sent).await;
+        self.latency.overdue(sent).await;
     }
 
     /// Keeps reading the Node on new connections, as all the old ones may be dead.
     async fn probe(&self) {
-        let mut next = self.pulse.next_probe.lock().await;
+        let mut next = self.latency.next_probe.lock().await;
         loop {
             sleep_until(*next).await;
             *next = Instant::now() + PROBE_INTERVAL;
             self.connection.renew();
             let Ok(request) = http::Request::get(&*self.probe_path).body(Vec::new()) else { continue };
             let client = self.clone();
-            tokio::spawn(async move { timeout(PROBE_LIMIT, client.call("get node", request)).await });
+            tokio::spawn(async move { timeout(PROBE_TIMEOUT, client.call("get node", request)).await });
         }
     }
 }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use super::text::fit;
 use crate::clock::Moment;
+use crate::format::{count, span};
 use crate::model::{Method, PodId, Tier};
 use crate::progress::Progress;
-use crate::words::{count, span};
 
 /// With the status line and the count of the others, this fits any terminal's height.
-const MOST_SHOWN: usize = 8;
+const MAX_SHOWN: usize = 8;
 const BAR_WIDTH: usize = 20;
 /// Two spaces before a pod's name, and two after.
 const GAPS: usize = 4;
 
 #[derive(Clone, Default)]
-pub struct Board {
+pub struct LiveView {
     deadline: Option<Moment>,
     tier: Option<Tier>,
     waiting: BTreeMap<PodId, (Tier, Wait)>,
@@ -32,7 +32,7 @@ enum Wait {
     Turn,
 }
 
-impl Board {
+impl LiveView {
     pub fn take(&mut self, progress: &Progress) {
         let mut set = |pod: &PodId, wait| {
             self.waiting.get_mut(pod).into_iter().for_each(|(_, known)| *known = Wait::clone(&wait));
@@ -44,10 +44,10 @@ impl Board {
                 set(&pod.id, Wait::Stopping { until: ours.map(|(at, grace)| at + grace.duration()) });
             }
             Progress::Planned(plan) => {
-                self.deadline = plan.order.deadline;
+                self.deadline = plan.spec.deadline;
                 for step in &plan.steps {
                     let wait = if step.method == Method::Request { Wait::HandOver } else { Wait::Turn };
-                    self.waiting.entry(step.pod.clone()).or_insert((step.route.tier, wait));
+                    self.waiting.entry(step.pod.clone()).or_insert((step.removal_plan.tier, wait));
                 }
             }
             Progress::TierBegan { tier, .. } => self.tier = Some(*tier),
@@ -75,7 +75,7 @@ impl Board {
         let mut awaited: Vec<_> =
             self.waiting.iter().filter(|(_, (tier, _))| Some(*tier) <= self.tier).collect();
         awaited.sort_by_key(|(_, (_, wait))| wait);
-        let others = awaited.split_off(MOST_SHOWN.min(awaited.len())).len();
+        let others = awaited.split_off(MAX_SHOWN.min(awaited.len())).len();
         let names =
             awaited.iter().map(|(pod, _)| pod.to_string().len()).max().unwrap_or_default().min(width / 2);
         lines.extend(awaited.iter().map(|(pod, (_, wait))| {

@@ -5,21 +5,21 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::mpsc;
 
-use crate::backoff::pauses;
+use crate::backoff::backoff;
 use crate::check::api;
-use crate::cluster::{Cluster, LOOK_UP_LIMIT, NodeError};
+use crate::cluster::{Cluster, LOOKUP_TIMEOUT, NodeError};
 use crate::progress::{Progress, Reporter};
 
 /// Jitter doubles each of these at most, which spreads a fleet that started together.
 const ARMED_INTERVAL: Duration = Duration::from_mins(3);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
 /// Outlasts an API server that is away, as it often is at boot. A wrong name or credential is final.
 pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node, NodeError> {
     loop {
-        let pause = tokio::time::sleep(FIRST_RETRY);
-        match cluster.find_node(LOOK_UP_LIMIT).await {
+        let pause = tokio::time::sleep(FIRST_BACKOFF);
+        match cluster.find_node(LOOKUP_TIMEOUT).await {
             Err(error @ NodeError::Unreachable { .. }) => {
                 reporter.emit(Progress::Armed(Err(error.to_string())));
             }
@@ -30,13 +30,13 @@ pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node,
 }
 
 /// Passes each reading of the Node on to `seen`.
-pub async fn keep(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Reporter) {
-    let mut interval = pauses(ARMED_INTERVAL, ARMED_INTERVAL);
-    let mut retry = pauses(FIRST_RETRY, LONGEST_RETRY);
+pub async fn run(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Reporter) {
+    let mut interval = backoff(ARMED_INTERVAL, ARMED_INTERVAL);
+    let mut retry = backoff(FIRST_BACKOFF, MAX_BACKOFF);
     let mut armed = api::may_drain(&cluster).await;
     loop {
         let pause = if armed.is_ok() {
-            retry = pauses(FIRST_RETRY, LONGEST_RETRY);
+            retry = backoff(FIRST_BACKOFF, MAX_BACKOFF);
             interval()
         } else {
             retry()
@@ -44,7 +44,7 @@ pub async fn keep(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Rep
         reporter.emit(Progress::Armed(armed));
         tokio::time::sleep(pause).await;
         cluster.client.reconnect();
-        armed = match cluster.find_node(LOOK_UP_LIMIT).await {
+        armed = match cluster.find_node(LOOKUP_TIMEOUT).await {
             Ok(node) => {
                 seen.send(Box::new(node)).await.ok();
                 api::may_drain(&cluster).await

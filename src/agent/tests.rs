@@ -1,11 +1,10 @@
 use std::collections::HashSet;
 
-use k8s_openapi::api::core::v1::Node;
 use proptest::prelude::*;
 use strum::VariantArray;
 
 use super::*;
-use crate::model::{Due, Listing, Notice, SourceError};
+use crate::model::{Due, Listing, Node, Notice, SourceError};
 use crate::node::DesiredState;
 
 fn seconds(seconds: u64) -> Duration {

@@ -35,7 +35,7 @@ pub async fn ask_all(
         Ok::<_, String>((cluster, node))
     };
     let reached = reached.await;
-    let provider_id = reached.as_ref().ok().and_then(|(_, node)| node.spec.as_ref()?.provider_id.as_deref());
+    let provider_id = reached.as_ref().ok().and_then(|(_, node)| node.spec.provider_id.as_deref());
     let cloud = settings.cloud.cloud(&host::boot_id(), provider_id)?;
 
     let mut findings = Vec::new();

@@ -129,7 +129,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     if let Some(receiver) = receiver {
         reporter.add(Webhook::new(receiver, &name, reporter));
     }
-    reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.unwrap_or_default() });
+    reporter.emit(Progress::NodeSeen { labels: node.metadata.labels });
     flags.carry_out(&drainer, &reconciler, spec).await
 }
 

@@ -204,7 +204,7 @@ pub struct OutputFlags {
     #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = values::choice::<Format>)]
     log_format: Format,
 
-    /// info, warn or error
+    /// debug, info, warn or error. debug shows each request, retry and reconnect
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = values::level)]
     log_level: tracing::Level,
 }
@@ -217,9 +217,10 @@ impl OutputFlags {
 
     /// For a command that someone is watching.
     pub fn show(&self, node: &str, reporter: &Reporter) {
-        match self.log_format {
-            Format::Text => reporter.add(Terminal::new(self.log_level)),
-            Format::Json => self.log(node, reporter),
+        if self.log_format == Format::Text && self.log_level < tracing::Level::DEBUG {
+            reporter.add(Terminal::new(self.log_level));
+        } else {
+            self.log(node, reporter);
         }
     }
 }

@@ -74,11 +74,11 @@ pub fn boolean(text: &str) -> Result<bool, String> {
 }
 
 pub fn level(text: &str) -> Result<tracing::Level, String> {
-    let levels = [tracing::Level::INFO, tracing::Level::WARN, tracing::Level::ERROR];
+    let levels = [tracing::Level::DEBUG, tracing::Level::INFO, tracing::Level::WARN, tracing::Level::ERROR];
     levels
         .into_iter()
         .find(|level| is(text, level.as_str()))
-        .ok_or_else(|| "expected one of: info, warn, error".into())
+        .ok_or_else(|| "expected one of: debug, info, warn, error".into())
 }
 
 pub fn dry_run(text: &str) -> Result<Maybe<DryRun>, String> {

@@ -4,11 +4,13 @@
 
 mod access;
 mod client;
+mod decode;
 mod events;
+mod list;
 mod nodes;
-mod pod_facts;
 mod pods;
 mod requests;
+mod splitter;
 mod watch;
 
 use std::sync::Arc;
@@ -17,10 +19,10 @@ use serde::de::DeserializeOwned;
 
 pub use self::access::{Permission, Scope};
 use self::client::Request;
-pub use self::client::{ApiError, Client, Credentials, CredentialsError};
+pub use self::client::{ApiError, Client, Connection, Credentials, CredentialsError, Lane};
 pub use self::events::{Event, Severity};
 pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
-pub use self::pods::{Evicted, Written};
+pub use self::pods::Written;
 pub use self::requests::{EvictionRequest, RequestState};
 pub use self::watch::{Change, Watch};
 use crate::model::DryRun;
@@ -34,6 +36,7 @@ const COMPONENT: &str = "last-call";
 pub struct Cluster {
     node: Arc<str>,
     dry_run: Option<DryRun>,
+    reporter: Reporter,
     pub client: Client,
 }
 
@@ -45,8 +48,17 @@ impl Cluster {
         dry_run: Option<DryRun>,
         reporter: &Reporter,
     ) -> Result<Self, CredentialsError> {
-        let client = Client::new(credentials, format!("/api/v1/nodes/{node}"), reporter).await?;
-        Ok(Self { node: node.into(), dry_run, client })
+        Ok(Self::over(Connection::open(credentials, reporter).await?, node, dry_run, reporter))
+    }
+
+    pub fn over(
+        connection: Arc<Connection>,
+        node: &str,
+        dry_run: Option<DryRun>,
+        reporter: &Reporter,
+    ) -> Self {
+        let client = Client::new(connection, format!("/api/v1/nodes/{node}"), reporter);
+        Self { node: node.into(), dry_run, reporter: reporter.clone(), client }
     }
 
     pub fn node_name(&self) -> &str {

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim};
 use kube::api::{GetParams, ListParams, Patch};
 use serde_json::{Value, json};
 
-use super::watch::Query;
-use super::{ApiError, Cluster, Watch, api};
+use super::list::Query;
+use super::watch::Pace;
+use super::{ApiError, Change, Cluster, Watch, api};
+use crate::model::Node;
 
 /// Outlasts a hiccup, and one dead connection.
 pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,7 +50,7 @@ impl NodeError {
 
 impl Cluster {
     pub async fn node(&self) -> Result<Node, ApiError> {
-        self.read("get node", api::<Node>(None).get(&self.node, &GetParams::default())?).await
+        self.read("get node", api::<core::Node>(None).get(&self.node, &GetParams::default())?).await
     }
 
     /// Tries for `limit`. A 401 is final here, as the credential has only just been loaded.
@@ -68,7 +70,8 @@ impl Cluster {
 
     /// Applies a merge patch, and returns the node as it then is.
     pub async fn patch_node(&self, patch: &Value) -> Result<Node, ApiError> {
-        let request = api::<Node>(None).patch(&self.node, &self.patch_params(), &Patch::Merge(patch))?;
+        let request =
+            api::<core::Node>(None).patch(&self.node, &self.patch_params(), &Patch::Merge(patch))?;
         self.read("patch node", request).await
     }
 
@@ -76,16 +79,24 @@ impl Cluster {
     pub async fn patch_node_conditions(&self, conditions: &[Value]) -> Result<(), ApiError> {
         let patch = Patch::Strategic(json!({ "status": { "conditions": conditions } }));
         let request =
-            api::<Node>(None).patch_subresource("status", &self.node, &self.patch_params(), &patch)?;
+            api::<core::Node>(None).patch_subresource("status", &self.node, &self.patch_params(), &patch)?;
         self.write("patch node status", request).await
     }
 
-    pub fn watch_volumes_in_use(&self) -> Watch<Vec<String>> {
-        self.watch(Query {
-            listing: "list node",
-            watching: "watch node",
-            params: ListParams::default().fields(&format!("metadata.name={}", self.node)),
-            reduce: |node: Node| node.status.and_then(|status| status.volumes_in_use).unwrap_or_default(),
+    /// For the length of a drain. Begins with the Node as it is now.
+    pub fn watch_node(&self) -> Watch<Node> {
+        self.watch(self.own_node(), Pace::CLOSE, None)
+    }
+
+    /// For an agent's whole life. Begins with the Node in the API server's cache, as a change.
+    pub fn watch_node_for_long(&self) -> Watch<Node> {
+        self.watch(self.own_node(), Pace::LONG, Some("0".into()))
+    }
+
+    fn own_node(&self) -> Query<Node> {
+        let params = ListParams::default().fields(&format!("metadata.name={}", self.node));
+        Query::new(api::<core::Node>(None), ["list node", "watch node"], params, |json| {
+            serde_json::from_str(json)
         })
     }
 
@@ -105,5 +116,16 @@ impl Cluster {
             None if is_never_attached => Attachment::None,
             None => Attachment::Unnamed,
         })
+    }
+}
+
+impl Change<Node> {
+    /// The Node as it now is, if the change shows it.
+    pub fn into_node(self) -> Option<Node> {
+        match self {
+            Self::Listed(nodes) => nodes.into_iter().next(),
+            Self::Changed(node) => Some(node),
+            Self::Removed(_) | Self::Unreadable | Self::Failed(_) => None,
+        }
     }
 }

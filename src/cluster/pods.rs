@@ -6,63 +6,67 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, ListParams, Patch, Preconditions};
 use serde_json::{Value, json};
 
-use super::watch::Query;
-use super::{ApiError, Cluster, Watch, api, pod_facts};
-use crate::model::{Budget, Grace, Pod, PodId};
+use super::list::Query;
+use super::watch::Pace;
+use super::{ApiError, Cluster, Watch, api, decode};
+use crate::model::{Budgets, Grace, Pod, PodId};
 
 pub(super) const CONDITION: &str = "DisruptionTarget";
 pub(super) const REASON: &str = "NodeTermination";
+/// The most budgets that are kept. They take about 200 bytes each.
+const MAX_BUDGETS: usize = 25_000;
 
-/// What came of a write to a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What came of a write to a pod. Throttling, and refusals of any other kind, are errors.
+#[derive(Clone, Debug)]
 pub enum Written {
     Accepted,
-    /// No pod has this name and UID any more.
+    /// The server says that no pod has this name and UID.
     Absent,
-}
-
-/// What came of an eviction. Throttling and refusals of any other kind are errors.
-#[derive(Debug)]
-pub enum Evicted {
-    Done(Written),
-    /// A budget is exhausted or not yet worked out, or a webhook asks for patience in the same way.
+    /// Of an eviction: a budget is exhausted or has just changed, or a webhook asks for patience in the same way.
     Blocked(ApiError),
-    /// Several budgets select the pod, and the API will never evict it.
+    /// Of an eviction: several budgets select the pod, and the API does not evict such a pod.
     SeveralBudgets,
-    /// The namespace is being deleted. Only a plain delete still works there.
+    /// Of an eviction: the namespace is being deleted, or is gone. Only a plain delete still works there.
     NamespaceTerminating,
 }
 
 impl Cluster {
-    fn pods_here(&self) -> Query<core::Pod, Pod> {
+    fn pods_here(&self) -> Query<Pod> {
         let params = ListParams::default().fields(&format!("spec.nodeName={}", self.node));
-        Query { listing: "list pods", watching: "watch pods", params, reduce: pod_facts::pod }
+        let query = Query::new(api::<core::Pod>(None), ["list pods", "watch pods"], params, decode::pod);
+        Query { salvage: decode::pod_by_metadata, ..query }
     }
 
     pub async fn pods(&self) -> Result<Vec<Pod>, ApiError> {
-        Ok(self.list(&self.pods_here()).await?.0)
+        Ok(self.list(&self.pods_here()).await?.items)
     }
 
     /// Begins with a list that is sure to be current, for which the server may read every pod of the cluster from etcd.
     pub fn watch_pods(&self) -> Watch<Pod> {
-        self.watch(self.pods_here())
+        self.watch(self.pods_here(), Pace::CLOSE, None)
     }
 
     /// Begins with the pods in the API server's cache, which is cheap, and may lag.
     pub fn watch_cached_pods(&self) -> Watch<Pod> {
         let query = self.pods_here();
-        self.watch(Query { params: query.params.match_any(), ..query })
+        self.watch(Query { params: query.params.match_any(), ..query }, Pace::CLOSE, None)
     }
 
-    pub async fn budgets(&self) -> Result<Vec<Budget>, ApiError> {
-        let params = ListParams::default().match_any();
-        let query = Query::<PodDisruptionBudget, _> {
-            listing: "list budgets",
-            watching: "watch budgets",
-            params,
-            reduce: pod_facts::budget,
-        };
-        Ok(self.list(&query).await?.0.into_iter().flatten().collect())
+    /// Retries. `None` if they cannot all be known.
+    pub async fn budgets(&self) -> Option<Budgets> {
+        let (api, params) = (api::<PodDisruptionBudget>(None), ListParams::default().match_any());
+        let query = Query::new(api, ["list budgets", "watch budgets"], params, decode::budget);
+        let query = Query { max_items: MAX_BUDGETS, ..query };
+        match self.client.retry(|| self.list(&query)).await {
+            Ok(list) => (list.unreadable == 0).then_some(Budgets(list.items)),
+            Err(error @ ApiError::TooLarge(_)) => {
+                self.reporter.warn(format!(
+                    "every pod goes through the Eviction API, as the budgets cannot be listed: {error}"
+                ));
+                None
+            }
+            Err(_) => None,
+        }
     }
 
     /// Sets `DisruptionTarget`. The control plane erases one whose time is missing, or old by its own clock.
@@ -73,7 +77,7 @@ impl Cluster {
         match self.patch_condition("mark pod", pod, json!({ "uid": pod.uid }), condition).await {
             Ok(()) => Ok(Written::Accepted),
             // Another UID fails as a change to an immutable field.
-            Err(error) if error.is_not_found() || error.has_cause("metadata.uid") => Ok(Written::Absent),
+            Err(error) if error.is_missing("pods") || error.has_cause("metadata.uid") => Ok(Written::Absent),
             Err(error) => Err(error),
         }
     }
@@ -105,7 +109,7 @@ impl Cluster {
         written(self.write("delete pod", request).await)
     }
 
-    pub async fn evict(&self, pod: &PodId, grace: Grace) -> Result<Evicted, ApiError> {
+    pub async fn evict(&self, pod: &PodId, grace: Grace) -> Result<Written, ApiError> {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -135,23 +139,22 @@ fn pods_beside(pod: &PodId) -> kube::core::Request {
 fn written(reply: Result<(), ApiError>) -> Result<Written, ApiError> {
     match reply {
         Ok(()) => Ok(Written::Accepted),
-        Err(error) if error.is_not_found() || (error.is_conflict() && error.mentions("UID")) => {
+        Err(error) if error.is_missing("pods") || (error.is_conflict() && error.mentions("UID")) => {
             Ok(Written::Absent)
         }
         Err(error) => Err(error),
     }
 }
 
-fn evicted(reply: Result<(), ApiError>) -> Result<Evicted, ApiError> {
-    written(reply).map(Evicted::Done).or_else(|error| match error.code() {
-        Some(StatusCode::TOO_MANY_REQUESTS) if error.is_from_budgets() => Ok(Evicted::Blocked(error)),
-        Some(StatusCode::TOO_MANY_REQUESTS) if error.has_status() && error.retry_after().is_none() => {
-            Ok(Evicted::Blocked(error))
+fn evicted(reply: Result<(), ApiError>) -> Result<Written, ApiError> {
+    written(reply).or_else(|error| match error.code() {
+        Some(StatusCode::TOO_MANY_REQUESTS) if !error.is_throttled() => Ok(Written::Blocked(error)),
+        // The server lost its race for the budget twenty times over, or the budget was deleted meanwhile.
+        _ if error.is_conflict() || error.is_missing("poddisruptionbudgets") => Ok(Written::Blocked(error)),
+        _ if error.is_from_budgets() => Ok(Written::SeveralBudgets),
+        _ if error.has_cause("NamespaceTerminating") || error.is_missing("namespaces") => {
+            Ok(Written::NamespaceTerminating)
         }
-        // The server lost its race for the budget twenty times over.
-        Some(StatusCode::CONFLICT) => Ok(Evicted::Blocked(error)),
-        _ if error.is_from_budgets() => Ok(Evicted::SeveralBudgets),
-        _ if error.has_cause("NamespaceTerminating") => Ok(Evicted::NamespaceTerminating),
         _ => Err(error),
     })
 }
@@ -160,11 +163,13 @@ fn evicted(reply: Result<(), ApiError>) -> Result<Evicted, ApiError> {
 mod tests {
     use super::*;
 
+    const DENIAL: &str = r#"admission webhook "db.example.com" denied the request: not now"#;
+
     fn verdict(code: u16, retry_after: bool, body: &str) -> String {
         let mut headers = http::HeaderMap::new();
         headers.extend(retry_after.then(|| (http::header::RETRY_AFTER, 10.into())));
         match evicted(Err(ApiError::from_reply(code.try_into().unwrap(), &headers, body.as_bytes()))) {
-            Ok(Evicted::Blocked(_)) => "Blocked".into(),
+            Ok(Written::Blocked(_)) => "Blocked".into(),
             Ok(evicted) => format!("{evicted:?}"),
             Err(error) => if error.is_transient() { "retry" } else { "refused" }.into(),
         }
@@ -176,22 +181,27 @@ mod tests {
             .to_string()
     }
 
+    fn missing(kind: &str) -> String {
+        json!({"kind": "Status", "code": 404, "reason": "NotFound", "details": {"kind": kind}}).to_string()
+    }
+
     #[test]
     fn every_reply_of_the_eviction_api_is_told_apart() {
         let budget = status("TooManyRequests", "Cannot evict pod", "DisruptionBudget");
         let several = status("", "This pod has more than one PodDisruptionBudget, which the eviction", "");
         let replies = [
-            (404, false, status("NotFound", "pods \"a\" not found", ""), "Done(Absent)"),
-            (
-                409,
-                false,
-                status("Conflict", "the UID in the precondition does not match", ""),
-                "Done(Absent)",
-            ),
+            (404, false, missing("pods"), "Absent"),
+            (404, false, missing("poddisruptionbudgets"), "Blocked"),
+            (404, false, missing("namespaces"), "NamespaceTerminating"),
+            (404, false, status("NotFound", DENIAL, ""), "refused"),
+            (500, false, status("InternalError", DENIAL, ""), "refused"),
+            (429, true, status("TooManyRequests", DENIAL, ""), "Blocked"),
+            (429, true, status("TooManyRequests", "the storage is initializing", ""), "retry"),
+            (409, false, status("Conflict", "the UID in the precondition does not match", ""), "Absent"),
             (409, false, status("Conflict", "the object has been modified", ""), "Blocked"),
             (429, false, budget.clone(), "Blocked"),
             (429, true, budget, "Blocked"),
-            (429, false, status("", "admission webhook denied the request", ""), "Blocked"),
+            (429, false, status("", DENIAL, ""), "Blocked"),
             (429, true, "Too many requests, please try again later.".into(), "retry"),
             (500, false, several, "SeveralBudgets"),
             (500, false, status("InternalError", "etcdserver: leader changed", ""), "retry"),

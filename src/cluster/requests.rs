@@ -2,11 +2,14 @@
 
 use k8s_openapi::api::lifecycle::v1alpha1 as lifecycle;
 use kube::api::{DeleteParams, ListParams, Patch};
+use serde::Deserialize;
 use serde_json::json;
 
-use super::watch::Query;
+use super::decode::Object;
+use super::list::Query;
+use super::watch::Pace;
 use super::{ApiError, Cluster, Watch, api};
-use crate::model::PodId;
+use crate::model::{Conditions, PodId};
 
 const REQUESTER: &str = "last-call/drain";
 /// Lets any later process find a node's requests, with no record of them.
@@ -89,40 +92,47 @@ impl Cluster {
     }
 
     pub async fn eviction_requests(&self) -> Result<Vec<EvictionRequest>, ApiError> {
-        Ok(self.list(&self.requests_from_here()).await?.0)
+        Ok(self.list(&self.requests_from_here()).await?.items)
     }
 
     pub fn watch_eviction_requests(&self) -> Watch<EvictionRequest> {
-        self.watch(self.requests_from_here())
+        self.watch(self.requests_from_here(), Pace::CLOSE, None)
     }
 
-    fn requests_from_here(&self) -> Query<lifecycle::EvictionRequest, EvictionRequest> {
+    fn requests_from_here(&self) -> Query<EvictionRequest> {
         let params = ListParams::default().labels(&format!("{NODE_LABEL}={}", label_value(&self.node)));
-        Query { listing: "list eviction requests", watching: "watch eviction requests", params, reduce }
+        let operations = ["list eviction requests", "watch eviction requests"];
+        Query::new(api::<lifecycle::EvictionRequest>(None), operations, params, decode)
     }
 }
 
-fn reduce(request: lifecycle::EvictionRequest) -> EvictionRequest {
-    let status = request.status.unwrap_or_default();
-    let conditions = status.conditions.unwrap_or_default();
-    let holding = |kind: &str| {
-        conditions.iter().find(|condition| condition.type_ == kind && condition.status == "True")
-    };
-    EvictionRequest {
-        by_hand: request
-            .metadata
-            .labels
-            .is_some_and(|labels| labels.get(BY_HAND_LABEL).is_some_and(|value| value == "true")),
-        namespace: request.metadata.namespace.unwrap_or_default(),
-        name: request.metadata.name.unwrap_or_default(),
-        pod_uid: request.spec.target.pod.map(|pod| pod.uid).unwrap_or_default(),
-        state: match (holding("TargetEvicted"), holding("Failed"), status.observed_generation) {
+fn decode(json: &str) -> serde_json::Result<EvictionRequest> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Status {
+        conditions: Conditions,
+        observed_generation: Option<i64>,
+    }
+
+    let Object::<serde_json::Value, Status> { metadata, spec, status } = serde_json::from_str(json)?;
+    let Status { conditions, observed_generation } = status.unwrap_or_default();
+    let in_spec = |path| spec.as_ref().and_then(|spec| spec.pointer(path)?.as_str()).unwrap_or_default();
+    // That reason can be left from another requester's withdrawal. The controller resets it for a request that is open.
+    let failed = conditions
+        .get_true("Failed")
+        .filter(|failed| failed.reason != "CanceledDueToNoRequesters" || in_spec("/intent") != "Eviction");
+    Ok(EvictionRequest {
+        by_hand: metadata.labels.get(BY_HAND_LABEL).is_some_and(|value| value == "true"),
+        namespace: metadata.namespace,
+        name: metadata.name,
+        pod_uid: in_spec("/target/pod/uid").into(),
+        state: match (conditions.get_true("TargetEvicted"), failed, observed_generation) {
             (Some(_), ..) => RequestState::Evicted,
             (None, Some(failed), _) => RequestState::Failed(failed.reason.clone()),
             (None, None, Some(_)) => RequestState::InProgress,
             (None, None, None) => RequestState::Unanswered,
         },
-    }
+    })
 }
 
 /// A node's name may have 253 characters, a label's value only 63. The hash is FNV-1a, which never changes.

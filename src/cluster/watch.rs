@@ -1,29 +1,31 @@
-//! Lists, and watches that notice within seconds when their connection has died in silence.
+//! Watches that resume where they broke off, and notice when their connection has died in silence.
+//!
+//! kube's watcher decodes whole objects, and takes minutes to notice a dead connection.
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
-use http_body_util::BodyExt;
-use kube::api::{ListParams, WatchParams};
+use kube::api::WatchParams;
+use kube::client::Body;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_util::codec::{FramedRead, LinesCodec};
-use tokio_util::io::StreamReader;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::bytes::BytesMut;
+use tokio_util::codec::{Decoder, LinesCodec};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::debug;
 
-use super::{ApiError, Cluster, api};
+use super::client::{MAX_OBJECT, next_chunk};
+use super::list::{Identity, Query};
+use super::{ApiError, Cluster};
+use crate::backoff::backoff;
 
-/// The server is asked to end each watch after this long. That is the only sign of life that a quiet one gives.
-const WATCH_SECONDS: u32 = 5;
-/// A watch that is still open this long after its end has stalled.
-const OVERRUN: Duration = Duration::from_secs(2);
-/// The least time between two lists, or two watches, when they keep failing or ending at once.
-const RENEWAL_BACKOFF: Duration = Duration::from_millis(500);
-/// Well above the largest object that etcd stores.
-const MAX_EVENT: usize = 8 << 20;
+/// The least time between the starts of two lists, or of two watches.
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a watch may keep failing before a list is tried instead. Some proxies pass lists only.
+const RESUME_TIMEOUT: Duration = Duration::from_secs(15);
+/// A watch younger than this is not moved to a new connection, as a slow server gets new ones every second.
+const MIN_AGE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Change<T> {
@@ -31,8 +33,29 @@ pub enum Change<T> {
     Listed(Vec<T>),
     Changed(T),
     Removed(T),
-    /// The list was refused. It is asked for again, as a permission can be granted.
-    Refused(ApiError),
+    /// There is an object of which nothing can be read. It holds until the next list.
+    Unreadable,
+    /// A list has failed. It is asked for again, also after a refusal, as a permission can be granted.
+    Failed(ApiError),
+}
+
+/// How closely a watch is kept.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    /// The server is asked to end each watch after this long, which is a quiet one's only sure sign of life.
+    seconds: u32,
+    /// A watch that has sent nothing for this long has stalled.
+    silence: Duration,
+    /// The longest backoff between lists, or watches, that fail.
+    max_backoff: Duration,
+}
+
+impl Pace {
+    /// During a drain: a dead connection is noticed in seconds.
+    pub const CLOSE: Self = Self { seconds: 5, silence: Duration::from_secs(7), max_backoff: MIN_INTERVAL };
+    /// For an agent's whole life: the longest watch that kube allows. The server sends a bookmark every minute.
+    pub const LONG: Self =
+        Self { seconds: 290, silence: Duration::from_secs(150), max_backoff: Duration::from_secs(30) };
 }
 
 /// Follows some objects until it is dropped.
@@ -55,129 +78,140 @@ impl<T> Watch<T> {
     }
 }
 
-/// Which objects of kind `K` to read, in all namespaces, and how to reduce each to the `T` that is needed.
-pub(super) struct Query<K, T> {
-    pub listing: &'static str,
-    pub watching: &'static str,
-    pub params: ListParams,
-    pub reduce: fn(K) -> T,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    #[serde(rename = "resourceVersion")]
-    value: String,
-}
-
 impl Cluster {
-    /// Also returns the version from which to watch.
-    pub(super) async fn list<K, T>(&self, query: &Query<K, T>) -> Result<(Vec<T>, String), ApiError>
-    where
-        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
-    {
+    /// Begins with a list, unless `version` says where to watch from.
+    ///
+    /// The query may let the first list come from the server's cache. No later one does: it could be
+    /// older than what has been seen.
+    pub(super) fn watch<T: Send + 'static>(
+        &self,
+        query: Query<T>,
+        pace: Pace,
+        version: Option<String>,
+    ) -> Watch<T> {
+        let (sender, changes) = mpsc::unbounded_channel();
+        let watcher =
+            Watcher { cluster: self.clone(), query, pace, changes: sender, version, heard: Instant::now() };
+        Watch { changes, _task: AbortOnDropHandle::new(tokio::spawn(watcher.run())) }
+    }
+}
+
+struct Watcher<T> {
+    cluster: Cluster,
+    query: Query<T>,
+    pace: Pace,
+    changes: mpsc::UnboundedSender<Change<T>>,
+    /// Up to where every change has been passed on. `None` calls for a list.
+    version: Option<String>,
+    /// When the server last showed that nothing was being missed.
+    heard: Instant,
+}
+
+impl<T: Send> Watcher<T> {
+    async fn run(mut self) {
+        let mut delays = backoff(MIN_INTERVAL, self.pace.max_backoff);
+        loop {
+            let began = Instant::now();
+            if self.version.is_none() {
+                self.list().await;
+            }
+            if let Some(version) = self.version.clone()
+                && self.follow(&version).await.is_ok()
+            {
+                delays = backoff(MIN_INTERVAL, self.pace.max_backoff);
+            }
+            sleep_until(began + delays()).await;
+        }
+    }
+
+    async fn list(&mut self) {
+        let (cluster, query, changes) = (&self.cluster, &self.query, &self.changes);
+        let tell = |change| drop(changes.send(change));
+        let attempt =
+            || async { cluster.list(query).await.inspect_err(|error| tell(Change::Failed(error.clone()))) };
+        let Ok(list) = cluster.client.retry(attempt).await else { return };
+        tell(Change::Listed(list.items));
+        if list.unreadable > 0 {
+            tell(Change::Unreadable);
+        }
+        (self.query.params.resource_version, self.query.params.version_match) = (None, None);
+        (self.version, self.heard) = (Some(list.version), Instant::now());
+    }
+
+    /// Reads one watch to its end, and decides whether the next can resume.
+    async fn follow(&mut self, version: &str) -> Result<(), ApiError> {
+        let ended = self.read(version).await;
+        if let Err(error) = &ended {
+            let has_gap = matches!(error, ApiError::Unreadable(_)) || !error.is_transient();
+            let is_hopeless = !error.is_throttled() && self.heard.elapsed() >= RESUME_TIMEOUT;
+            if has_gap || is_hopeless {
+                self.version = None;
+            }
+            debug!(operation = self.query.watching, error = ?error.to_string(), resumes = self.version.is_some(), "watch broke");
+        }
+        ended
+    }
+
+    async fn read(&mut self, version: &str) -> Result<(), ApiError> {
+        let (client, operation) = (self.cluster.client.clone(), self.query.watching);
+        let params = WatchParams {
+            label_selector: self.query.params.label_selector.clone(),
+            field_selector: self.query.params.field_selector.clone(),
+            ..WatchParams::default().timeout(self.pace.seconds)
+        };
+        let request = self.query.api.watch(&params, version)?;
+        let body =
+            client.retry_with_timeout(RESUME_TIMEOUT, || client.open(operation, request.clone())).await?;
+        let replaced = async {
+            tokio::join!(client.reconnected(), sleep(MIN_AGE));
+        };
+        let ended = tokio::select! {
+            ended = self.read_events(body) => ended,
+            () = replaced, if self.pace.seconds > Pace::CLOSE.seconds => Ok(()),
+        };
+        ended.inspect_err(|error| client.failed(operation, error))
+    }
+
+    async fn read_events(&mut self, mut body: Body) -> Result<(), ApiError> {
+        let (mut lines, mut pending) = (LinesCodec::new_with_max_length(MAX_OBJECT), BytesMut::new());
+        while let Some(chunk) = next_chunk(&mut body, self.pace.silence).await? {
+            pending.extend_from_slice(&chunk);
+            while let Some(line) =
+                lines.decode(&mut pending).map_err(|error| ApiError::Unreadable(error.to_string()))?
+            {
+                self.take_event(&line)?;
+            }
+        }
+        // An event that was cut short comes again in the next watch.
+        if pending.is_empty() {
+            self.heard = Instant::now();
+            Ok(())
+        } else {
+            Err(ApiError::Unreachable("the watch ended in the middle of an event".into()))
+        }
+    }
+
+    fn take_event(&mut self, line: &str) -> Result<(), ApiError> {
         #[derive(Deserialize)]
-        struct List<'a> {
-            metadata: Version,
-            #[serde(borrow)]
-            items: Vec<&'a RawValue>,
+        struct Event<'a> {
+            #[serde(rename = "type")]
+            kind: &'a str,
+            object: &'a RawValue,
         }
 
-        let body = self.client.call(query.listing, api::<K>(None).list(&query.params)?).await?;
-        let List { metadata, items } = serde_json::from_slice(&body)?;
-        // One at a time: a whole `K` is many times the size of what is kept of it.
-        let items = items.iter().map(|item| serde_json::from_str(item.get()).map(query.reduce));
-        Ok((items.collect::<Result<_, _>>()?, metadata.value))
-    }
-
-    /// The query may let the first list come from the server's cache.
-    /// No later one does: it could be older than what has been seen.
-    pub(super) fn watch<K, T>(&self, mut query: Query<K, T>) -> Watch<T>
-    where
-        K: kube::Resource<DynamicType = ()> + DeserializeOwned + 'static,
-        T: Send + 'static,
-    {
-        let (sender, changes) = mpsc::unbounded_channel();
-        let cluster = self.clone();
-        let task = tokio::spawn(async move {
-            let emit = |change| drop(sender.send(change));
-            loop {
-                let began = Instant::now();
-                let listed = cluster.client.retry(|| cluster.list(&query)).await;
-                (query.params.resource_version, query.params.version_match) = (None, None);
-                match listed {
-                    Ok((items, mut version)) => {
-                        emit(Change::Listed(items));
-                        while cluster.follow(&query, &mut version, &emit).await.is_ok() {}
-                    }
-                    Err(error) => emit(Change::Refused(error)),
-                }
-                sleep_until(began + RENEWAL_BACKOFF).await;
-            }
-        });
-        Watch { changes, _task: AbortOnDropHandle::new(task) }
-    }
-
-    /// Reads one watch to its end. After an error, events may have been lost.
-    async fn follow<K, T>(
-        &self,
-        query: &Query<K, T>,
-        version: &mut String,
-        emit: impl Fn(Change<T>),
-    ) -> Result<(), ApiError>
-    where
-        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
-    {
-        let params = WatchParams {
-            label_selector: query.params.label_selector.clone(),
-            field_selector: query.params.field_selector.clone(),
-            ..WatchParams::default().timeout(WATCH_SECONDS)
+        let Event { kind, object } = serde_json::from_str(line)?;
+        let change = match kind {
+            "ERROR" => return Err(ApiError::from_watch_event(object.get())),
+            "ADDED" | "MODIFIED" => Some(Change::Changed as fn(T) -> Change<T>),
+            "DELETED" => Some(Change::Removed as _),
+            _ => None,
         };
-        let request = api::<K>(None).watch(&params, version)?;
-        let response = self
-            .client
-            .retry(|| self.client.limited(query.watching, self.client.send(request.clone())))
-            .await?;
-        let pause = sleep(RENEWAL_BACKOFF);
-        let bytes = response.into_body().into_data_stream().map_err(std::io::Error::other);
-        let mut lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(MAX_EVENT));
-        let read = async {
-            while let Some(line) = lines.next().await {
-                let line = line.map_err(|error| ApiError::transport(&error))?;
-                decode(&line, query.reduce, version)?.into_iter().for_each(&emit);
-            }
-            Ok(())
-        };
-        let limit = Duration::from_secs(WATCH_SECONDS.into()) + OVERRUN;
-        let ended = timeout(limit, read).await.unwrap_or(Err(ApiError::Silent));
-        ended.inspect_err(|error| self.client.failed(query.watching, error))?;
-        pause.await;
+        (self.version, self.heard) = (Some(Identity::of(object.get())?.resource_version), Instant::now());
+        if let Some(change) = change {
+            self.changes
+                .send(self.cluster.decode(&self.query, object.get()).map_or(Change::Unreadable, change))
+                .ok();
+        }
         Ok(())
     }
-}
-
-fn decode<K: kube::Resource + DeserializeOwned, T>(
-    line: &str,
-    reduce: fn(K) -> T,
-    version: &mut String,
-) -> Result<Option<Change<T>>, ApiError> {
-    #[derive(Deserialize)]
-    struct Event<'a> {
-        #[serde(rename = "type")]
-        kind: &'a str,
-        object: &'a RawValue,
-    }
-
-    let Event { kind, object } = serde_json::from_str(line)?;
-    let object = object.get();
-    if kind == "ERROR" {
-        // Nearly always "resource version too old".
-        return Err(ApiError::from_reply(http::StatusCode::GONE, &http::HeaderMap::new(), object.as_bytes()));
-    }
-    let mut object: K = serde_json::from_str(object)?;
-    version.clone_from(object.meta_mut().resource_version.get_or_insert_default());
-    Ok(match kind {
-        "ADDED" | "MODIFIED" => Some(Change::Changed(reduce(object))),
-        "DELETED" => Some(Change::Removed(reduce(object))),
-        _ => None,
-    })
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::{Fuse, FusedFuture, FutureExt};
-use k8s_openapi::api::core::v1::Node;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook_tokio::Signals;
 use tokio::sync::mpsc;
@@ -20,7 +19,7 @@ use crate::clock::{Moment, until};
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::Drainer;
 use crate::host::{self, Service};
-use crate::model::{Action, Kind, Observation, Outcome, Record, SourceError};
+use crate::model::{Action, Kind, Node, Observation, Outcome, Record, SourceError};
 use crate::node::NodeReconciler;
 use crate::notice::shutdown::Shutdown;
 use crate::notice::{self, Cloud, CloudSettings, Readings};
@@ -167,9 +166,9 @@ impl Daemon {
 
     /// A cloud's controller may set `providerID` well after the Node has appeared.
     fn look_at(&self, node: &Node) -> Result<(), Error> {
-        self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone().unwrap_or_default() });
+        self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone() });
         match self.cloud.get() {
-            None => self.watch_cloud(node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref())),
+            None => self.watch_cloud(node.spec.provider_id.as_deref()),
             Some(_) => Ok(()),
         }
     }

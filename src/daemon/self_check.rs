@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
 use tokio::sync::mpsc;
 
 use crate::backoff::backoff;
 use crate::check::api;
 use crate::cluster::{Cluster, LOOKUP_TIMEOUT, NodeError};
+use crate::model::Node;
 use crate::progress::{Progress, Reporter};
 
 /// Jitter doubles each of these at most, which spreads a fleet that started together.
@@ -43,7 +43,7 @@ pub async fn run(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Repo
         };
         reporter.emit(Progress::Armed(armed));
         tokio::time::sleep(pause).await;
-        cluster.client.reconnect();
+        cluster.client.reload();
         armed = match cluster.find_node(LOOKUP_TIMEOUT).await {
             Ok(node) => {
                 seen.send(Box::new(node)).await.ok();

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::cluster::{Change, Cluster, EvictionRequest, RequestState};
+use crate::cluster::{Change, Cluster, EvictionRequest, Lane, RequestState};
 use crate::model::PodId;
 
 /// A controller that is running writes a status within a second. Nothing else shows that there is one.
@@ -44,7 +44,9 @@ impl HandOvers {
             let created = self
                 .cluster
                 .client
-                .with_permit(self.cluster.client.retry(|| self.cluster.request_eviction(pod, self.by_hand)))
+                .permit(&Lane::Removals, false)
+                .await
+                .run(self.cluster.client.retry(|| self.cluster.request_eviction(pod, self.by_hand)))
                 .await;
             if let Err(error) = created {
                 self.open.send_modify(|open| drop(open.remove(&pod.uid)));
@@ -113,7 +115,7 @@ async fn follow(cluster: Cluster, open: watch::Sender<HashMap<String, RequestSta
                 vec![(request.pod_uid, RequestState::Failed("it was deleted".into()))]
             }
             // Every request then stays unanswered, and its pod goes another way.
-            Change::Refused(_) => continue,
+            Change::Failed(_) | Change::Unreadable => continue,
         };
         open.send_modify(|open| {
             for (uid, state) in states {

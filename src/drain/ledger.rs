@@ -8,7 +8,7 @@ use super::entry::{Entry, Role, Work};
 use super::removal::Note;
 use crate::clock::Moment;
 use crate::cluster::Change;
-use crate::model::{Budget, DrainSpec, Plan, Pod, Skip, Tier};
+use crate::model::{Budget, Budgets, DrainSpec, Plan, Pod, Skip, Tier};
 use crate::plan::{Planner, Rules, misspelt_annotations};
 use crate::progress::{Progress, Reporter};
 
@@ -18,7 +18,7 @@ const BUDGETS_LIFE: Duration = Duration::from_mins(1);
 pub struct Ledger {
     rules: Arc<Rules>,
     reporter: Reporter,
-    budgets: Option<Vec<Budget>>,
+    budgets: Option<Budgets>,
     budgets_until: Moment,
     /// By UID.
     entries: BTreeMap<String, Entry>,
@@ -31,7 +31,7 @@ impl Ledger {
         rules: Arc<Rules>,
         reporter: Reporter,
         pods: Vec<Pod>,
-        budgets: Option<Vec<Budget>>,
+        budgets: Option<Budgets>,
         now: Moment,
     ) -> Self {
         pods.iter().flat_map(misspelt_annotations).for_each(|warning| reporter.warn(warning));
@@ -52,7 +52,15 @@ impl Ledger {
     pub fn plan(&mut self, spec: &DrainSpec, now: Moment) -> Arc<Plan> {
         let counts = |entry: &&Entry| !entry.gone && !matches!(entry.role, Role::Skipped(Skip::Replacement));
         let pods: Vec<_> = self.entries.values().filter(counts).map(|entry| &entry.pod).collect();
-        let plan = Arc::new(Planner { pods: &pods, ..self.planner(spec, now) }.plan(now));
+        let plan = Arc::new(
+            Planner {
+                rules: &self.rules,
+                spec,
+                pods: &pods,
+                budgets: self.budgets_of(&pods, now).as_deref(),
+            }
+            .plan(now),
+        );
         self.reporter.emit(Progress::Planned(plan.clone()));
         for step in &plan.steps {
             let Some(entry) = self.entries.get_mut(&step.pod.uid) else { continue };
@@ -84,7 +92,7 @@ impl Ledger {
         match change {
             Change::Changed(pod) => self.update(pod, false, spec, now),
             Change::Removed(pod) => self.update(pod, true, spec, now),
-            Change::Refused(_) => {}
+            Change::Failed(_) | Change::Unreadable => {}
             Change::Listed(mut pods) => {
                 self.may_lag = false;
                 let listed: HashSet<_> = pods.iter().map(|pod| &pod.id.uid).collect();
@@ -140,7 +148,15 @@ impl Ledger {
         let (progress, role) = match placed {
             Ok(tier) => (
                 Progress::PodAdded { pod: id, tier },
-                Role::drained(self.planner(spec, now).route_late(pod, tier)),
+                Role::drained(
+                    Planner {
+                        rules: &self.rules,
+                        spec,
+                        pods: &[],
+                        budgets: self.budgets_of(&[pod], now).as_deref(),
+                    }
+                    .plan_late(pod, tier),
+                ),
             ),
             Err(skip) => (Progress::PodSkipped { pod: id, skip }, Role::Skipped(skip)),
         };
@@ -172,9 +188,8 @@ impl Ledger {
         }
     }
 
-    fn planner<'a>(&'a self, spec: &'a DrainSpec, now: Moment) -> Planner<'a> {
-        let budgets = self.budgets.as_deref().filter(|_| self.budgets_are_fresh(now));
-        Planner { rules: &self.rules, spec, pods: &[], budgets }
+    fn budgets_of(&self, pods: &[&Pod], now: Moment) -> Option<Vec<Budget>> {
+        self.budgets.as_ref().filter(|_| self.budgets_are_fresh(now)).map(|budgets| budgets.of(pods))
     }
 
     /// Whether pods could be missing, as the first list comes from the API server's cache. A later list ends the

@@ -24,7 +24,7 @@ pub use self::rollback::{Whose, rollback};
 use self::tiers::Tiers;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Change, Cluster, Watch};
-use crate::model::{Budget, DrainReport, DrainSpec, Outcome, Pod};
+use crate::model::{Budgets, DrainReport, DrainSpec, Outcome, Pod};
 use crate::plan::{Removal, Rules};
 use crate::progress::{Progress, Reporter};
 
@@ -116,7 +116,7 @@ impl Drainer {
             loop {
                 match watch.next().await {
                     Change::Listed(pods) => return pods,
-                    Change::Refused(error) if refusal.is_none() => {
+                    Change::Failed(error) if refusal.is_none() && !error.is_transient() => {
                         self.reporter.warn(format!("the node's pods cannot be listed: {error}"));
                         *refusal = Some(error);
                     }
@@ -163,12 +163,10 @@ fn unlisted(why: &ApiError) -> String {
 }
 
 /// Lists the budgets while `pods` runs, and for a moment longer.
-async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -> (T, Option<Vec<Budget>>) {
-    match select(pin!(pods), pin!(cluster.client.retry(|| cluster.budgets()))).await {
-        Either::Left((pods, budgets)) => {
-            (pods, timeout(BUDGETS_WAIT, budgets).await.ok().and_then(Result::ok))
-        }
-        Either::Right((budgets, pods)) => (pods.await, budgets.ok()),
+async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -> (T, Option<Budgets>) {
+    match select(pin!(pods), pin!(cluster.budgets())).await {
+        Either::Left((pods, budgets)) => (pods, timeout(BUDGETS_WAIT, budgets).await.ok().flatten()),
+        Either::Right((budgets, pods)) => (pods.await, budgets),
     }
 }
 

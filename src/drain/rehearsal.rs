@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use super::{Drainer, with_budgets};
 use crate::clock::Moment;
-use crate::cluster::{ApiError, Cluster, Evicted};
+use crate::cluster::{ApiError, Cluster, Lane, Written};
 use crate::model::{
     Budget, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome, PodReport, Step,
 };
@@ -27,7 +27,9 @@ impl Survey {
     pub async fn take(cluster: &Cluster, limit: Duration) -> Result<Self, ApiError> {
         let (pods, budgets) =
             with_budgets(cluster, cluster.client.retry_with_timeout(limit, || cluster.pods())).await;
-        Ok(Self { pods: pods?, budgets })
+        let pods = pods?;
+        let budgets = budgets.map(|budgets| budgets.of(&pods.iter().collect::<Vec<_>>()));
+        Ok(Self { pods, budgets })
     }
 
     pub fn knows_budgets(&self) -> bool {
@@ -70,7 +72,10 @@ impl Drainer {
 
     async fn rehearse_step(&self, step: &Step, spec: &DrainSpec) -> PodReport {
         let objection = match self.cluster.dry_run() {
-            Some(DryRun::Server) => self.cluster.client.with_permit(self.ask_server(step, spec)).await,
+            Some(DryRun::Server) => {
+                let _permit = self.cluster.client.permit(&Lane::Removals, false).await;
+                self.ask_server(step, spec).await
+            }
             _ => Ok(None),
         };
         let (outcome, reason) = match objection {
@@ -111,9 +116,9 @@ impl Drainer {
         }
         if *method != Method::Delete && removal_plan.evict {
             let why = match cluster.client.retry_with_timeout(TIMEOUT, || cluster.evict(pod, *grace)).await {
-                Ok(Evicted::Done(_) | Evicted::NamespaceTerminating) => return Ok(remark),
-                Ok(Evicted::SeveralBudgets) => "several disruption budgets select it".into(),
-                Ok(Evicted::Blocked(error)) | Err(error) => format!("its eviction was refused: {error}"),
+                Ok(Written::Accepted | Written::Absent | Written::NamespaceTerminating) => return Ok(remark),
+                Ok(Written::SeveralBudgets) => "several disruption budgets select it".into(),
+                Ok(Written::Blocked(error)) | Err(error) => format!("its eviction was refused: {error}"),
             };
             if !removal_plan.may_override {
                 return Err(why);

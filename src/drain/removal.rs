@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::hand_over::HandOvers;
 use crate::backoff::backoff;
 use crate::clock::{Moment, until};
-use crate::cluster::{ApiError, Cluster, Evicted, Written};
+use crate::cluster::{ApiError, Cluster, Lane, Written};
 use crate::model::{Grace, Method, PodId, RemovalPlan, Schedule};
 use crate::progress::Reporter;
 
@@ -102,23 +102,25 @@ impl Remover {
             let attempt = || async {
                 match self.attempt(Method::Evict) {
                     Some(grace) => self.cluster.evict(&self.pod, grace).await,
-                    None => Ok(Evicted::Done(Written::Absent)),
+                    None => Ok(Written::Absent),
                 }
             };
             let (why, by_budget, hopeless) = match self
                 .cluster
                 .client
-                .with_permit(self.cluster.client.retry(attempt))
+                .permit(&Lane::Removals, false)
+                .await
+                .run(self.cluster.client.retry(attempt))
                 .await
             {
-                Ok(Evicted::Done(written)) => {
+                Ok(written @ (Written::Accepted | Written::Absent)) => {
                     self.conclude(Ok(written));
                     return true;
                 }
-                Ok(Evicted::NamespaceTerminating) if self.removal_plan.may_override => return false,
-                Ok(Evicted::NamespaceTerminating) => ("its namespace is being deleted".into(), false, false),
-                Ok(Evicted::Blocked(reply)) => (self.why_blocked(&reply), true, false),
-                Ok(Evicted::SeveralBudgets) => ("several disruption budgets select it".into(), true, true),
+                Ok(Written::NamespaceTerminating) if self.removal_plan.may_override => return false,
+                Ok(Written::NamespaceTerminating) => ("its namespace is being deleted".into(), false, false),
+                Ok(Written::Blocked(reply)) => (self.why_blocked(&reply), true, false),
+                Ok(Written::SeveralBudgets) => ("several disruption budgets select it".into(), true, true),
                 Err(error) => (format!("its eviction was refused: {error}"), false, true),
             };
             if hopeless && !has_deadline {
@@ -147,7 +149,11 @@ impl Remover {
             let failure = SetOnce::new();
             let mark = self.mark(&failure).shared();
             let deleted = async {
-                if self.head_start(mark.clone(), &failure, due).await != Some(Written::Absent) {
+                if self
+                    .head_start(mark.clone(), &failure, due)
+                    .await
+                    .is_none_or(|written| !matches!(written, Written::Absent))
+                {
                     // A mark that is not in yet goes on beside the delete.
                     tokio::select! {
                         () = self.delete() => {}
@@ -155,7 +161,15 @@ impl Remover {
                     }
                 }
             };
-            if self.cluster.client.with_permit(async { timeout(MARK_LIFE, deleted).await }).await.is_ok() {
+            if self
+                .cluster
+                .client
+                .permit(&Lane::Removals, false)
+                .await
+                .run(timeout(MARK_LIFE, deleted).map_err(|_| ApiError::Silent))
+                .await
+                .is_ok()
+            {
                 mark.await;
                 return;
             }
@@ -215,7 +229,7 @@ impl Remover {
         match reply {
             Ok(Written::Accepted) => self.note(Note::Accepted),
             // Only the watch may say that a pod is gone.
-            Ok(Written::Absent) => {}
+            Ok(_) => {}
             Err(error) => self.note(Note::Refused(format!("its deletion was refused: {error}"))),
         }
     }

@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use super::hand_over::RETRACT_TIMEOUT;
-use crate::cluster::{ApiError, Cluster, EvictionRequest};
+use crate::cluster::{ApiError, Cluster, EvictionRequest, Lane};
 use crate::progress::Reporter;
 
 /// A conflict means that a pod has changed, and must be looked at again.
@@ -49,8 +49,11 @@ async fn unmark(cluster: &Cluster) -> Result<(), ApiError> {
         let pods = cluster.client.retry(|| cluster.pods()).await.unwrap_or_default();
         let survivors =
             pods.iter().filter(|pod| pod.marked && pod.terminating.is_none() && !pod.has_stopped());
-        let replies =
-            survivors.map(|pod| cluster.client.with_permit(cluster.client.retry(|| cluster.unmark(pod))));
+        let replies = survivors.map(|pod| {
+            cluster.client.retry(|| async {
+                cluster.client.permit(&Lane::Background, false).await.run(cluster.unmark(pod)).await
+            })
+        });
         let errors = join_all(replies).await.into_iter().filter_map(Result::err);
         errors.filter(|error| !error.is_not_found()).max_by_key(ApiError::is_conflict).map_or(Ok(()), Err)
     };

@@ -43,17 +43,19 @@ pub fn follow(
 ) -> AbortOnDropHandle<()> {
     let (cluster, reporter) = (cluster.clone(), reporter.clone());
     AbortOnDropHandle::new(tokio::spawn(async move {
-        let mut watch = cluster.watch_volumes_in_use();
+        let mut watch = cluster.watch_node();
         let mut excused = None;
         let end = loop {
             let mut in_use = match watch.next().await {
-                Change::Listed(nodes) => nodes.concat(),
-                Change::Changed(in_use) => in_use,
-                Change::Removed(_) => break Volumes::Hidden,
-                Change::Refused(error) => {
+                Change::Failed(error) if error.is_transient() => continue,
+                Change::Failed(error) => {
                     reporter.warn(format!("not waiting for volumes: {error}"));
                     break Volumes::Hidden;
                 }
+                change => match change.into_node() {
+                    Some(node) => node.status.volumes_in_use,
+                    None => break Volumes::Hidden,
+                },
             };
             if excused.is_none() && !in_use.is_empty() {
                 excused = Some(look_up(&cluster, &staying).await);

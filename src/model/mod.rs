@@ -1,13 +1,17 @@
 //! The types that several parts share. Nothing here decides or does anything.
 
+mod budget;
 mod finding;
+mod node;
 mod notice;
 mod plan;
 mod pod;
 mod record;
 mod report;
 
+pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
+pub use self::node::{Condition, Conditions, Node, NodeTaint};
 pub use self::notice::{
     Action, Due, Ending, Kind, Listing, Notice, NoticeId, Observation, Reading, Response, SourceError,
     SourceState,
@@ -15,6 +19,6 @@ pub use self::notice::{
 pub use self::plan::{
     DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip, Step, Tier,
 };
-pub use self::pod::{Budget, Controller, Phase, Pod, PodId};
+pub use self::pod::{Controller, Phase, Pod, PodId};
 pub use self::record::{ActiveNotice, AgentState, Drain, Entry, Mark, Record, Served, Taint};
 pub use self::report::{DrainReport, DryRun, PodOutcome, PodReport};

@@ -70,6 +70,8 @@ pub struct RemovalPlan {
     pub evict: bool,
     /// If not, evictions go on to the end.
     pub may_override: bool,
+    /// The budget that selects it, as far as that is known.
+    pub budget: Option<String>,
     /// A budget that will not let all of its pods on this node go.
     pub exhausted_budget: Option<String>,
     /// Why it may not be removed at all. Only a pod that came after a voluntary drain began can have one.

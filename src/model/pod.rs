@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use kube::core::{Selector, SelectorExt};
 use serde::Serialize;
 
 /// Names one pod for all time: a successor with the same name has another UID.
@@ -75,23 +74,5 @@ impl Pod {
     /// The kubelet is done with it and has deleted it for good, but finalizers keep the object.
     pub fn is_held_only_by_finalizers(&self) -> bool {
         self.has_stopped() && self.terminating.is_some_and(|grace| grace.is_zero())
-    }
-}
-
-/// A PodDisruptionBudget.
-#[derive(Clone, Debug)]
-pub struct Budget {
-    pub namespace: String,
-    pub name: String,
-    pub selector: Selector,
-    pub disruptions_allowed: usize,
-}
-
-impl Budget {
-    /// The Eviction API consults no budget for a pod that has not begun to run.
-    pub fn covers(&self, pod: &Pod) -> bool {
-        pod.phase == Phase::Running
-            && self.namespace == pod.id.namespace
-            && self.selector.matches(&pod.labels)
     }
 }

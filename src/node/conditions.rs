@@ -1,9 +1,8 @@
 //! The node conditions `DrainInProgress` and `Drained`.
 
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use serde_json::{Value, json};
 
-use crate::model::Outcome;
+use crate::model::{Condition, Node, Outcome};
 
 const IN_PROGRESS: &str = "DrainInProgress";
 const DRAINED: &str = "Drained";
@@ -27,7 +26,7 @@ pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
         let status = if holds { "True" } else { "False" };
         let leave = find(node, kind).is_some_and(|found| {
             if is_ours(found) {
-                found.status == status && found.reason.as_deref() == Some(reason)
+                found.status == status && found.reason == reason
             } else {
                 found.status == "True"
             }
@@ -51,10 +50,10 @@ pub fn cleared(node: &Node) -> Vec<Value> {
     ours.map(|kind| json!({ "type": kind, "$patch": "delete" })).collect()
 }
 
-fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a Condition> {
+    node.status.conditions.get(kind)
 }
 
-fn is_ours(condition: &NodeCondition) -> bool {
-    condition.message.as_deref().is_some_and(|message| message.starts_with(SIGNATURE))
+fn is_ours(condition: &Condition) -> bool {
+    condition.message.starts_with(SIGNATURE)
 }

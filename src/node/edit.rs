@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node;
 use serde_json::{Map, Value, json};
 
 use super::conditions::Stage;
 use super::mark::Marking;
 use super::record::{self, ANNOTATION};
 use crate::agent::Intent;
-use crate::model::{Action, AgentState, Entry, Mark, Outcome, Record};
+use crate::model::{Action, AgentState, Entry, Mark, Node, Outcome, Record};
 
 /// What one process wants of the node. It leaves the claims of the others alone.
 #[derive(Clone, Debug)]
@@ -82,7 +81,7 @@ impl Editor<'_> {
             keep
         });
 
-        let annotations = node.metadata.annotations.get_or_insert_default();
+        let annotations = &mut node.metadata.annotations;
         annotations.remove(ANNOTATION);
         annotations.extend(record.to_text().map(|text| (ANNOTATION.into(), text)));
         Edit { node, record, changed }
@@ -153,17 +152,16 @@ impl Edit {
     /// The merge patch, or `None` if there is nothing to write. It conflicts if anyone has written
     /// the node since `before`, as it replaces the whole list of taints and the whole record.
     pub fn patch(&self, before: &Node) -> Option<Value> {
-        let (old, new) =
-            (before.spec.clone().unwrap_or_default(), self.node.spec.clone().unwrap_or_default());
+        let (old, new) = (&before.spec, &self.node.spec);
         let mut spec = Map::new();
-        spec.extend(
-            (old.unschedulable != new.unschedulable)
-                .then(|| ("unschedulable".into(), json!(new.unschedulable))),
-        );
-        spec.extend((old.taints != new.taints).then(|| ("taints".into(), json!(new.taints))));
-        let labels = difference(before.metadata.labels.as_ref(), self.node.metadata.labels.as_ref());
-        let annotations =
-            difference(before.metadata.annotations.as_ref(), self.node.metadata.annotations.as_ref());
+        if old.unschedulable != new.unschedulable {
+            spec.insert("unschedulable".into(), json!(new.unschedulable.then_some(true)));
+        }
+        if old.taints != new.taints {
+            spec.insert("taints".into(), json!(new.taints));
+        }
+        let labels = difference(&before.metadata.labels, &self.node.metadata.labels);
+        let annotations = difference(&before.metadata.annotations, &self.node.metadata.annotations);
         if spec.is_empty() && labels.is_empty() && annotations.is_empty() {
             return None;
         }
@@ -174,11 +172,7 @@ impl Edit {
     }
 }
 
-fn difference(
-    old: Option<&BTreeMap<String, String>>,
-    new: Option<&BTreeMap<String, String>>,
-) -> Map<String, Value> {
-    let keys = old.into_iter().chain(new).flat_map(BTreeMap::keys);
-    let values = keys.map(|key| (key, old.and_then(|old| old.get(key)), new.and_then(|new| new.get(key))));
-    values.filter(|(_, old, new)| old != new).map(|(key, _, new)| (key.clone(), json!(new))).collect()
+fn difference(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Map<String, Value> {
+    let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+    changed.map(|key| (key.clone(), json!(new.get(key)))).collect()
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -12,7 +11,7 @@ use super::conditions::Stage;
 use super::edit::Editor;
 use super::{DesiredState, Marking, conditions};
 use crate::cluster::{ApiError, Cluster};
-use crate::model::{DryRun, Mark, Record};
+use crate::model::{DryRun, Mark, Node, Record};
 use crate::progress::{Progress, Reporter};
 
 /// A drain says whether it wants the label as soon as it has listed the pods.

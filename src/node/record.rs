@@ -1,9 +1,8 @@
 //! Reads and writes the Node annotation `last-call/state`, the only thing that last-call stores.
 
-use k8s_openapi::api::core::v1::Node;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Record;
+use crate::model::{Node, Record};
 
 pub const ANNOTATION: &str = "last-call/state";
 const VERSION: u64 = 1;
@@ -54,5 +53,5 @@ impl Record {
 }
 
 pub(super) fn text(node: &Node) -> Option<&str> {
-    node.metadata.annotations.as_ref()?.get(ANNOTATION).map(String::as_str)
+    node.metadata.annotations.get(ANNOTATION).map(String::as_str)
 }

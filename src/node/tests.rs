@@ -1,11 +1,10 @@
-use k8s_openapi::api::core::v1::Node;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::edit::Editor;
 use super::*;
 use crate::agent::Intent;
-use crate::model::{Action, AgentState, Mark, Record, Taint};
+use crate::model::{Action, AgentState, Mark, Node, Record, Taint};
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/state-v1.json");
 
@@ -60,7 +59,7 @@ fn a_mark_stays_while_another_notice_needs_it() {
 #[test]
 fn a_mark_that_someone_has_taken_over_is_left() {
     let mut node = written(&found(), &DesiredState::Drain(None));
-    node.metadata.labels.as_mut().unwrap().values_mut().for_each(|value| *value = "theirs".into());
+    node.metadata.labels.values_mut().for_each(|value| *value = "theirs".into());
     let labels = node.metadata.labels.clone();
 
     assert_eq!(written(&node, &DesiredState::Restore).metadata.labels, labels);
@@ -71,7 +70,7 @@ fn an_uncordon_ends_a_drain_by_hand_with_all_of_its_marks() {
     let mut node = written(&found(), &DesiredState::Drain(None));
     assert_eq!(written(&node, &claimed(&[])), node);
 
-    node.spec.as_mut().unwrap().unschedulable = None;
+    node.spec.unschedulable = false;
 
     assert_eq!(written(&node, &claimed(&[])), found());
 }
@@ -79,7 +78,7 @@ fn an_uncordon_ends_a_drain_by_hand_with_all_of_its_marks() {
 #[test]
 fn an_unreadable_record_that_is_huge_makes_way_for_the_marks() {
     let mut node = found();
-    node.metadata.annotations.as_mut().unwrap().insert(ANNOTATION.into(), "\"".repeat(200 << 10));
+    node.metadata.annotations.insert(ANNOTATION.into(), "\"".repeat(200 << 10));
 
     assert!(record::text(&written(&node, &DesiredState::Cordon)).unwrap().len() < 100);
 }
@@ -90,7 +89,7 @@ proptest! {
     #[test]
     fn any_record_is_read_or_refused_and_never_prevents_a_cordon(text in crate::testing::mangled(&[VERSION_1, r#"{"version": 1}"#])) {
         let mut node = found();
-        node.metadata.annotations.as_mut().unwrap().insert(ANNOTATION.into(), text);
+        node.metadata.annotations.insert(ANNOTATION.into(), text);
 
         let marked = written(&node, &DesiredState::Cordon);
 

@@ -1,11 +1,10 @@
 //! Notices that reach the agent as a signal. Nothing withdraws them.
 
-use jiff::Timestamp;
-
+use crate::clock::Moment;
 use crate::model::{Due, Kind, Listing, Notice, Observation};
 
 /// Each SIGUSR1 is a notice of its own, and takes the place of the one before.
 pub fn user(boot_id: &str) -> Observation {
-    let id = format!("signal/{boot_id}/{}", Timestamp::now().as_millisecond());
+    let id = format!("signal/{boot_id}/{}", Moment::now().wall().as_millisecond());
     Observation::now("sigusr1", Ok(Listing::of([Notice::new(id, Kind::Signal, Due::Unnamed, "SIGUSR1")])))
 }

@@ -80,31 +80,32 @@ impl Planner<'_> {
         Plan { spec: self.spec.clone(), schedule, first_delete, steps: steps.collect(), skipped }
     }
 
-    /// The route of a pod that has arrived since the plan was made.
-    pub fn route_late(&self, pod: &Pod, tier: Tier) -> RemovalPlan {
+    /// The removal plan of a pod that has arrived since the plan was made.
+    pub fn plan_late(&self, pod: &Pod, tier: Tier) -> RemovalPlan {
         self.removal_plan(pod, tier, &self.exhausted_budgets(&[(tier, pod)]))
     }
 
     fn removal_plan(&self, pod: &Pod, tier: Tier, exhausted: &[&Budget]) -> RemovalPlan {
         let gentle = self.rules.removal != Removal::Delete && pod.terminating.is_none();
-        let covering =
-            self.budgets.map(|all| all.iter().filter(|budget| budget.covers(pod)).collect::<Vec<_>>());
-        let blocking = match covering.as_deref() {
+        let selecting =
+            self.budgets.map(|all| all.iter().filter(|budget| budget.selects(pod)).collect::<Vec<_>>());
+        let blocking = match selecting.as_deref() {
             // The Eviction API refuses a pod under several budgets, whatever they allow.
-            Some([first, _, ..]) => Some(first),
+            Some([first, _, ..]) if first.covers(pod) => Some(first),
             _ => exhausted.iter().find(|budget| budget.covers(pod)),
         };
+        let name = |budget: &&Budget| format!("{}/{}", budget.namespace, budget.name);
         let voluntary = self.spec.deadline.is_none();
         RemovalPlan {
             tier,
             grace_asked: self.rules.grace_asked(pod),
             request: gentle && rules::wants_request(pod),
-            evict: gentle && (voluntary || covering.as_ref().is_none_or(|budgets| !budgets.is_empty())),
+            // Also if it is still pending: it may be serving by the time of its turn.
+            evict: gentle && (voluntary || selecting.as_ref().is_none_or(|budgets| !budgets.is_empty())),
+            budget: selecting.as_ref().and_then(|budgets| budgets.first()).map(name),
             objection: self.rules.objections_to(pod, self.spec).next(),
             may_override: !voluntary && self.rules.removal == Removal::Auto,
-            exhausted_budget: blocking
-                .filter(|_| gentle)
-                .map(|budget| format!("{}/{}", budget.namespace, budget.name)),
+            exhausted_budget: blocking.filter(|_| gentle).map(name),
         }
     }
 

@@ -1,59 +1,140 @@
-//! The client in use, and its replacement when its connections or its credential have gone bad.
+//! The connections and the credential in use, and their replacement when they have gone bad.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::Client;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
+use tracing::debug;
 
 use super::credentials::{Credentials, CredentialsError};
+use super::transport::{Pool, Transport};
+use crate::progress::Reporter;
 
-/// A burst of failures has one cause and needs one renewal.
+/// The least time between two renewals. A burst of failures has one cause, and needs one.
 const MIN_LIFETIME: Duration = Duration::from_secs(1);
-/// Long enough for files to be read. A slow credential plugin is not waited for.
-const RENEWAL_WAIT: Duration = Duration::from_millis(100);
+/// The least time between two runs of a credential plugin for a server that merely cannot be reached.
+const MIN_PLUGIN_LIFETIME: Duration = Duration::from_secs(30);
+/// How long a request waits for a reload: enough for files to be read, but not for a slow plugin.
+const RELOAD_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Connection {
-    pub target: String,
-    credentials: Credentials,
+    /// The context and the server, for people to read.
+    pub(super) target: String,
+    /// `None` if there is nothing to load again.
+    credentials: Option<Credentials>,
+    reporter: Reporter,
     state: watch::Sender<State>,
 }
 
 struct State {
-    client: Client,
-    /// `None` while a renewal is under way.
-    built: Option<Instant>,
+    transport: Arc<Transport>,
+    pool: Pool,
+    connected: Instant,
+    /// When the credential was last loaded. `None` while it is being loaded.
+    loaded: Option<Instant>,
+    /// Why that failed.
+    failure: Option<String>,
+}
+
+impl State {
+    fn new(transport: Transport) -> Self {
+        let now = Instant::now();
+        Self {
+            pool: transport.pool.clone(),
+            transport: Arc::new(transport),
+            connected: now,
+            loaded: Some(now),
+            failure: None,
+        }
+    }
 }
 
 impl Connection {
-    pub async fn open(credentials: Credentials) -> Result<Arc<Self>, CredentialsError> {
+    pub async fn open(credentials: Credentials, reporter: &Reporter) -> Result<Arc<Self>, CredentialsError> {
         let loaded = credentials.load().await?;
-        let state = watch::Sender::new(State { client: loaded.client, built: Some(Instant::now()) });
-        Ok(Arc::new(Self { target: loaded.target, credentials, state }))
+        Ok(Self::new(loaded.transport, loaded.target, Some(credentials), reporter))
     }
 
-    pub async fn client(&self) -> Client {
-        timeout(RENEWAL_WAIT, self.state.subscribe().wait_for(|state| state.built.is_some())).await.ok();
-        self.state.borrow().client.clone()
+    pub fn new(
+        transport: Transport,
+        target: String,
+        credentials: Option<Credentials>,
+        reporter: &Reporter,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            target,
+            credentials,
+            reporter: reporter.clone(),
+            state: watch::Sender::new(State::new(transport)),
+        })
     }
 
-    /// Gives later requests fresh connections, and a credential and CA that are read anew.
-    /// If those cannot be loaded, as in the middle of a rotation, the old client stays.
-    pub fn renew(self: &Arc<Self>) {
-        let due = |state: &mut State| state.built.take_if(|built| built.elapsed() >= MIN_LIFETIME).is_some();
-        if !self.state.send_if_modified(due) {
+    pub(super) async fn current(&self) -> (Pool, Arc<Transport>) {
+        timeout(RELOAD_WAIT, self.state.subscribe().wait_for(|state| state.loaded.is_some())).await.ok();
+        let state = self.state.borrow();
+        (state.pool.clone(), state.transport.clone())
+    }
+
+    /// Returns when the connections that are open now have been replaced.
+    pub(super) async fn replaced(&self) {
+        let connected = self.state.borrow().connected;
+        self.state.subscribe().wait_for(|state| state.connected != connected).await.ok();
+    }
+
+    /// Gives later requests new connections.
+    pub(super) fn reconnect(self: &Arc<Self>) {
+        let transport = self.state.borrow().transport.clone();
+        match &transport.new_pool {
+            Some(new_pool) => self.replace_pool(new_pool),
+            None => self.reload(),
+        }
+    }
+
+    fn replace_pool(&self, new_pool: &dyn Fn() -> Pool) {
+        if self.state.borrow().connected.elapsed() >= MIN_LIFETIME {
+            debug!("opening new connections");
+            self.state.send_modify(|state| (state.pool, state.connected) = (new_pool(), Instant::now()));
+        }
+    }
+
+    /// After a connection has failed, which a rotated CA or client certificate can cause.
+    pub(super) fn recover(self: &Arc<Self>) {
+        let spares_plugin = {
+            let state = self.state.borrow();
+            state.transport.has_plugin
+                && state.loaded.is_none_or(|loaded| loaded.elapsed() < MIN_PLUGIN_LIFETIME)
+        };
+        if spares_plugin || self.credentials.is_none() { self.reconnect() } else { self.reload() }
+    }
+
+    /// Reads the kubeconfig, the CA and the credential again, and gives later requests new connections.
+    /// If they cannot be loaded, as in the middle of a rotation, the old ones stay.
+    pub(super) fn reload(self: &Arc<Self>) {
+        let Some(credentials) = self.credentials.clone() else { return };
+        let is_due =
+            |state: &mut State| state.loaded.take_if(|loaded| loaded.elapsed() >= MIN_LIFETIME).is_some();
+        if !self.state.send_if_modified(is_due) {
             return;
         }
+        debug!("loading the credential again");
         let connection = self.clone();
         tokio::spawn(async move {
-            let loaded = connection.credentials.load().await;
-            connection.state.send_modify(|state| {
-                state.built = Some(Instant::now());
-                if let Ok(loaded) = loaded {
-                    state.client = loaded.client;
-                }
-            });
+            match credentials.load().await {
+                Ok(loaded) => connection.state.send_modify(|state| *state = State::new(loaded.transport)),
+                Err(error) => connection.keep_old_credential(error.to_string()),
+            }
         });
+    }
+
+    fn keep_old_credential(&self, failure: String) {
+        if self.state.borrow().failure.as_ref() != Some(&failure) {
+            self.reporter.warn(format!("the credential that was loaded earlier stays in use: {failure}"));
+        }
+        self.state.send_modify(|state| (state.loaded, state.failure) = (Some(Instant::now()), Some(failure)));
+        let transport = self.state.borrow().transport.clone();
+        if let Some(new_pool) = &transport.new_pool {
+            self.replace_pool(new_pool);
+        }
     }
 }

@@ -4,10 +4,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
 
-use super::transport;
+use super::transport::Transport;
 use crate::error::root_cause;
 
 /// kube puts no limit on a credential plugin.
@@ -38,7 +38,7 @@ pub struct Credentials {
 }
 
 pub struct Loaded {
-    pub client: Client,
+    pub transport: Transport,
     /// The context and the server, for people to read.
     pub target: String,
 }
@@ -77,8 +77,8 @@ impl Credentials {
         };
         let target = format!("{context} ({})", config.cluster_url.to_string().trim_end_matches('/'));
         Ok(Loaded {
-            client: transport::client(config)
-                .map_err(|error| CredentialsError::Unusable(describe(&error)))?,
+            transport: Transport::new(config)
+                .map_err(|error| CredentialsError::Unusable(describe_auth(&error)))?,
             target,
         })
     }
@@ -124,16 +124,16 @@ fn read(path: &Path) -> Result<Kubeconfig, CredentialsError> {
 }
 
 /// kube's own message for a failed plugin quotes its stdout, and so perhaps a token.
-pub(super) fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Auth(kube::client::AuthError::AuthExecRun { out, .. }) => {
+pub(super) fn describe_auth(error: &(dyn std::error::Error + 'static)) -> String {
+    match std::iter::successors(Some(error), |error| error.source()).find_map(|error| error.downcast_ref()) {
+        Some(kube::client::AuthError::AuthExecRun { out, .. }) => {
             format!(
                 "its plugin ended with {}: {}",
                 out.status,
                 first_line(&String::from_utf8_lossy(&out.stderr))
             )
         }
-        error => first_line(&root_cause(error)),
+        _ => first_line(&root_cause(error)),
     }
 }
 

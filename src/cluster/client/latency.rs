@@ -16,6 +16,8 @@ use super::Client;
 const SPREAD: u32 = 4;
 /// A slower answer counts as this slow, so that one straggler does not make every request patient.
 const SLOWEST: Duration = Duration::from_secs(2);
+/// How long after a 429 the server counts as throttling. It outlasts the longest wait for a retry.
+const THROTTLED_FOR: Duration = Duration::from_secs(5);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets a slow server answer, and leaves a silent one with only a few probes open.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -33,6 +35,8 @@ struct Answers {
     newest: Instant,
     /// Each answer pushes it out to [`SPREAD`] times what it took. The clock catches up, and so forgets.
     horizon: Instant,
+    /// Until then, nothing is presumed lost: a server that throttles also queues.
+    throttled_until: Instant,
 }
 
 impl Answers {
@@ -41,9 +45,9 @@ impl Answers {
         self.horizon = self.horizon.max(now + SPREAD * (now - sent).min(SLOWEST));
     }
 
-    /// The server's slowness excuses a request until it is older than the horizon is far.
+    /// Do not presume a request lost before halfway between `sent` and the horizon.
     fn excuse_until(&self, sent: Instant) -> Instant {
-        sent + (self.horizon - sent) / 2
+        (sent + (self.horizon - sent) / 2).max(self.throttled_until)
     }
 }
 
@@ -51,12 +55,15 @@ impl LatencyTracker {
     pub fn new() -> Self {
         let now = Instant::now();
         Self {
-            answers: watch::Sender::new(Answers { newest: now, horizon: now }),
+            answers: watch::Sender::new(Answers { newest: now, horizon: now, throttled_until: now }),
             next_probe: Arc::new(Mutex::new(now)),
         }
     }
 
-    /// Notes a real answer. A 429 is none, however fast it comes.
+    pub fn throttled(&self) {
+        self.answers.send_modify(|answers| answers.throttled_until = Instant::now() + THROTTLED_FOR);
+    }
+
     pub fn answered(&self, sent: Instant) {
         self.answers.send_modify(|answers| answers.note(sent, Instant::now()));
     }
@@ -90,7 +97,10 @@ impl Client {
         loop {
             sleep_until(*next).await;
             *next = Instant::now() + PROBE_INTERVAL;
-            self.connection.renew();
+            if Instant::now() < self.latency.answers.borrow().throttled_until {
+                continue;
+            }
+            self.connection.reconnect();
             let Ok(request) = http::Request::get(&*self.probe_path).body(Vec::new()) else { continue };
             let client = self.clone();
             tokio::spawn(async move { timeout(PROBE_TIMEOUT, client.call("get node", request)).await });
@@ -106,7 +116,7 @@ mod tests {
     fn excuse(sent: u64, answered: impl IntoIterator<Item = (u64, u64)>) -> u128 {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
-        let mut answers = Answers { newest: start, horizon: start };
+        let mut answers = Answers { newest: start, horizon: start, throttled_until: start };
         answered.into_iter().for_each(|(sent, now)| answers.note(at(sent), at(now)));
         (answers.excuse_until(at(sent)) - at(sent)).as_millis()
     }

@@ -1,57 +1,67 @@
 //! Gets requests to the API server and replies back: transport, credentials, retries and concurrency.
 
+mod authorization;
+mod concurrency;
 mod connection;
 mod credentials;
 mod error;
 mod latency;
+mod permit;
 mod retry;
 mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Response, StatusCode};
+use http::header::{AUTHORIZATION, USER_AGENT};
+use http::{HeaderValue, StatusCode};
+use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::client::Body;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tokio_util::bytes::Bytes;
+use tracing::debug;
 
-use self::connection::Connection;
+pub use self::connection::Connection;
 pub use self::credentials::{Credentials, CredentialsError};
 pub use self::error::ApiError;
 use self::latency::LatencyTracker;
-use self::retry::ConcurrencyLimit;
-use crate::clock::Skew;
+pub use self::permit::Lane;
+use self::permit::Lanes;
+use crate::clock::{Moment, Skew};
 use crate::progress::{Progress, Reporter};
 
-/// The API server itself retries an eviction for up to 10 s.
+/// How long a reply may take to begin. The API server itself retries an eviction for up to 10 s.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
+/// How long a reply that has begun may fall silent. Its length has no time limit.
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most bytes of one object, which is well above the largest that etcd stores.
+pub(super) const MAX_OBJECT: usize = 8 << 20;
 
 pub type Request = http::Request<Vec<u8>>;
 
 #[derive(Clone)]
 pub struct Client {
     connection: Arc<Connection>,
-    concurrency: Arc<ConcurrencyLimit>,
+    lanes: Arc<Lanes>,
     latency: LatencyTracker,
     /// A cheap read, which shows whether the server answers at all.
     probe_path: Arc<str>,
-    skew: tokio::sync::watch::Sender<Skew>,
+    skew: watch::Sender<Skew>,
     reporter: Reporter,
 }
 
 impl Client {
-    pub(super) async fn new(
-        credentials: Credentials,
-        probe_path: String,
-        reporter: &Reporter,
-    ) -> Result<Self, CredentialsError> {
-        Ok(Self {
-            connection: Connection::open(credentials).await?,
-            concurrency: Arc::new(ConcurrencyLimit::new()),
+    pub(super) fn new(connection: Arc<Connection>, probe_path: String, reporter: &Reporter) -> Self {
+        Self {
+            connection,
+            lanes: Arc::new(Lanes::new()),
             latency: LatencyTracker::new(),
             probe_path: probe_path.into(),
-            skew: tokio::sync::watch::Sender::default(),
+            skew: watch::Sender::default(),
             reporter: reporter.clone(),
-        })
+        }
     }
 
     /// The context and the server, for people to read.
@@ -60,33 +70,45 @@ impl Client {
     }
 
     /// Makes the next request prove that a new connection, with the credential now on disk, works.
-    pub fn reconnect(&self) {
-        self.connection.renew();
+    pub fn reload(&self) {
+        self.connection.reload();
+    }
+
+    /// Returns when the connections that are open now have been given up.
+    pub(super) async fn reconnected(&self) {
+        self.connection.replaced().await;
     }
 
     /// The time by the API server's clock.
     pub(super) fn now(&self) -> Timestamp {
-        self.skew.borrow().to_theirs(Timestamp::now())
+        self.skew.borrow().to_theirs(Moment::now().wall())
     }
 
+    /// Returns the body of a successful reply.
     pub(super) async fn call(&self, operation: &'static str, request: Request) -> Result<Vec<u8>, ApiError> {
-        self.limited(operation, async { body(self.send(request).await?).await }).await
+        let body = self.open(operation, request).await?;
+        collect(body).await.inspect_err(|error| self.failed(operation, error))
     }
 
-    /// Puts the time limit on an exchange, and accounts for its failure.
-    pub(super) async fn limited<T>(
-        &self,
-        operation: &'static str,
-        exchange: impl Future<Output = Result<T, ApiError>>,
-    ) -> Result<T, ApiError> {
-        let result =
-            tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(exchange)).await.unwrap_or(Err(ApiError::Silent));
-        result.inspect_err(|error| self.failed(operation, error))
+    /// Returns once a successful reply has begun. Whoever reads the body passes its failure to [`Self::failed`].
+    pub(super) async fn open(&self, operation: &'static str, request: Request) -> Result<Body, ApiError> {
+        let (sent, uri) = (Instant::now(), request.uri().clone());
+        let reply =
+            timeout(REQUEST_TIMEOUT, Box::pin(self.send(request))).await.unwrap_or(Err(ApiError::Silent));
+        let error = reply.as_ref().err();
+        debug!(operation, %uri, took = ?sent.elapsed(), error = error.map(|error| tracing::field::debug(error.to_string())), "request");
+        reply.inspect_err(|error| self.failed(operation, error))
     }
 
+    /// Accounts for a failure, and renews whatever may have caused it.
     pub(super) fn failed(&self, operation: &'static str, error: &ApiError) {
-        if matches!(error.code(), None | Some(StatusCode::UNAUTHORIZED)) {
-            self.connection.renew();
+        match error {
+            ApiError::Silent => self.connection.reconnect(),
+            ApiError::Unreachable(_) | ApiError::NoCredential(_) => self.connection.recover(),
+            _ if error.code() == Some(StatusCode::UNAUTHORIZED) && !error.is_denial() => {
+                self.connection.reload()
+            }
+            _ => {}
         }
         let is_an_answer = error.is_not_found() || error.is_conflict() || error.is_from_budgets();
         if !is_an_answer {
@@ -99,40 +121,51 @@ impl Client {
         }
     }
 
-    /// Returns once the head of a successful reply is there.
-    pub(super) async fn send(&self, mut request: Request) -> Result<Response<Body>, ApiError> {
-        let client = self.connection.client().await;
-        let sent = tokio::time::Instant::now();
-        let agent = http::HeaderValue::from_static(concat!("last-call/", env!("CARGO_PKG_VERSION")));
-        request.headers_mut().insert(http::header::USER_AGENT, agent);
+    async fn send(&self, mut request: Request) -> Result<Body, ApiError> {
+        let (pool, transport) = self.connection.current().await;
+        if let Some(authorization) = &transport.authorization {
+            request.headers_mut().insert(AUTHORIZATION, authorization.header().await?);
+        }
+        request
+            .headers_mut()
+            .insert(USER_AGENT, HeaderValue::from_static(concat!("last-call/", env!("CARGO_PKG_VERSION"))));
+        let sent = Instant::now();
         // kube's typed calls drop the headers, and with them `Date` and `Retry-After`.
-        let response = client.send(request.map(Body::from)).await;
-        let response = response.map_err(|error| ApiError::Unreachable(credentials::describe(&error)))?;
-        if let Some(skew) = Skew::of_reply(response.headers(), Timestamp::now()) {
+        let response =
+            pool.send(request.map(Body::from)).await.map_err(|error| ApiError::transport(&error))?;
+        let (head, body) = response.into_parts();
+        if let Some(skew) = Skew::of_reply(&head.headers, Moment::now().wall()) {
             self.skew.send_replace(skew);
         }
-        if response.status().is_success() {
+        if head.status.is_success() {
             self.latency.answered(sent);
-            return Ok(response);
+            retry::reply_has_begun();
+            return Ok(body);
         }
-        let (code, headers) = (response.status(), response.headers().clone());
-        let error = ApiError::from_reply(code, &headers, &body(response).await?);
-        if !error.is_transient() {
+        let error = ApiError::from_reply(head.status, &head.headers, &collect(body).await?);
+        if error.is_throttled() {
+            self.latency.throttled();
+        } else if !error.is_transient() {
             self.latency.answered(sent);
         }
         Err(error)
     }
 }
 
-async fn body(response: Response<Body>) -> Result<Vec<u8>, ApiError> {
-    use http_body_util::BodyExt;
+/// The next bytes of a reply, or `None` at its end.
+pub(super) async fn next_chunk(body: &mut Body, silence: Duration) -> Result<Option<Bytes>, ApiError> {
+    let frame = timeout(silence, body.frame()).await.map_err(|_| ApiError::Silent)?;
+    let frame = frame.transpose().map_err(|error| ApiError::transport(&error))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
 
-    // Frame by frame, so that a long list is in memory once and not twice.
-    let (mut frames, mut bytes) = (response.into_body(), Vec::new());
-    while let Some(frame) = frames.frame().await {
-        if let Some(data) = frame.map_err(|error| ApiError::transport(&error))?.data_ref() {
-            bytes.extend_from_slice(data);
+async fn collect(mut body: Body) -> Result<Vec<u8>, ApiError> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body, SILENCE_TIMEOUT).await? {
+        if bytes.len() + chunk.len() > MAX_OBJECT {
+            return Err(ApiError::oversized());
         }
+        bytes.extend_from_slice(&chunk);
     }
     Ok(bytes)
 }

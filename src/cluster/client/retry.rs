@@ -1,79 +1,86 @@
-//! How hard the API server is pressed: requests in flight, retries, and second attempts beside slow ones.
+//! Retries after a failure, and second attempts beside a request that is lost.
 
-use std::pin::pin;
+use std::cell::Cell;
+use std::future::pending;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::task::TaskTracker;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::debug;
 
 use super::{ApiError, Client};
 use crate::backoff::backoff;
 
-/// All agents share one service account, which is one flow to the API server's fairness. Many
-/// nodes that drain at once are throttled at twice this, and a single node gains little from more.
-const PERMITS: usize = 16;
-/// A pod whose request hangs while others are answered gives up its turn, so that it holds up no other.
-const MAX_PERMIT_HOLD: Duration = Duration::from_secs(1);
-/// An attempt that is unanswered for this long, while others are answered, gets a second beside it.
+/// How long a request must be unanswered, while others are answered, to get a second attempt beside it.
 const HEDGE_DELAY: Duration = Duration::from_secs(2);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 /// Jitter doubles this at most, so a server that is back is noticed within a second.
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
-/// A server's advice counts for less than the deadline.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3);
 
-pub struct ConcurrencyLimit {
-    free: Semaphore,
-    /// The pods that are having their turn, or waiting for it.
-    queue: TaskTracker,
+tokio::task_local! {
+    /// Whether the request that [`Client::unless_lost`] is waiting for has begun to get its reply.
+    static REPLY_HAS_BEGUN: Cell<bool>;
 }
 
-impl ConcurrencyLimit {
-    pub fn new() -> Self {
-        let queue = TaskTracker::new();
-        // Only a closed tracker can be waited for. It still tracks.
-        queue.close();
-        Self { free: Semaphore::new(PERMITS), queue }
-    }
+pub(super) fn reply_has_begun() {
+    REPLY_HAS_BEGUN.try_with(|begun| begun.set(true)).ok();
 }
 
 impl Client {
-    /// Attempts an idempotent call until it succeeds or fails for good. The caller sets the time limit.
+    /// Waits for a request's reply, or returns `None` once the request is presumed lost.
+    /// One whose reply has begun is not lost, however slowly the rest arrives.
+    pub async fn unless_lost<T>(&self, request: impl Future<Output = T>) -> Option<T> {
+        let lost = async {
+            self.presumed_lost(Instant::now(), HEDGE_DELAY).await;
+            if REPLY_HAS_BEGUN.try_with(Cell::get).unwrap_or(false) {
+                pending::<()>().await;
+            }
+            debug!("a request is presumed lost");
+            self.connection.reconnect();
+        };
+        let waiting = async {
+            tokio::select! {
+                biased;
+                reply = request => Some(reply),
+                () = lost => None,
+            }
+        };
+        REPLY_HAS_BEGUN.scope(Cell::new(false), waiting).await
+    }
+
+    /// Attempts an idempotent call until it succeeds or is refused. The caller sets the time limit.
     pub async fn retry<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, ApiError>
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let mut pause = backoff(FIRST_BACKOFF, MAX_BACKOFF);
-        let mut attempts = FuturesUnordered::from_iter([attempt()]);
-        let (mut began, mut retry) = (Instant::now(), None);
-        loop {
-            let due = async move {
-                if let Some(retry) = retry {
-                    return sleep_until(retry).await;
-                }
-                self.presumed_lost(began, HEDGE_DELAY).await;
-                self.connection.renew();
-            };
-            tokio::select! {
-                Some(result) = attempts.next() => match result {
-                    Err(error) if error.is_transient() => {
-                        let advised = error.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
-                        retry = Some(Instant::now() + advised + pause());
+        let mut delays = backoff(FIRST_BACKOFF, MAX_BACKOFF);
+        // The newest attempt, and lost ones whose replies may still come.
+        let mut attempts = FuturesUnordered::new();
+        for serial in 0_u64.. {
+            attempts.push(attempt().map(move |reply| (serial, reply)));
+            let replied = async {
+                while let Some((replying, reply)) = attempts.next().await {
+                    if replying == serial || !reply.as_ref().is_err_and(ApiError::is_transient) {
+                        return reply;
                     }
-                    result => return result,
-                },
-                () = due => {
-                    attempts.push(attempt());
-                    (began, retry) = (Instant::now(), None);
                 }
+                Err(ApiError::Silent)
+            };
+            match self.unless_lost(replied).await {
+                Some(Err(error)) if error.is_transient() => {
+                    let delay = error.retry_after() + delays();
+                    debug!(?delay, error = ?error.to_string(), "retrying");
+                    sleep(delay).await;
+                }
+                Some(reply) => return reply,
+                None => {}
             }
         }
+        Err(ApiError::Silent)
     }
 
-    /// Like [`Self::retry`], for callers that would rather hear the error than wait out `limit`.
+    /// Like [`Self::retry`], for callers that would rather hear the last error than wait beyond `limit`.
     pub async fn retry_with_timeout<T, F>(
         &self,
         limit: Duration,
@@ -83,23 +90,7 @@ impl Client {
         F: Future<Output = Result<T, ApiError>>,
     {
         let last = tokio::sync::watch::Sender::new(ApiError::Silent);
-        let noted = || async { attempt().await.inspect_err(|error| drop(last.send_replace(error.clone()))) };
+        let noted = || attempt().inspect_err(|error| last.send_modify(|last| last.clone_from(error)));
         timeout(limit, self.retry(noted)).await.unwrap_or_else(|_| Err(last.borrow().clone()))
-    }
-
-    /// Runs one pod's requests when their turn comes. First come, first served.
-    pub async fn with_permit<T>(&self, requests: impl Future<Output = T>) -> T {
-        let turn = (self.concurrency.queue.token(), self.concurrency.free.acquire().await);
-        let mut requests = pin!(requests);
-        tokio::select! {
-            done = &mut requests => return done,
-            () = self.presumed_lost(Instant::now(), MAX_PERMIT_HOLD) => drop(turn),
-        }
-        requests.await
-    }
-
-    /// Returns when no pod is having, or waiting for, its turn.
-    pub async fn wait_idle(&self) {
-        self.concurrency.queue.wait().await;
     }
 }

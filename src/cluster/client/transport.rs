@@ -1,29 +1,73 @@
 //! The HTTP stack under the API client, tuned for a burst of new connections.
 
+use std::time::Duration;
+
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{self};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::Config;
 use kube::client::ConfigExt;
-use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
-/// kube's stack, less its retries and with `TCP_NODELAY`. Without that, the first request on each
-/// connection waits for the handshake's last packet to be acknowledged: a round trip, or 40 ms.
-pub fn client(mut config: Config) -> Result<Client, kube::Error> {
-    if config.proxy_url.is_some() {
-        // kube's own retries would sit on a refused eviction for minutes, and resend a stale grace.
-        config.default_retry = false;
-        return Client::try_from(config);
+use super::authorization::Authorization;
+
+/// How long a connection may be quiet before TCP asks whether its peer is there. It also keeps
+/// NAT gateways from forgetting the idle agent's watch.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const KEEPALIVE_PROBES: u32 = 3;
+
+/// A set of connections, which opens more as they are needed.
+pub type Pool = kube::Client;
+
+/// All that comes of loading a credential.
+pub struct Transport {
+    pub(super) pool: Pool,
+    /// `None` if a new pool needs the credential to be loaded again.
+    pub(super) new_pool: Option<Box<dyn Fn() -> Pool + Send + Sync>>,
+    pub(super) authorization: Option<Authorization>,
+    /// Whether loading the credential runs a program.
+    pub(super) has_plugin: bool,
+}
+
+impl Transport {
+    /// Sends no credential.
+    pub fn of_pools(new_pool: impl Fn() -> Pool + Send + Sync + 'static) -> Self {
+        Self { pool: new_pool(), new_pool: Some(Box::new(new_pool)), authorization: None, has_plugin: false }
     }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    let tls = config.rustls_https_connector_with_connector(tcp)?;
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls));
-    Ok(Client::new(service, config.default_namespace))
+
+    /// Blocks while a credential plugin runs.
+    pub(super) fn new(mut config: Config) -> Result<Self, kube::Error> {
+        let has_plugin = config.auth_info.exec.is_some() || config.auth_info.auth_provider.is_some();
+        let authorization = config.auth_layer()?.map(Authorization::new);
+        if authorization.is_some() {
+            // kube would run the plugin again, to see whether it gives a certificate.
+            (config.auth_info.exec, config.auth_info.auth_provider) = (None, None);
+        }
+        if config.proxy_url.is_some() {
+            // kube's own retries would sit on a refused eviction for minutes, and resend a stale grace.
+            config.default_retry = false;
+            return Ok(Self { pool: config.try_into()?, new_pool: None, authorization, has_plugin });
+        }
+        Ok(Self { authorization, has_plugin, ..Self::direct(&config)? })
+    }
+
+    /// kube's stack, less its retries and with `TCP_NODELAY`. Without that, the first request on each
+    /// connection waits for the handshake's last packet to be acknowledged: a round trip, or 40 ms.
+    fn direct(config: &Config) -> Result<Self, kube::Error> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_keepalive_interval(Some(KEEPALIVE));
+        tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+        let tls = config.rustls_https_connector_with_connector(tcp)?;
+        let layers =
+            ServiceBuilder::new().layer(config.base_uri_layer()).layer(config.extra_headers_layer()?);
+        Ok(Self::of_pools(move || {
+            let http = legacy::Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .build(tls.clone());
+            Pool::new(layers.clone().map_err(BoxError::from).service(http), "default")
+        }))
+    }
 }

@@ -1,0 +1,161 @@
+//! How many pods may have requests in flight. The number adapts to how the server answers.
+
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+use tracing::debug;
+
+/// The limit to begin with. All agents share one service account, which is one flow to the API server's
+/// fairness. Many nodes that drain at once are throttled at twice this, and one node gains little from more.
+const USUAL: usize = 16;
+const MIN: usize = 2;
+/// The highest limit, which lets every pod of a full node wait for a slow webhook at once.
+const MAX: usize = 128;
+/// How long a pod's requests must take for more concurrency to be worth a try.
+const SLOW: Duration = Duration::from_millis(250);
+/// How long the limit remembers, once it is not in use.
+const MEMORY: Duration = Duration::from_secs(10);
+
+/// What became of the requests that one permit was for.
+#[derive(Clone, Copy)]
+pub enum Sample {
+    Answered,
+    /// They are still waiting, while the server answers others promptly.
+    Overtaken,
+    Throttled,
+}
+
+/// First come, first served.
+pub struct ConcurrencyLimit {
+    queue: Mutex<()>,
+    state: watch::Sender<State>,
+}
+
+/// One pod's share of the limit, until it is dropped.
+pub struct Slot {
+    state: watch::Sender<State>,
+    taken: Instant,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    in_flight: usize,
+    limit: usize,
+    /// The least time that a slow answer has taken: what one takes with no queue ahead of it.
+    unloaded: Duration,
+    shrunk: Option<Instant>,
+    sampled: Instant,
+}
+
+impl ConcurrencyLimit {
+    pub fn new() -> Self {
+        Self { queue: Mutex::new(()), state: watch::Sender::new(State::new(Instant::now())) }
+    }
+
+    pub async fn acquire(&self) -> Slot {
+        let _first_in_line = self.queue.lock().await;
+        self.state.subscribe().wait_for(|state| state.in_flight < state.limit).await.ok();
+        let taken = Instant::now();
+        self.state.send_modify(|state| {
+            if state.in_flight == 0 && taken - state.sampled > MEMORY {
+                *state = State::new(taken);
+            }
+            state.in_flight += 1;
+        });
+        Slot { state: self.state.clone(), taken }
+    }
+}
+
+impl Slot {
+    pub fn record(&self, sample: Sample) {
+        self.state.send_modify(|state| {
+            let before = state.limit;
+            state.adapt(sample, self.taken, Instant::now());
+            if state.limit != before {
+                debug!(limit = state.limit, "pods in flight");
+            }
+        });
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.state.send_modify(|state| state.in_flight -= 1);
+    }
+}
+
+impl State {
+    fn new(now: Instant) -> Self {
+        Self { in_flight: 0, limit: USUAL, unloaded: Duration::MAX, shrunk: None, sampled: now }
+    }
+
+    /// One more for each sample doubles the limit in a round of requests.
+    fn adapt(&mut self, sample: Sample, began: Instant, now: Instant) {
+        let took = now - began;
+        // What began before the limit was halved says nothing about the new limit.
+        let is_outdated = self.shrunk.is_some_and(|shrunk| began <= shrunk);
+        let limit = match sample {
+            _ if is_outdated => self.limit,
+            Sample::Throttled => {
+                self.shrunk = Some(now);
+                self.limit / 2
+            }
+            Sample::Overtaken => self.limit + 1,
+            Sample::Answered if self.limit < USUAL => self.limit + 1,
+            Sample::Answered if took < SLOW => self.limit,
+            Sample::Answered => {
+                self.unloaded = self.unloaded.min(took);
+                if took <= self.unloaded + self.unloaded / 4 {
+                    // More in flight has not made it slower, so it is slow by itself.
+                    self.limit + 1
+                } else if took > 2 * self.unloaded {
+                    (self.limit - 1).max(USUAL)
+                } else {
+                    self.limit
+                }
+            }
+        };
+        (self.limit, self.sampled) = (limit.clamp(MIN, MAX), now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The limit after each round, in which every permit is used and takes so many milliseconds.
+    fn limits(rounds: &[(Sample, u64)]) -> Vec<usize> {
+        let mut now = Instant::now();
+        let mut state = State::new(now);
+        let round = |&(sample, millis): &(Sample, u64)| {
+            let began = now + Duration::from_millis(1);
+            now = began + Duration::from_millis(millis);
+            (0..state.limit).for_each(|_| state.adapt(sample, began, now));
+            state.limit
+        };
+        rounds.iter().map(round).collect()
+    }
+
+    #[test]
+    fn it_stays_while_answers_are_quick() {
+        assert_eq!(limits(&[(Sample::Answered, 100); 2]), [16, 16]);
+    }
+
+    #[test]
+    fn it_doubles_while_each_request_is_slow_by_itself() {
+        assert_eq!(limits(&[(Sample::Answered, 800); 4]), [32, 64, 128, 128]);
+        assert_eq!(limits(&[(Sample::Overtaken, 1000); 2]), [32, 64]);
+    }
+
+    #[test]
+    fn it_falls_back_when_more_in_flight_only_lengthens_a_queue() {
+        assert_eq!(limits(&[400, 700, 900].map(|millis| (Sample::Answered, millis))), [32, 32, 16]);
+    }
+
+    #[test]
+    fn it_halves_once_a_round_under_throttling_and_recovers() {
+        let rounds = [[(Sample::Throttled, 5); 4], [(Sample::Answered, 5); 4]].concat();
+        assert_eq!(limits(&rounds), [8, 4, 2, 2, 4, 8, 16, 16]);
+    }
+}

@@ -1,0 +1,206 @@
+//! Decodes the fields of pods and budgets that a drain needs.
+//!
+//! `k8s-openapi` would decode every field. That costs memory for each, and one that it cannot read, such as a
+//! date in the year 9999, would hide the whole object.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::pods::{CONDITION, REASON};
+use crate::model::{Conditions, Controller, PackedBudget, Phase, Pod, PodId};
+
+/// The API's default for `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+pub struct Object<Spec, Status> {
+    pub metadata: Metadata,
+    pub spec: Option<Spec>,
+    pub status: Option<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub namespace: String,
+    pub name: String,
+    uid: String,
+    resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    owner_references: Vec<Owner>,
+    deletion_timestamp: Option<IgnoredAny>,
+    deletion_grace_period_seconds: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: String,
+    uid: String,
+    controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    containers: Vec<Container>,
+    priority: i32,
+    termination_grace_period_seconds: Option<i64>,
+    volumes: Vec<Volume>,
+    eviction_responders: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    image: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    empty_dir: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+    host_path: Option<HostPath>,
+    persistent_volume_claim: Option<Claim>,
+}
+
+#[derive(Deserialize)]
+struct HostPath {
+    path: String,
+}
+
+#[derive(Deserialize)]
+struct Claim {
+    #[serde(rename = "claimName")]
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+    conditions: Conditions,
+}
+
+pub fn pod(json: &str) -> serde_json::Result<Pod> {
+    let Object { metadata, spec, status } = serde_json::from_str(json)?;
+    Ok(reduce(metadata, spec.unwrap_or_default(), &status.unwrap_or_default()))
+}
+
+/// For a pod whose spec or status cannot be read. It is taken for a running pod with default settings.
+pub fn pod_by_metadata(json: &str) -> Option<Pod> {
+    let object: Object<IgnoredAny, IgnoredAny> = serde_json::from_str(json).ok()?;
+    let status = PodStatus { phase: "Running".into(), ..PodStatus::default() };
+    Some(reduce(object.metadata, PodSpec::default(), &status))
+}
+
+fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
+    let seconds = |seconds: i64| Duration::from_secs(seconds.try_into().unwrap_or_default());
+    let controller = metadata.owner_references.into_iter().find(|owner| owner.controller);
+    let claim = |volume: &Volume| match &volume.persistent_volume_claim {
+        Some(claim) => Some(claim.name.clone()),
+        None => volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name)),
+    };
+    let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
+    Pod {
+        revision: metadata.resource_version,
+        labels: metadata.labels,
+        mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+        annotations: metadata
+            .annotations
+            .into_iter()
+            .filter(|(key, _)| key.starts_with("last-call/"))
+            .collect(),
+        controller: controller.map(|owner| Controller { kind: owner.kind, uid: owner.uid }),
+        images: spec.containers.into_iter().filter_map(|container| container.image).collect(),
+        priority: spec.priority,
+        grace: spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, seconds),
+        phase: match status.phase.as_str() {
+            "" | "Pending" => Phase::Pending,
+            "Succeeded" => Phase::Succeeded,
+            "Failed" => Phase::Failed,
+            _ => Phase::Running,
+        },
+        ready: status.conditions.get_true("Ready").is_some(),
+        terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds)),
+        marked: status.conditions.get_true(CONDITION).is_some_and(|condition| condition.reason == REASON),
+        has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        has_responders: !spec.eviction_responders.is_empty(),
+        mounts_plugin_folder: host_paths.any(|host| is_plugin_folder(&host.path)),
+        volume_claims: spec.volumes.iter().filter_map(claim).collect(),
+        id: PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid },
+    }
+}
+
+/// Distributions move the kubelet's folder, but keep the names below it.
+fn is_plugin_folder(path: &str) -> bool {
+    let path = format!("{path}/");
+    path.contains("/kubelet/plugins/") || path.contains("/plugins_registry/")
+}
+
+pub fn budget(json: &str) -> serde_json::Result<PackedBudget> {
+    #[derive(Deserialize)]
+    struct Spec {
+        selector: Option<Box<RawValue>>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Status {
+        disruptions_allowed: i32,
+    }
+
+    let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
+    Ok(PackedBudget {
+        namespace: metadata.namespace.into(),
+        name: metadata.name.into(),
+        selector: spec.and_then(|spec| spec.selector),
+        disruptions_allowed: status.unwrap_or_default().disruptions_allowed.try_into().unwrap_or_default(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn plugin_folder_is_found_wherever_the_kubelet_lives() {
+        for path in
+            ["/var/lib/kubelet/plugins", "/var/lib/k0s/kubelet/plugins/ebs/", "/data/plugins_registry"]
+        {
+            assert!(is_plugin_folder(path), "{path}");
+        }
+        for path in ["/var/lib/kubelet", "/var/lib/kubelet/pods", "/opt/grafana/plugins"] {
+            assert!(!is_plugin_folder(path), "{path}");
+        }
+    }
+
+    /// The testbed's API server predates the field and drops it.
+    #[test]
+    fn eviction_responders_are_read_from_the_spec() {
+        let spec =
+            json!({"containers": [], "evictionResponders": [{"name": "example.com/db", "priority": 10000}]});
+        assert!(pod(&json!({"metadata": {}, "spec": spec}).to_string()).unwrap().has_responders);
+        assert!(!pod(r#"{"metadata": {}}"#).unwrap().has_responders);
+    }
+
+    #[test]
+    fn a_pod_with_an_unreadable_spec_is_known_by_its_metadata() {
+        let json = json!({"metadata": {"name": "web", "uid": "1"}, "spec": {"priority": "high"}}).to_string();
+        assert!(pod(&json).is_err());
+
+        let salvaged = pod_by_metadata(&json).unwrap();
+
+        assert_eq!(
+            (salvaged.id.uid.as_str(), salvaged.phase, salvaged.grace),
+            ("1", Phase::Running, DEFAULT_GRACE)
+        );
+    }
+}

@@ -1,0 +1,99 @@
+//! Lists, decoded as they arrive, so that memory follows the number of objects and not the size of the reply.
+
+use kube::api::ListParams;
+use serde::Deserialize;
+
+use super::client::{SILENCE_TIMEOUT, next_chunk};
+use super::splitter::Splitter;
+use super::{ApiError, Cluster};
+
+/// Which objects to read, in all namespaces, and how to decode each.
+pub(super) struct Query<T> {
+    pub api: kube::core::Request,
+    /// The operations' names in logs and metrics.
+    pub listing: &'static str,
+    pub watching: &'static str,
+    pub params: ListParams,
+    pub decode: fn(&str) -> serde_json::Result<T>,
+    /// Makes the best of an object that `decode` cannot read.
+    pub salvage: fn(&str) -> Option<T>,
+    /// A longer list is an error.
+    pub max_items: usize,
+}
+
+pub(super) struct List<T> {
+    pub items: Vec<T>,
+    /// How many more objects there are, of which nothing could be read.
+    pub unreadable: usize,
+    /// The version from which to watch.
+    pub version: String,
+}
+
+impl<T> Query<T> {
+    pub fn new(
+        api: kube::core::Request,
+        [listing, watching]: [&'static str; 2],
+        params: ListParams,
+        decode: fn(&str) -> serde_json::Result<T>,
+    ) -> Self {
+        Self { api, listing, watching, params, decode, salvage: |_| None, max_items: usize::MAX }
+    }
+}
+
+/// What any object can be known by.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Identity {
+    namespace: String,
+    name: String,
+    pub resource_version: String,
+}
+
+impl Identity {
+    pub fn of(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Identity,
+        }
+        serde_json::from_str::<Object>(json).map(|object| object.metadata)
+    }
+}
+
+impl Cluster {
+    pub(super) async fn list<T: Send>(&self, query: &Query<T>) -> Result<List<T>, ApiError> {
+        let mut body = self.client.open(query.listing, query.api.list(&query.params)?).await?;
+        let read = async {
+            let (mut splitter, mut items, mut unreadable) = (Splitter::default(), Vec::new(), 0);
+            let mut take = |json: &str| match self.decode(query, json) {
+                _ if items.len() >= query.max_items => {
+                    Err(ApiError::TooLarge(format!("over {} items", query.max_items)))
+                }
+                item => {
+                    unreadable += usize::from(item.is_none());
+                    items.extend(item);
+                    Ok(())
+                }
+            };
+            while let Some(chunk) = next_chunk(&mut body, SILENCE_TIMEOUT).await? {
+                splitter.push(&chunk, &mut take)?;
+            }
+            let version = splitter.finish(&mut take)?;
+            Ok(List { items, unreadable, version })
+        };
+        read.await.inspect_err(|error| self.client.failed(query.listing, error))
+    }
+
+    /// Reports an object that cannot be read in full.
+    pub(super) fn decode<T>(&self, query: &Query<T>, json: &str) -> Option<T> {
+        let error = match (query.decode)(json) {
+            Ok(item) => return Some(item),
+            Err(error) => error,
+        };
+        let Identity { namespace, name, .. } = Identity::of(json).unwrap_or_default();
+        let salvaged = (query.salvage)(json);
+        let consequence = if salvaged.is_some() { "only its metadata is used" } else { "it is left out" };
+        self.reporter
+            .warn(format!("{}: {namespace}/{name} cannot be read, so {consequence}: {error}", query.listing));
+        salvaged
+    }
+}

@@ -1,0 +1,74 @@
+//! The fields of a Node that last-call reads or writes. The rest is never decoded, so it cannot fail to be.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Taint;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Node {
+    pub metadata: NodeMetadata,
+    #[serde(default)]
+    pub spec: NodeSpec,
+    #[serde(default)]
+    pub status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeMetadata {
+    pub resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    pub unschedulable: bool,
+    pub taints: Vec<NodeTaint>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+}
+
+/// A patch replaces the whole list of taints, so other people's must be written back as they were.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeTaint {
+    #[serde(flatten)]
+    pub taint: Taint,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub conditions: Conditions,
+    pub volumes_in_use: Vec<String>,
+}
+
+/// The conditions in any object's status.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Conditions(Vec<Condition>);
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Conditions {
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn get_true(&self, kind: &str) -> Option<&Condition> {
+        self.get(kind).filter(|condition| condition.status == "True")
+    }
+}

@@ -72,9 +72,9 @@ need_rust() {
 }
 
 # Tests, the demo and packages all use the static binary, so what is tested is what ships.
-# Naming the target keeps the flag away from build scripts and macros.
+# Naming the target keeps the flags away from build scripts and macros. They replace those of .cargo/config.toml.
 cargo_static() { # SUBCOMMAND [ARG...]
-  (cd "$ROOT" && RUSTFLAGS="-C target-feature=+crt-static" cargo "$1" --locked --target "$TARGET" "${@:2}")
+  (cd "$ROOT" && RUSTFLAGS="-C target-feature=+crt-static --cfg tokio_unstable" cargo "$1" --locked --target "$TARGET" "${@:2}")
 }
 
 # The same, but each program that cargo starts runs beside a cluster of its own.

@@ -3,19 +3,20 @@
 #![deny(clippy::disallowed_methods)]
 
 mod notices;
+mod ownership;
 mod policy;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use self::notices::MIN_WINDOW;
 pub use self::policy::Policy;
 use crate::clock::Moment;
 use crate::model::{
     Action, ActiveNotice, AgentState, Drain, DrainSpec, Ending, Kind, NoticeId, Observation, Outcome,
     Reading, Response,
 };
+use crate::plan::OVERDUE_WINDOW;
 
 /// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
 const TOO_NEAR: Duration = Duration::from_secs(1);
@@ -30,6 +31,10 @@ pub struct Boot {
 pub enum Input {
     Observed(Observation),
     DrainEnded(Outcome),
+    /// A pod has landed on the drained node.
+    DrainResumed,
+    /// `restore` has called these off.
+    Restored(Vec<ActiveNotice>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +46,8 @@ pub enum Effect {
     Reconcile(Intent),
     /// Begin a drain, or give the one under way new terms.
     Drain(DrainSpec),
+    /// The drain has had this outcome. Keep watching the node's pods under these terms.
+    Watch(DrainSpec, Outcome),
     /// No notice calls for the drain any more. Stop it, and take back what can be.
     Stop,
     /// Tell the cloud that it need not wait.
@@ -55,6 +62,8 @@ pub struct Intent {
     pub state: AgentState,
     /// The notices that call for a cordon or a drain at present.
     pub claims: Vec<(NoticeId, Action)>,
+    /// The sources that the agent reads. What the record holds of others is not its own to change.
+    pub sources: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +71,8 @@ pub struct Agent {
     policy: Policy,
     boot: Boot,
     state: AgentState,
-    /// The terms of the drain that this process is running.
+    sources: Vec<&'static str>,
+    /// The terms of the drain that this process is running, or watching over.
     running: Option<DrainSpec>,
     kept: Option<Intent>,
     /// By the latest reading, never by the record: an event's list of VMs can grow.
@@ -73,12 +83,12 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Takes up from `state`, which is what the node's record holds.
-    pub fn new(policy: Policy, boot: Boot, state: AgentState) -> Self {
-        let rebooted = state.boot_id != boot.id;
-        let mut agent = Self {
+    /// It knows of nothing before [`Self::adopt`].
+    pub fn new(policy: Policy, boot: Boot) -> Self {
+        Self {
             policy,
-            state: AgentState { boot_id: boot.id.clone(), ..state },
+            state: AgentState { boot_id: boot.id.clone(), ..AgentState::default() },
+            sources: Vec::new(),
             boot,
             running: None,
             kept: None,
@@ -86,11 +96,20 @@ impl Agent {
             released: Vec::new(),
             shutdown_proceeds: false,
             effects: Vec::new(),
-        };
-        if rebooted {
-            agent.end_with_reboot();
         }
-        agent
+    }
+
+    /// Begins to read `sources`, and takes up from what the node's record holds of them.
+    pub fn adopt(&mut self, sources: &[&'static str], recorded: &AgentState) {
+        let mut adopted = recorded.part(sources, true);
+        for notice in std::mem::take(&mut adopted.restored) {
+            self.serve(&notice);
+        }
+        self.sources.extend(sources);
+        self.state.merge(adopted);
+        if recorded.boot_id != self.boot.id {
+            self.end_with_reboot(sources);
+        }
     }
 
     pub fn step(&mut self, inputs: impl IntoIterator<Item = Input>, now: Moment) -> Vec<Effect> {
@@ -100,10 +119,9 @@ impl Agent {
                     self.take_in(source, &listing, at);
                 }
                 Input::Observed(Observation { reading: Reading::Unknown(_), .. }) => {}
-                Input::DrainEnded(outcome) => {
-                    self.running = None;
-                    self.state.drain.iter_mut().for_each(|drain| drain.outcome = Some(outcome));
-                }
+                Input::DrainEnded(outcome) => self.set_outcome(Some(outcome)),
+                Input::DrainResumed => self.set_outcome(None),
+                Input::Restored(notices) => self.end(Ending::Restored, |active| active.is_among(&notices)),
             }
         }
         self.lapse(now);
@@ -120,6 +138,12 @@ impl Agent {
         let times =
             self.state.notices.iter().flat_map(|notice| [notice.acts_at(&self.policy), notice.lapses_at()]);
         times.flatten().filter(|time| *time > now).min()
+    }
+
+    fn set_outcome(&mut self, outcome: Option<Outcome>) {
+        if let Some(drain) = &mut self.state.drain {
+            drain.outcome = outcome;
+        }
     }
 
     fn action(&self, notice: &ActiveNotice, now: Moment) -> Action {
@@ -142,25 +166,29 @@ impl Agent {
             return self.state.drain.take().map(|_| Effect::Stop);
         }
         let notices = triggers.0.iter().map(|notice| notice.id.clone()).collect();
-        let drain = match self.state.drain.take() {
+        let (drain, is_new) = match self.state.drain.take() {
             Some(drain) if triggers.is_met_by(&drain, self.running.is_some(), now) => {
-                Drain { notices, ..drain }
+                // A pod that lands on the drained node must be gone by the deadline as it now is.
+                let moved = triggers.next_deadline(now).filter(|_| drain.outcome == Some(Outcome::Drained));
+                (Drain { notices, deadline: moved.or(drain.deadline), ..drain }, false)
             }
-            _ => Drain { notices, start: now, deadline: triggers.deadline(now), outcome: None },
+            _ => (Drain { notices, start: now, deadline: triggers.deadline(now), outcome: None }, true),
         };
-        let spec = drain.outcome.is_none().then(|| triggers.spec(&drain));
+        let (spec, outcome) = (triggers.spec(&drain), drain.outcome);
         self.state.drain = Some(drain);
-        if spec == self.running {
+        if self.running.replace(spec.clone()).as_ref() == Some(&spec) && !is_new {
             return None;
         }
-        self.running.clone_from(&spec);
-        spec.map(Effect::Drain)
+        Some(match outcome {
+            None => Effect::Drain(spec),
+            Some(outcome) => Effect::Watch(spec, outcome),
+        })
     }
 
     fn reconcile(&mut self, now: Moment) {
         let claims = self.state.notices.iter().map(|notice| (notice.id.clone(), self.action(notice, now)));
         let claims = claims.filter(|(_, action)| *action >= Action::Cordon).collect();
-        let intent = Intent { state: self.state.clone(), claims };
+        let intent = Intent { state: self.state.clone(), claims, sources: self.sources.clone() };
         if self.kept.as_ref() != Some(&intent) {
             self.kept = Some(intent.clone());
             self.effects.push(Effect::Reconcile(intent));
@@ -184,7 +212,8 @@ impl Agent {
     fn let_shutdown_proceed(&mut self, now: Moment) {
         let has_had_its_turn =
             |notice: &ActiveNotice| notice.kind == Kind::Shutdown && !self.is_early(notice, now);
-        let proceeds = self.running.is_none() && self.state.notices.iter().any(has_had_its_turn);
+        let has_result = self.state.drain.as_ref().is_none_or(|drain| drain.outcome.is_some());
+        let proceeds = has_result && self.state.notices.iter().any(has_had_its_turn);
         if std::mem::replace(&mut self.shutdown_proceeds, proceeds) != proceeds {
             self.effects.push(Effect::LetShutdownProceed(proceeds));
         }
@@ -199,7 +228,7 @@ impl DrainTriggers<'_> {
     /// if there is no other: many are merely the earliest time at which the cloud may act.
     fn deadline(&self, start: Moment) -> Option<Moment> {
         let any = self.0.iter().any(|notice| notice.deadline.is_some());
-        self.next_deadline(start).or_else(|| any.then(|| start + MIN_WINDOW))
+        self.next_deadline(start).or_else(|| any.then(|| start + OVERDUE_WINDOW))
     }
 
     fn next_deadline(&self, now: Moment) -> Option<Moment> {
@@ -237,6 +266,7 @@ impl DrainTriggers<'_> {
                 .map(|notice| notice.kind.to_string())
                 .unwrap_or_default(),
             start: drain.start,
+            shown_at: None,
             deadline: drain.deadline,
             held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
             may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use super::{Agent, Effect, Policy};
 use crate::clock::Moment;
-use crate::model::{Action, ActiveNotice, Due, Ending, Kind, Listing, Notice, Response, Served};
+use crate::model::{Action, ActiveNotice, Due, Ending, Kind, Listing, Notice, Response, SIGPWR, Served};
+use crate::plan::OVERDUE_WINDOW;
 
-/// The window for a cloud's notice that is started, overdue or nearly due: the machine is
-/// still here, and a needless SIGKILL helps nobody.
-pub const MIN_WINDOW: Duration = Duration::from_secs(10);
 /// Pods outlive logind's delay, until their own units are stopped, so it cuts a window no further.
 const MIN_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
 /// Nothing withdraws a rebalance hint or a signal.
@@ -21,15 +19,26 @@ impl Agent {
         self.state.served.retain(|served| served.source != source || listing.mentions(&served.id));
         self.end(Ending::Withdrawn, |active| active.source == source && !listing.mentions(&active.id));
         for notice in &listing.notices {
-            let served = self.state.served.iter().any(|served| served.id == notice.id);
-            if served || self.policy.response(notice.kind).action == Action::Ignore {
-                continue;
-            }
             let due = match notice.due {
                 Due::At(named) => Some(seen.at(listing.skew.to_ours(named))),
                 Due::Started => Some(seen),
                 Due::Unnamed | Due::Held(_) => None,
             };
+            // A source may use an ID again for a new time.
+            let is_ahead = due.is_some_and(|due| due > seen);
+            self.state.served.retain(|served| {
+                served.id != notice.id || !is_ahead || served.named_time == notice.due.named()
+            });
+            let is_served = self.state.served.iter().any(|served| served.id == notice.id);
+            if is_served || self.policy.response(notice.kind).action == Action::Ignore {
+                continue;
+            }
+            // Nothing withdraws SIGPWR. If the machine has outlived it, the next sign is of another shutdown.
+            self.end(Ending::Lapsed, |active| {
+                active.id == notice.id
+                    && active.source == SIGPWR
+                    && active.deadline.is_some_and(|deadline| deadline <= seen)
+            });
             if let Some(active) = self.state.notices.iter_mut().find(|active| active.id == notice.id) {
                 self.effects.extend(active.follow(&self.policy, source, notice, due, seen));
             } else {
@@ -42,7 +51,7 @@ impl Agent {
 
     fn admit(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {
         let (deadline, held_until) = match due {
-            Some(due) => (Some(due.max(seen + MIN_WINDOW)), None),
+            Some(due) => (Some(due.max(seen + OVERDUE_WINDOW)), None),
             None => by_window(self.policy.window(notice.kind), notice.due, seen),
         };
         let active = ActiveNotice {
@@ -52,12 +61,12 @@ impl Agent {
             description: notice.description.clone(),
             first_seen: seen,
             deadline,
-            named_time: if let Due::At(named) = notice.due { Some(named) } else { None },
+            named_time: notice.due.named(),
             held_until,
         };
         let just_booted = seen.since(self.boot.at) < JUST_BOOTED;
         if notice.kind == Kind::Maintenance && just_booted && due.is_some_and(|due| due <= seen) {
-            self.state.served.push(Served { id: active.id.clone(), source: source.into() });
+            self.serve(&active);
             let over = Response { action: Action::Report, lead: None };
             self.effects.push(Effect::Noticed(ActiveNotice { deadline: None, ..active }, over));
         } else {
@@ -66,10 +75,12 @@ impl Agent {
         }
     }
 
-    pub(super) fn end_with_reboot(&mut self) {
+    pub(super) fn end_with_reboot(&mut self, sources: &[&str]) {
         let booted = self.boot.at;
         self.end(Ending::Rebooted, |active| {
-            active.kind == Kind::Shutdown || active.deadline.is_some_and(|deadline| deadline <= booted)
+            let is_over =
+                active.kind == Kind::Shutdown || active.deadline.is_some_and(|deadline| deadline <= booted);
+            is_over && sources.contains(&active.source.as_str())
         });
     }
 
@@ -77,13 +88,24 @@ impl Agent {
         self.end(Ending::Lapsed, |active| active.lapses_at().is_some_and(|lapses_at| lapses_at <= now));
     }
 
-    fn end(&mut self, ending: Ending, is_over: impl Fn(&ActiveNotice) -> bool) {
-        for active in self.state.notices.extract_if(.., |active| is_over(active)) {
-            // A shutdown or a signal is never listed a second time, so nothing would forget its entry.
-            if ending != Ending::Withdrawn && !matches!(active.kind, Kind::Shutdown | Kind::Signal) {
-                self.state.served.push(Served { id: active.id.clone(), source: active.source.clone() });
+    pub(super) fn end(&mut self, ending: Ending, is_over: impl Fn(&ActiveNotice) -> bool) {
+        for active in self.state.notices.extract_if(.., |active| is_over(active)).collect::<Vec<_>>() {
+            if ending != Ending::Withdrawn {
+                self.serve(&active);
             }
             self.effects.push(Effect::Ended(active, ending));
+        }
+    }
+
+    /// Ignores a notice from now on, although its source still lists it.
+    pub(super) fn serve(&mut self, ActiveNotice { id, kind, source, named_time, .. }: &ActiveNotice) {
+        // A shutdown or a signal is never listed a second time, so nothing would forget its entry.
+        if !matches!(kind, Kind::Shutdown | Kind::Signal) {
+            self.state.served.push(Served {
+                id: id.clone(),
+                source: source.clone(),
+                named_time: *named_time,
+            });
         }
     }
 }
@@ -115,11 +137,11 @@ impl ActiveNotice {
         }
         match notice.due {
             Due::At(named) if self.named_time != Some(named) => self.named_time = Some(named),
-            // Begun days early, say, because someone approved it. To wait on would be to miss it.
-            Due::Started if self.acts_at(policy).is_some_and(|acts_at| seen < acts_at) => {}
+            // Begun early, say because someone approved it. The time that it named no longer holds.
+            Due::Started if self.deadline.is_some_and(|deadline| deadline > seen + OVERDUE_WINDOW) => {}
             _ => return None,
         }
-        let shortest = seen + MIN_WINDOW;
+        let shortest = seen + OVERDUE_WINDOW;
         let deadline = Some(due?.max(self.deadline.map_or(shortest, |old| old.min(shortest))));
         (std::mem::replace(&mut self.deadline, deadline) != deadline).then(|| Effect::Moved(self.clone()))
     }

@@ -11,6 +11,12 @@ fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+fn adopting(policy: Policy, boot: Boot, recorded: &AgentState) -> Agent {
+    let mut agent = Agent::new(policy, boot);
+    agent.adopt(&["a", "b", "c", "cloud", "logind", "sigpwr", "sigusr1"], recorded);
+    agent
+}
+
 /// An agent with a clock, and a node that does what it is told.
 struct World {
     agent: Agent,
@@ -22,7 +28,7 @@ impl World {
     fn new(policy: Policy) -> Self {
         let boot = Boot { id: "boot".into(), at: Moment::TEST - Duration::from_hours(24) };
         Self {
-            agent: Agent::new(policy, boot, AgentState::default()),
+            agent: adopting(policy, boot, &AgentState::default()),
             now: Moment::TEST,
             node: crate::node::tests::found(),
         }
@@ -32,7 +38,8 @@ impl World {
         let effects = self.agent.step(input, self.now);
         for effect in &effects {
             if let Effect::Reconcile(intent) = effect {
-                self.node = crate::node::tests::written(&self.node, &DesiredState::Agent(intent.clone()));
+                self.node =
+                    crate::node::tests::written(&self.node, &DesiredState::Agent(intent.clone().into()));
             }
         }
         effects
@@ -55,7 +62,7 @@ impl World {
     fn restart(&mut self, reboot: bool) -> Vec<Effect> {
         let Agent { policy, boot, state, .. } = self.agent.clone();
         let boot = if reboot { Boot { id: boot.id + "+", at: self.now } } else { boot };
-        self.agent = Agent::new(policy, boot, state);
+        self.agent = adopting(policy, boot, &state);
         self.step(None)
     }
 
@@ -123,8 +130,8 @@ fn maintenance_that_is_put_off_is_undone_and_drained_again_in_time() {
 }
 
 #[test]
-fn a_start_moves_the_deadline_only_of_a_notice_that_is_still_waiting() {
-    for (ahead, window) in [(7200, Some(10)), (900, None)] {
+fn a_start_brings_a_later_deadline_forward_also_in_mid_drain() {
+    for (ahead, window) in [(7200, Some(10)), (900, Some(10)), (10, None)] {
         let mut world = World::new(Policy::default());
         world.list("a", &[("m", Kind::Maintenance, world.at(ahead))]);
         let effects = world.list("a", &[("m", Kind::Maintenance, Due::Started)]);
@@ -267,7 +274,8 @@ impl World {
             Happening::Fails(source) => self.read(SOURCES[*source], Reading::Unknown(SourceError::Silent)),
             Happening::Wait(time) => self.wait(seconds(*time)),
             Happening::DrainEnds(outcome) => {
-                self.step(self.agent.running.is_some().then_some(Input::DrainEnded(*outcome)))
+                let is_running = self.agent.state.drain.as_ref().is_some_and(|drain| drain.outcome.is_none());
+                self.step(is_running.then_some(Input::DrainEnded(*outcome)))
             }
             Happening::Restart => self.restart(false),
             Happening::Reboot => self.restart(true),

@@ -29,7 +29,7 @@ const OPTIONAL: [(&[Permission], &str); 9] = [
     (&[may("patch", "nodes/status", Scope::OwnNode)], "the node gets no conditions"),
     (
         &[may("list", "nodes", Scope::OwnNode), may("watch", "nodes", Scope::OwnNode)],
-        "volumes are not waited for",
+        "volumes are not waited for, and a restore takes minutes to reach the agent",
     ),
     (&[may("list", "poddisruptionbudgets.policy", Scope::Any)], "every pod goes through the Eviction API"),
     (&[may("create", "events", Scope::Any)], "no Events are written"),

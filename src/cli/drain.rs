@@ -4,23 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use futures::{FutureExt, StreamExt};
 use kube::core::Selector;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
-use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::flags::{ClusterFlags, NodeFlags, OutputFlags, PodFlags};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status, names};
-use crate::clock::{Moment, until};
+use crate::clock::Moment;
 use crate::cluster::{Cluster, LOOKUP_TIMEOUT, NodeError};
-use crate::drain::{Drainer, Survey, Whose, rollback};
-use crate::format::count;
-use crate::model::{DrainReport, DrainSpec, Objection, Outcome, Record};
-use crate::node::{DesiredState, NodeReconciler};
+use crate::drain::{Cut, Drainer, EndedByHand, Survey};
+use crate::format::{count, span};
+use crate::model::{DrainReport, DrainSpec, Objection, Plan, Record};
+use crate::node::NodeReconciler;
 use crate::plan::{Removal, Rules};
 use crate::progress::{FLUSH_TIMEOUT, Progress, Reporter};
 use crate::report::{self, Events, Format, Webhook, output};
@@ -95,30 +93,25 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     let (name, dry_run) = (flags.cluster.node(flags.name.as_deref())?, flags.output.dry_run);
     let receiver = flags.webhook.receiver()?;
     let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter).await?;
-    let drainer =
-        Drainer { cluster: cluster.clone(), rules: Arc::new(flags.rules()), reporter: reporter.clone() };
-
-    // Against a deadline there is no second try, so an API server that is away is waited for.
-    let limit = || {
-        flags
-            .deadline
-            .filter(|_| dry_run.is_none())
-            .map_or(LOOKUP_TIMEOUT, |deadline| deadline.since(Moment::now()))
+    let node = NodeReconciler::new(&cluster, flags.node.marking(), reporter);
+    let drainer = Drainer {
+        cluster: cluster.clone(),
+        node,
+        rules: Arc::new(flags.rules()),
+        reporter: reporter.clone(),
     };
-    let node = cluster.find_node(limit()).await?;
-    let survey = Survey::take(&cluster, limit()).await.map_err(|error| NodeError::new(&cluster, error))?;
-    flags.agree(&drainer, &survey).await?;
+
+    let node = cluster.find_node(flags.patience()).await?;
+    let (survey, spec) = flags.agree(&drainer).await?;
 
     flags.output.show(&name, reporter);
     if let Err(error) = Record::of(&node) {
         reporter.warn(error.to_string());
     }
-    let spec = DrainSpec::manual(Moment::now(), flags.deadline);
-    let reconciler = NodeReconciler::new(&cluster, flags.node.marking(), reporter);
-    reconciler.set_desired(flags.desired(None));
     if dry_run.is_some() {
+        drainer.mark_by_hand(&spec, None);
         let (plan, report) = drainer.rehearse(&survey, &spec).await;
-        timeout(FLUSH_TIMEOUT, reconciler.wait_synced()).await.ok();
+        timeout(FLUSH_TIMEOUT, drainer.node.wait_synced()).await.ok();
         reporter.close();
         let mut lines = report::timeline(&name, &plan, Some(&report));
         lines.extend([String::new(), "Dry run: nothing was changed.".into()]);
@@ -130,7 +123,10 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         reporter.add(Webhook::new(receiver, &name, reporter));
     }
     reporter.emit(Progress::NodeSeen { labels: node.metadata.labels });
-    flags.carry_out(&drainer, &reconciler, spec).await
+    let give_up = (!flags.timeout.is_zero()).then(|| spec.start + flags.timeout);
+    let ended = Box::pin(drainer.drain_by_hand(spec, give_up, Signals::new([SIGINT, SIGTERM])?)).await;
+    reporter.close();
+    Ok(flags.tell(&ended))
 }
 
 impl Flags {
@@ -156,82 +152,65 @@ impl Flags {
         }
     }
 
-    fn desired(&self, outcome: Option<Outcome>) -> DesiredState {
-        self.deadline.map_or(DesiredState::Cordon, |_| DesiredState::Drain(outcome))
+    /// How long an API server that is away is waited for. Against a deadline there is no second try.
+    fn patience(&self) -> Duration {
+        let deadline = self.deadline.filter(|_| self.output.dry_run.is_none());
+        deadline.map_or(LOOKUP_TIMEOUT, |deadline| deadline.since(Moment::now()))
     }
 
     /// Everything that can stop the drain before it has changed anything.
-    async fn agree(&self, Drainer { cluster, rules, .. }: &Drainer, survey: &Survey) -> Result<(), Failure> {
-        let spec = DrainSpec::manual(Moment::now(), self.deadline);
-        let Some(deadline) = self.deadline else { return refuse_as_kubectl_does(survey, rules, &spec) };
-        if !self.yes && cluster.dry_run().is_none() && output::is_interactive() {
-            let mut context = report::wrap("Cluster: ", cluster.client.target());
-            context.extend(report::timeline(cluster.node_name(), &survey.plan(rules, &spec), None));
-            let question = format!("Drain node {}?", cluster.node_name());
-            if !tokio::task::spawn_blocking(move || output::confirm(&context, &question)).await? {
-                return Err(Failure::Unable("not confirmed; nothing was changed".into()));
+    async fn agree(&self, Drainer { cluster, rules, .. }: &Drainer) -> Result<(Survey, DrainSpec), Failure> {
+        let asks = !self.yes && cluster.dry_run().is_none() && output::is_interactive();
+        let mut confirmed = None::<Plan>;
+        loop {
+            let survey = Survey::take(cluster, self.patience())
+                .await
+                .map_err(|error| NodeError::new(cluster, error))?;
+            let spec = DrainSpec::manual(Moment::now(), self.deadline);
+            let Some(deadline) = self.deadline else {
+                return refuse_as_kubectl_does(&survey, rules, &spec).map(|()| (survey, spec));
+            };
+            in_time(deadline)?;
+            let as_shown =
+                DrainSpec { shown_at: confirmed.as_ref().map(|plan| plan.spec.start), ..spec.clone() };
+            if !asks
+                || confirmed
+                    .as_ref()
+                    .is_some_and(|plan| !survey.plan(rules, &as_shown).is_much_worse_than(plan))
+            {
+                return Ok((survey, as_shown));
             }
+            let plan = survey.plan(rules, &spec);
+            ask(cluster, &plan, deadline, confirmed.is_some()).await?;
+            in_time(deadline)?;
+            confirmed = Some(plan);
         }
-        if Moment::now() >= deadline {
-            return Err(Failure::Unable(
-                "the deadline has passed and nothing was changed; give a later one".into(),
-            ));
-        }
-        Ok(())
     }
 
-    async fn carry_out(
-        &self,
-        drainer: &Drainer,
-        reconciler: &NodeReconciler,
-        spec: DrainSpec,
-    ) -> Result<Status, Failure> {
-        let Drainer { cluster, reporter, .. } = drainer;
-        let mut signals = Signals::new([SIGINT, SIGTERM])?;
-        let give_up =
-            Some(self.timeout).filter(|timeout| !timeout.is_zero()).map(|timeout| spec.start + timeout);
-        let mut interrupted = false;
-        let stop = async {
-            tokio::select! {
-                _ = signals.next() => interrupted = true,
-                () = until(give_up) => {}
+    fn tell(&self, EndedByHand { report, cut, is_cordoned }: &EndedByHand) -> Status {
+        let status = self.print(report, report::summary(report));
+        let name = &report.node;
+        let deleted = count(report.pods.iter().filter(|pod| pod.deleted_at.is_some()).count(), "pod");
+        let kept = report.stragglers().filter(|pod| pod.deleted_at.is_none()).count();
+        let tally = format!("with {deleted} deleted and {kept} left running");
+        match cut {
+            Some(Cut::CalledOff) => {
+                output::complain(&format!("called off, as node {name} was uncordoned or restored, {tally}"));
+                return Status::PodsLeft;
             }
-        };
-        let report = drainer
-            .drain(&mut watch::channel(spec).1, |shed| reconciler.exclude_from_load_balancers(shed), stop)
-            .await;
-
-        reconciler.set_desired(self.desired(Some(report.outcome)));
-        let flushing = async {
-            tokio::join!(
-                reconciler.wait_synced(),
-                reporter.delivered(),
-                futures::future::OptionFuture::from(interrupted.then(|| rollback(
-                    cluster,
-                    Whose::ByHand,
-                    reporter
-                )))
-            )
-        };
-        // Someone who interrupts again has waited enough.
-        futures::future::select(std::pin::pin!(timeout(FLUSH_TIMEOUT, flushing)), signals.next()).await;
-        reporter.close();
-        let status = self.print(&report, report::summary(&report));
-        if interrupted {
-            let state = match reconciler.wait_synced().now_or_never() {
-                Some(kept) if kept.cordoned => "is cordoned",
-                Some(_) => "is not cordoned",
-                None => "may be cordoned",
-            };
-            let name = cluster.node_name();
-            let deleted = report.pods.iter().filter(|pod| pod.deleted_at.is_some()).count();
-            let kept = report.stragglers().filter(|pod| pod.deleted_at.is_none()).count();
-            output::complain(&format!(
-                "interrupted; node {name} {state}, with {} deleted and {kept} left running. Undo its marks with: last-call restore {name}",
-                count(deleted, "pod"),
-            ));
+            Some(Cut::Interrupted) => {
+                let state = match is_cordoned {
+                    Some(true) => "is cordoned",
+                    Some(false) => "is not cordoned",
+                    None => "may be cordoned",
+                };
+                output::complain(&format!(
+                    "interrupted; node {name} {state}, {tally}. Undo its marks with: last-call restore {name}"
+                ));
+            }
+            Some(Cut::Timeout) | None => {}
         }
-        Ok(status)
+        status
     }
 
     fn print(&self, report: &DrainReport, text: Vec<String>) -> Status {
@@ -240,6 +219,33 @@ impl Flags {
             Format::Json => output::print_json(report),
         }
         report.outcome.into()
+    }
+}
+
+async fn ask(cluster: &Cluster, plan: &Plan, deadline: Moment, again: bool) -> Result<(), Failure> {
+    let mut context = if again {
+        vec![String::new(), "The plan has become worse while you were deciding.".into()]
+    } else {
+        report::wrap("Cluster: ", cluster.client.target())
+    };
+    context.extend(report::timeline(cluster.node_name(), plan, None));
+    let left = span(Duration::from_secs(deadline.since(Moment::now()).as_secs()));
+    let question = format!(
+        "{left} left, and the deadline does not wait for your answer.\nDrain node {}?",
+        cluster.node_name()
+    );
+    if tokio::task::spawn_blocking(move || output::confirm(&context, &question)).await? {
+        Ok(())
+    } else {
+        Err(Failure::Unable("not confirmed; nothing was changed".into()))
+    }
+}
+
+fn in_time(deadline: Moment) -> Result<(), Failure> {
+    if Moment::now() < deadline {
+        Ok(())
+    } else {
+        Err(Failure::Unable("the deadline has passed and nothing was changed; give a later one".into()))
     }
 }
 

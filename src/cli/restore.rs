@@ -1,18 +1,15 @@
 //! `last-call restore`
 
-use std::time::Duration;
-
 use clap::Args;
-use futures::future::join;
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::flags::{ClusterFlags, OutputFlags};
 use super::{Failure, Status, names};
 use crate::cluster::{Cluster, LOOKUP_TIMEOUT};
-use crate::drain::{Whose, rollback};
+use crate::drain::restore;
 use crate::model::Record;
-use crate::node::{ANNOTATION, DesiredState, Marking, NodeReconciler, Synced};
+use crate::node::ANNOTATION;
 use crate::progress::{FLUSH_TIMEOUT, Reporter};
 use crate::report::{Events, Format, output};
 
@@ -20,9 +17,6 @@ pub const EXAMPLES: &str = "\
 Examples:
   last-call restore node-1
   last-call restore node-1 --dry-run";
-
-/// Outlasts two requests that go unanswered.
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Flags {
@@ -46,10 +40,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     flags.output.show(&name, reporter);
     reporter.add(Events::new(&cluster, reporter));
 
-    let reconciler = NodeReconciler::new(&cluster, Marking::default(), reporter);
-    reconciler.set_desired(DesiredState::Restore);
-    let undone = join(reconciler.wait_synced(), rollback(&cluster, Whose::Everyones, reporter));
-    let Ok((kept @ Synced { refused: false, .. }, true)) = timeout(TIMEOUT, undone).await else {
+    let Some(kept) = restore(&cluster, reporter).await else {
         return Err(Failure::Unable(format!(
             "node {name} is not fully restored; mend the cause above and try again"
         )));

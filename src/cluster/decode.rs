@@ -129,6 +129,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         },
         ready: status.conditions.get_true("Ready").is_some(),
         terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds)),
+        is_disruption_target: status.conditions.get_true(CONDITION).is_some(),
         marked: status.conditions.get_true(CONDITION).is_some_and(|condition| condition.reason == REASON),
         has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
         has_responders: !spec.eviction_responders.is_empty(),

@@ -80,9 +80,16 @@ impl Splitter {
     }
 
     fn read_value(&mut self, bytes: &[u8], take: Take) -> Result<Option<usize>, ApiError> {
-        let json = match serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>().next() {
-            // A number that ends with the bytes may go on in the next ones.
-            Some(Ok(value)) if value.get().len() < bytes.len() => value.get(),
+        // A number at the very end may go on in the next bytes, or be invalid without them.
+        let whole = bytes
+            .iter()
+            .rposition(|byte| !b"0123456789+-.eE".contains(byte))
+            .and_then(|last| bytes.get(..=last));
+        let json = match serde_json::Deserializer::from_slice(whole.unwrap_or_default())
+            .into_iter::<&RawValue>()
+            .next()
+        {
+            Some(Ok(value)) => value.get(),
             Some(Err(error)) if !error.is_eof() => return Err(error.into()),
             _ => return Ok(None),
         };

@@ -1,29 +1,32 @@
 //! Hands each of the agent's effects to the part that carries it out. None of them is waited for.
 
+use std::future::pending;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::agent::Effect;
-use crate::cluster::Cluster;
-use crate::drain::{Drainer, Whose, rollback};
-use crate::model::{DrainSpec, Outcome};
-use crate::node::{DesiredState, NodeReconciler};
+use crate::agent::{Effect, Input};
+use crate::drain::{Drainer, Runner, Status, Terms, Whose, rollback};
+use crate::model::{NoticeId, Outcome};
+use crate::node::DesiredState;
 use crate::notice::Cloud;
 use crate::notice::shutdown::Shutdown;
 use crate::progress::{FLUSH_TIMEOUT, Progress};
 
 /// How long the result may keep a drained machine waiting, so that it is on record before the machine goes.
 const RECORDING: Duration = Duration::from_secs(1);
-/// A write that was in flight when its drain was called off has landed by then.
+/// How long a rollback waits to begin. A write that was in flight when its drain was called off has landed by then.
 const LANDING: Duration = Duration::from_millis(250);
+/// How often a rollback is tried, and how far apart. After two minutes the control plane erases a mark itself.
+const ROLLBACK_ATTEMPTS: usize = 12;
+const ROLLBACK_BACKOFF: Duration = Duration::from_secs(10);
 
 pub struct Effects {
-    drainer: Drainer,
-    reconciler: NodeReconciler,
+    pub drainer: Drainer,
     cloud: Arc<OnceLock<Cloud>>,
     shutdown: Shutdown,
     drain: Option<Running>,
@@ -33,21 +36,15 @@ pub struct Effects {
     letting_go: Option<AbortOnDropHandle<()>>,
 }
 
-struct Running {
-    specs: watch::Sender<DrainSpec>,
-    task: AbortOnDropHandle<(watch::Receiver<DrainSpec>, Outcome)>,
+enum Running {
+    Drain(Box<Runner>),
+    Rehearsal(BoxFuture<'static, Outcome>),
 }
 
 impl Effects {
-    pub fn new(
-        drainer: Drainer,
-        reconciler: NodeReconciler,
-        cloud: Arc<OnceLock<Cloud>>,
-        shutdown: Shutdown,
-    ) -> Self {
+    pub fn new(drainer: Drainer, cloud: Arc<OnceLock<Cloud>>, shutdown: Shutdown) -> Self {
         Self {
             drainer,
-            reconciler,
             cloud,
             shutdown,
             drain: None,
@@ -57,41 +54,17 @@ impl Effects {
         }
     }
 
-    pub fn parts(&self) -> (Cluster, NodeReconciler) {
-        (self.drainer.cluster.clone(), self.reconciler.clone())
-    }
-
     pub fn apply(&mut self, effect: Effect) {
-        let Drainer { cluster, reporter, .. } = self.drainer.clone();
+        let Drainer { node, reporter, .. } = &self.drainer;
         match effect {
             Effect::Noticed(notice, response) => reporter.emit(Progress::Noticed(notice, response)),
             Effect::Moved(notice) => reporter.emit(Progress::NoticeMoved(notice)),
             Effect::Ended(notice, ending) => reporter.emit(Progress::NoticeEnded(notice, ending)),
-            Effect::Reconcile(intent) => self.reconciler.set_desired(DesiredState::Agent(intent)),
-            Effect::Drain(spec) => match &self.drain {
-                Some(running) => drop(running.specs.send_replace(spec)),
-                None => self.begin(spec),
-            },
-            Effect::Stop => {
-                reporter.emit_if(self.drain.take().is_some(), Progress::DrainCalledOff);
-                self.rolling_back = Some(AbortOnDropHandle::new(self.background.spawn(async move {
-                    sleep(LANDING).await;
-                    rollback(&cluster, Whose::TheAgents, &reporter).await;
-                })));
-            }
-            Effect::Release(id) => {
-                let Some(cloud) = self.cloud.get().cloned().filter(|_| cluster.dry_run().is_none()) else {
-                    return;
-                };
-                let recorded = self.recorded();
-                self.background.spawn(async move {
-                    recorded.await;
-                    match cloud.release(&id).await {
-                        Ok(()) => reporter.emit(Progress::Released(id)),
-                        Err(error) => reporter.warn(format!("event {id} was not approved: {error}")),
-                    }
-                });
-            }
+            Effect::Reconcile(intent) => node.set_desired(DesiredState::Agent(intent.into())),
+            Effect::Drain(spec) => self.drain(Terms { spec, outcome: None }),
+            Effect::Watch(spec, outcome) => self.drain(Terms { spec, outcome: Some(outcome) }),
+            Effect::Stop => self.stop(),
+            Effect::Release(id) => self.release(id),
             Effect::LetShutdownProceed(proceed) => {
                 let (recorded, shutdown) = (self.recorded(), self.shutdown.clone());
                 shutdown.let_go(false);
@@ -105,71 +78,97 @@ impl Effects {
         }
     }
 
-    fn begin(&mut self, spec: DrainSpec) {
-        let (drainer, reconciler) = (self.drainer.clone(), self.reconciler.clone());
-        let (specs, mut received) = watch::channel(spec);
-        let task = tokio::spawn(async move {
-            let outcome = if drainer.cluster.dry_run().is_some() {
-                let spec = received.borrow_and_update().clone();
-                drainer.rehearse_now(&spec).await
-            } else {
-                drainer
-                    .drain(
-                        &mut received,
-                        |shed| reconciler.exclude_from_load_balancers(shed),
-                        std::future::pending(),
-                    )
-                    .await
-                    .outcome
-            };
-            (received, outcome)
-        });
+    fn drain(&mut self, terms: Terms) {
         self.rolling_back = None;
-        self.drain = Some(Running { specs, task: AbortOnDropHandle::new(task) });
-    }
-
-    /// Never returns while there is no drain. Cancel safe.
-    pub async fn drain_ended(&mut self) -> Outcome {
-        loop {
-            let Some(running) = &mut self.drain else { return std::future::pending().await };
-            match (&mut running.task).await {
-                // An order that came as the drain was closing has not been carried out.
-                Ok((specs, _)) if specs.has_changed().unwrap_or(false) => {
-                    self.begin(specs.borrow().clone());
-                }
-                ended => {
-                    self.drain = None;
-                    return ended.map_or(Outcome::Incomplete, |(_, outcome)| outcome);
-                }
-            }
+        if let Some(Running::Drain(runner)) = &mut self.drain {
+            runner.set_terms(terms);
+        } else if self.drainer.cluster.dry_run().is_none() {
+            self.drain = Some(Running::Drain(Box::new(self.drainer.start(terms))));
+        } else if terms.outcome.is_none() {
+            let drainer = self.drainer.clone();
+            self.drain =
+                Some(Running::Rehearsal(async move { drainer.rehearse_now(&terms.spec).await }.boxed()));
         }
     }
 
+    fn stop(&mut self) {
+        let Drainer { cluster, reporter, .. } = self.drainer.clone();
+        reporter.emit_if(self.is_busy(), Progress::DrainCalledOff);
+        self.drain = None;
+        self.rolling_back = Some(AbortOnDropHandle::new(self.background.spawn(async move {
+            sleep(LANDING).await;
+            for attempt in 0..ROLLBACK_ATTEMPTS {
+                let problems = rollback(&cluster, Whose::TheAgents).await;
+                if problems.is_empty() {
+                    return;
+                }
+                for problem in problems.iter().filter(|_| attempt == 0) {
+                    reporter.warn(problem);
+                }
+                sleep(ROLLBACK_BACKOFF).await;
+            }
+        })));
+    }
+
+    fn release(&self, id: NoticeId) {
+        let Drainer { cluster, reporter, .. } = self.drainer.clone();
+        let Some(cloud) = self.cloud.get().cloned().filter(|_| cluster.dry_run().is_none()) else { return };
+        let recorded = self.recorded();
+        self.background.spawn(async move {
+            recorded.await;
+            match cloud.release(&id).await {
+                Ok(()) => reporter.emit(Progress::Released(id)),
+                Err(error) => reporter.warn(format!("event {id} was not approved: {error}")),
+            }
+        });
+    }
+
+    /// Runs the drain, if there is one, until it has news for the agent. Cancel safe.
+    pub async fn next(&mut self) -> Input {
+        match &mut self.drain {
+            Some(Running::Drain(runner)) => match runner.next().await {
+                Status::Ended(report) => Input::DrainEnded(report.outcome),
+                Status::Resumed => Input::DrainResumed,
+            },
+            Some(Running::Rehearsal(rehearsal)) => {
+                let outcome = rehearsal.await;
+                self.drain = None;
+                Input::DrainEnded(outcome)
+            }
+            None => pending().await,
+        }
+    }
+
+    /// Whether a drain is under way that has no result yet.
     pub fn is_draining(&self) -> bool {
-        self.drain.is_some()
+        self.drain
+            .as_ref()
+            .is_some_and(|drain| !matches!(drain, Running::Drain(runner) if runner.has_result()))
+    }
+
+    /// The same, or pods are still being removed after the result.
+    fn is_busy(&self) -> bool {
+        self.is_draining() || matches!(&self.drain, Some(Running::Drain(runner)) if runner.is_reopened())
     }
 
     /// Waits a little for the last writes, Events and webhooks.
-    pub async fn flush(&self) {
+    pub async fn flush(mut self) {
+        if let Some(Running::Drain(runner)) = self.drain.take() {
+            self.background.spawn(runner.flush());
+        }
         self.background.close();
+        let Drainer { node, reporter, .. } = &self.drainer;
         timeout(FLUSH_TIMEOUT, async {
-            tokio::join!(
-                self.reconciler.wait_synced(),
-                self.background.wait(),
-                self.drainer.reporter.delivered()
-            )
+            tokio::join!(node.wait_synced(), self.background.wait(), reporter.delivered())
         })
         .await
         .ok();
     }
 
     fn recorded(&self) -> impl Future<Output = ()> + use<> {
-        let (reconciler, reporter) = (self.reconciler.clone(), self.drainer.reporter.clone());
+        let Drainer { node, reporter, .. } = self.drainer.clone();
         async move {
-            drop(
-                timeout(RECORDING, async { tokio::join!(reconciler.wait_synced(), reporter.delivered()) })
-                    .await,
-            );
+            timeout(RECORDING, async { tokio::join!(node.wait_synced(), reporter.delivered()) }).await.ok();
         }
     }
 }

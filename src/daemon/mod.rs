@@ -3,11 +3,12 @@
 mod effects;
 mod self_check;
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::{Fuse, FusedFuture, FutureExt};
+use futures::{Stream, StreamExt};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook_tokio::Signals;
 use tokio::sync::mpsc;
@@ -50,34 +51,18 @@ pub async fn run(
     signals: Signals,
     reporter: &Reporter,
 ) -> Result<Option<Outcome>, Error> {
-    let Settings { policy, cloud: cloud_settings, rules, marking } = settings;
+    let mut daemon =
+        Daemon::new(settings, cluster, Boot { id: host::boot_id(), at: host::booted_at() }, reporter);
     // The sources start before the API server has answered, so that a notice is dated by its first sight.
-    let (readings, observations) = mpsc::channel(BACKLOG);
-    let boot = Boot { id: host::boot_id(), at: host::booted_at() };
-    let cloud = Arc::new(OnceLock::new());
-    let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
-    let reconciler = NodeReconciler::new(&cluster, marking, reporter);
-    let drainer = Drainer { cluster, rules: Arc::new(rules), reporter: reporter.clone() };
-    let effects = Effects::new(drainer, reconciler, cloud.clone(), shutdown.clone());
-    let daemon = Daemon {
-        policy,
-        cloud_settings,
-        reporter: reporter.clone(),
-        boot,
-        cloud,
-        shutdown,
-        readings,
-        effects,
-    };
     daemon.watch_cloud(None)?;
     if daemon.policy.response(Kind::Shutdown).action != Action::Ignore {
         daemon.shutdown.arm(reporter).await;
     }
     Service::ready();
-    daemon.serve(signals, observations).await
+    daemon.serve(signals).await
 }
 
-struct Daemon {
+pub struct Daemon {
     policy: Policy,
     cloud_settings: CloudSettings,
     reporter: Reporter,
@@ -85,40 +70,65 @@ struct Daemon {
     cloud: Arc<OnceLock<Cloud>>,
     shutdown: Shutdown,
     readings: Readings,
+    observations: mpsc::Receiver<Observation>,
+    /// The sources that are read, and that the agent has yet to hear of.
+    new_sources: Vec<&'static str>,
+    /// `None` until the API server has answered.
+    agent: Option<Agent>,
     effects: Effects,
 }
 
 impl Daemon {
+    pub fn new(settings: Settings, cluster: Cluster, boot: Boot, reporter: &Reporter) -> Self {
+        let Settings { policy, cloud: cloud_settings, rules, marking } = settings;
+        let (readings, observations) = mpsc::channel(BACKLOG);
+        let cloud = Arc::new(OnceLock::new());
+        let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
+        let node = NodeReconciler::new(&cluster, marking, reporter);
+        let drainer = Drainer { cluster, node, rules: Arc::new(rules), reporter: reporter.clone() };
+        Self {
+            policy,
+            cloud_settings,
+            reporter: reporter.clone(),
+            boot,
+            effects: Effects::new(drainer, cloud.clone(), shutdown.clone()),
+            cloud,
+            shutdown,
+            readings,
+            observations,
+            new_sources: notice::HOST_SOURCES.into(),
+            agent: None,
+        }
+    }
+
+    /// Makes the agent answer for the notices of these sources. Returns where their readings go.
+    pub fn add_sources(&mut self, names: &[&'static str]) -> Readings {
+        self.new_sources.extend(names);
+        self.readings.clone()
+    }
+
     /// The agent's loop: wait for something to happen, take a step, carry out its effects.
-    async fn serve(
+    pub async fn serve(
         mut self,
-        mut signals: Signals,
-        mut observations: mpsc::Receiver<Observation>,
+        mut signals: impl Stream<Item = i32> + Unpin,
     ) -> Result<Option<Outcome>, Error> {
-        let (cluster, reconciler) = self.effects.parts();
-        let mut first_contact =
-            Box::pin(self_check::first_contact(cluster.clone(), self.reporter.clone()).fuse());
-        let (seen, mut sightings) = mpsc::channel(1);
+        let Drainer { cluster, node: reconciler, .. } = self.effects.drainer.clone();
+        let mut nodes = pin!(self_check::follow_node(cluster, self.reporter.clone()));
         let mut heartbeat =
             tokio::time::interval(Service::watchdog_interval().unwrap_or(HEARTBEAT).min(HEARTBEAT));
-        let mut agent = None::<Agent>;
         let (mut terminated, mut asking_why) = (false, Fuse::terminated());
         let (mut wake, mut status) = (None, None);
         loop {
             let mut inputs = Vec::new();
             tokio::select! {
-                node = &mut first_contact => {
-                    agent = Some(self.take_up(&node?)?);
-                    tokio::spawn(self_check::run(cluster.clone(), seen.clone(), self.reporter.clone()));
-                }
-                Some(node) = sightings.recv() => {
-                    reconciler.review(&node);
-                    self.look_at(&node)?;
-                }
-                Some(observation) = observations.recv(), if agent.is_some() => inputs.push(Input::Observed(observation)),
-                outcome = self.effects.drain_ended() => {
-                    inputs.push(Input::DrainEnded(outcome));
-                    status = terminated.then_some(outcome);
+                Some(node) = nodes.next() => self.look_at(node?)?,
+                notices = reconciler.overruled() => inputs.push(Input::Restored(notices)),
+                Some(observation) = self.observations.recv(), if self.agent.is_some() => inputs.push(Input::Observed(observation)),
+                input = self.effects.next() => {
+                    if let Input::DrainEnded(outcome) = input && terminated {
+                        status = Some(outcome);
+                    }
+                    inputs.push(input);
                 }
                 Some(signal) = signals.next() => match signal {
                     SIGUSR1 => drop(self.readings.try_send(notice::signal::user(&self.boot.id))),
@@ -129,22 +139,24 @@ impl Daemon {
                 stopping = &mut asking_why => {
                     // A shutdown is only acted on once the API server has answered.
                     let window = self.policy.window(Kind::Shutdown);
-                    wake = window.filter(|_| stopping && agent.is_none()).map(|window| Moment::now() + window);
+                    wake = window.filter(|_| stopping && self.agent.is_none()).map(|window| Moment::now() + window);
                     let busy = stopping || self.effects.is_draining();
                     self.reporter.info(if busy { "asked to end; the drain comes first, unless asked again" } else { "asked to end" });
                 }
                 () = until(wake) => {}
                 _ = heartbeat.tick() => {}
             }
-            if let Some(agent) = &mut agent {
-                inputs.extend(std::iter::from_fn(|| observations.try_recv().ok().map(Input::Observed)));
+            if let Some(agent) = &mut self.agent {
+                inputs.extend(std::iter::from_fn(|| self.observations.try_recv().ok().map(Input::Observed)));
                 let now = Moment::now();
-                agent.step(inputs, now).into_iter().for_each(|effect| self.effects.apply(effect));
+                for effect in agent.step(inputs, now) {
+                    self.effects.apply(effect);
+                }
                 wake = agent.wakes_at(now);
             }
             self.reporter.emit(Progress::Turned);
             Service::alive();
-            let awaits_contact = agent.is_none() && wake.is_some_and(|wake| Moment::now() < wake);
+            let awaits_contact = self.agent.is_none() && wake.is_some_and(|wake| Moment::now() < wake);
             if terminated && asking_why.is_terminated() && !awaits_contact && !self.effects.is_draining() {
                 self.effects.flush().await;
                 return Ok(status);
@@ -152,33 +164,35 @@ impl Daemon {
         }
     }
 
-    /// Starts the agent from what its node says.
-    fn take_up(&self, node: &Node) -> Result<Agent, Error> {
-        self.look_at(node)?;
-        if self.cloud.get().is_none() && self.cloud_settings.detects_provider() {
+    /// Takes in a view of the Node. The first one starts the agent from its record.
+    fn look_at(&mut self, node: Node) -> Result<(), Error> {
+        self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone() });
+        if self.cloud.get().is_none() {
+            // A cloud's controller may set `providerID` well after the Node has appeared.
+            self.watch_cloud(node.spec.provider_id.as_deref())?;
+        }
+        if self.agent.is_none() && self.cloud.get().is_none() && self.cloud_settings.detects_provider() {
             self.reporter
                 .warn("no cloud was detected, so only shutdowns and signals are heard; set --provider");
         }
-        let record =
-            Record::of(node).inspect_err(|error| self.reporter.warn(error.to_string())).unwrap_or_default();
-        Ok(Agent::new(self.policy.clone(), self.boot.clone(), record.state))
-    }
-
-    /// A cloud's controller may set `providerID` well after the Node has appeared.
-    fn look_at(&self, node: &Node) -> Result<(), Error> {
-        self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone() });
-        match self.cloud.get() {
-            None => self.watch_cloud(node.spec.provider_id.as_deref()),
-            Some(_) => Ok(()),
+        if !self.new_sources.is_empty() {
+            let record = Record::of(&node)
+                .inspect_err(|error| self.reporter.warn(error.to_string()))
+                .unwrap_or_default();
+            let agent = self.agent.get_or_insert_with(|| Agent::new(self.policy.clone(), self.boot.clone()));
+            agent.adopt(&std::mem::take(&mut self.new_sources), &record.state);
         }
+        self.effects.drainer.node.review(node);
+        Ok(())
     }
 
-    fn watch_cloud(&self, provider_id: Option<&str>) -> Result<(), Error> {
+    fn watch_cloud(&mut self, provider_id: Option<&str>) -> Result<(), Error> {
         if let Some(cloud) = self.cloud_settings.cloud(&self.boot.id, provider_id)? {
             self.reporter.info(format!("watching provider {}", cloud.provider.name));
+            let readings = self.add_sources(&cloud.source_names());
             self.cloud.get_or_init(|| cloud).watch(
                 self.cloud_settings.poll_interval,
-                &self.readings,
+                &readings,
                 &self.reporter,
             );
         }

@@ -1,8 +1,10 @@
-//! The idle agent's few requests, by which it knows that it is still armed.
+//! The idle agent's few requests, by which it follows its Node and knows that it is still armed.
 
 use std::time::Duration;
 
+use futures::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::backoff;
 use crate::check::api;
@@ -15,8 +17,29 @@ const ARMED_INTERVAL: Duration = Duration::from_mins(3);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
+/// Yields the Node once the API server has answered, and then whenever it changes or a self-check reads it.
+pub fn follow_node(cluster: Cluster, reporter: Reporter) -> impl Stream<Item = Result<Node, NodeError>> {
+    let first = stream::once(first_contact(cluster.clone(), reporter.clone()));
+    // Neither begins before it is polled, which is after the first contact.
+    let later = stream::once(async move {
+        let (seen, checked) = mpsc::channel(1);
+        let task = AbortOnDropHandle::new(tokio::spawn(run(cluster.clone(), seen, reporter)));
+        stream::unfold(
+            (cluster.watch_node_for_long(), checked, task),
+            |(mut watch, mut checked, task)| async {
+                let node = tokio::select! {
+                    change = watch.next() => change.into_node(),
+                    node = checked.recv() => Some(node?),
+                };
+                Some((stream::iter(node.map(Ok)), (watch, checked, task)))
+            },
+        )
+    });
+    first.chain(later.flatten().flatten())
+}
+
 /// Outlasts an API server that is away, as it often is at boot. A wrong name or credential is final.
-pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node, NodeError> {
+async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node, NodeError> {
     loop {
         let pause = tokio::time::sleep(FIRST_BACKOFF);
         match cluster.find_node(LOOKUP_TIMEOUT).await {
@@ -29,8 +52,8 @@ pub async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node,
     }
 }
 
-/// Passes each reading of the Node on to `seen`.
-pub async fn run(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Reporter) {
+/// The self-check. It passes each reading of the Node on to `seen`, for a credential that may not watch it.
+async fn run(cluster: Cluster, seen: mpsc::Sender<Node>, reporter: Reporter) {
     let mut interval = backoff(ARMED_INTERVAL, ARMED_INTERVAL);
     let mut retry = backoff(FIRST_BACKOFF, MAX_BACKOFF);
     let mut armed = api::may_drain(&cluster).await;
@@ -46,7 +69,7 @@ pub async fn run(cluster: Cluster, seen: mpsc::Sender<Box<Node>>, reporter: Repo
         cluster.client.reload();
         armed = match cluster.find_node(LOOKUP_TIMEOUT).await {
             Ok(node) => {
-                seen.send(Box::new(node)).await.ok();
+                seen.send(node).await.ok();
                 api::may_drain(&cluster).await
             }
             Err(error) => Err(error.to_string()),

@@ -1,11 +1,14 @@
 //! A drain that changes nothing: the plan, and what the API server says to each of its writes.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{Either, join_all, select};
+use tokio::time::timeout;
 
-use super::{Drainer, with_budgets};
+use super::Drainer;
+use super::machine::BUDGETS_WAIT;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Lane, Written};
 use crate::model::{
@@ -25,8 +28,11 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(cluster: &Cluster, limit: Duration) -> Result<Self, ApiError> {
-        let (pods, budgets) =
-            with_budgets(cluster, cluster.client.retry_with_timeout(limit, || cluster.pods())).await;
+        let pods = cluster.client.retry_with_timeout(limit, || cluster.pods());
+        let (pods, budgets) = match select(pin!(pods), pin!(cluster.budgets())).await {
+            Either::Left((pods, budgets)) => (pods, timeout(BUDGETS_WAIT, budgets).await.ok().flatten()),
+            Either::Right((budgets, pods)) => (pods.await, budgets),
+        };
         let pods = pods?;
         let budgets = budgets.map(|budgets| budgets.of(&pods.iter().collect::<Vec<_>>()));
         Ok(Self { pods, budgets })
@@ -62,9 +68,11 @@ impl Drainer {
         let mut pods = join_all(plan.steps.iter().map(|step| self.rehearse_step(step, spec))).await;
         let stuck = pods.iter().any(|pod| pod.outcome == PodOutcome::NotRemoved);
         pods.extend(plan.skipped.iter().map(|(pod, skip)| PodReport::skipped(pod.clone(), *skip)));
+        let outcome = if stuck { Outcome::Incomplete } else { Outcome::Drained };
         let report = DrainReport {
             pods,
-            ..self.report(spec, if stuck { Outcome::Incomplete } else { Outcome::Drained })
+            dry_run: self.cluster.dry_run(),
+            ..DrainReport::new(self.cluster.node_name(), spec, outcome, Moment::now())
         };
         self.reporter.emit(Progress::Rehearsed(plan.clone(), Arc::new(report.clone())));
         (plan, report)

@@ -4,77 +4,56 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::mpsc;
 
+use super::machine::{Claim, Event, Volumes};
 use crate::cluster::{Attachment, Change, Cluster};
 use crate::progress::{Progress, Reporter};
 
+/// How long the volume of a claim is looked for. The `node` tier is waiting meanwhile.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// A persistent volume claim's namespace and name.
-pub type Claim = (String, String);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Volumes {
-    #[default]
-    NotSeenYet,
-    InUse,
-    Released,
-    /// The credential may not look, so there is nothing to wait for.
-    Hidden,
-}
-
-impl Volumes {
-    pub fn released(self) -> Option<bool> {
-        matches!(self, Self::InUse | Self::Released).then_some(self == Self::Released)
-    }
-}
 
 /// Follows the node until it uses no volume but those of `staying`.
 ///
 /// It asks whose volumes may stay, not whose must go, and so needs no memory of pods that
 /// went before a restart.
-pub fn follow(
-    cluster: &Cluster,
+pub async fn follow(
+    cluster: Cluster,
     staying: BTreeSet<Claim>,
-    state: watch::Sender<Volumes>,
-    reporter: &Reporter,
-) -> AbortOnDropHandle<()> {
-    let (cluster, reporter) = (cluster.clone(), reporter.clone());
-    AbortOnDropHandle::new(tokio::spawn(async move {
-        let mut watch = cluster.watch_node();
-        let mut excused = None;
-        let end = loop {
-            let mut in_use = match watch.next().await {
-                Change::Failed(error) if error.is_transient() => continue,
-                Change::Failed(error) => {
-                    reporter.warn(format!("not waiting for volumes: {error}"));
-                    break Volumes::Hidden;
-                }
-                change => match change.into_node() {
-                    Some(node) => node.status.volumes_in_use,
-                    None => break Volumes::Hidden,
-                },
-            };
-            if excused.is_none() && !in_use.is_empty() {
-                excused = Some(look_up(&cluster, &staying).await);
+    events: mpsc::UnboundedSender<Event>,
+    reporter: Reporter,
+) {
+    let mut watch = cluster.watch_node();
+    let (mut may_stay, mut is_waiting) = (None, false);
+    let end = loop {
+        let mut in_use = match watch.next().await {
+            Change::Failed(error) if error.is_transient() => continue,
+            Change::Failed(error) => {
+                reporter.warn(format!("not waiting for volumes: {error}"));
+                break Volumes::Hidden;
             }
-            let (named, unknown) = excused.clone().unwrap_or_default();
-            in_use.retain(|volume| !named.contains(volume));
-            if in_use.len() <= unknown {
-                break Volumes::Released;
-            }
-            reporter.emit_if(
-                state.send_replace(Volumes::InUse) != Volumes::InUse,
-                Progress::AwaitingVolumes(in_use),
-            );
+            change => match change.into_node() {
+                Some(node) => node.status.volumes_in_use,
+                None => break Volumes::Hidden,
+            },
         };
-        state.send_replace(end);
-    }))
+        if may_stay.is_none() && !in_use.is_empty() {
+            may_stay = Some(look_up(&cluster, &staying).await);
+        }
+        let (named, unknown) = may_stay.clone().unwrap_or_default();
+        in_use.retain(|volume| !named.contains(volume));
+        if in_use.len() <= unknown {
+            break Volumes::Released;
+        }
+        if !std::mem::replace(&mut is_waiting, true) {
+            events.send(Event::Volumes(Volumes::InUse)).ok();
+            reporter.emit(Progress::AwaitingVolumes(in_use));
+        }
+    };
+    events.send(Event::Volumes(end)).ok();
 }
 
-/// The volumes' names, and the number of claims whose volume has no known name. Each of those excuses any one volume.
+/// The volumes' names, and the number of claims whose volume has no known name. As many other volumes may stay.
 async fn look_up(cluster: &Cluster, claims: &BTreeSet<Claim>) -> (Vec<String>, usize) {
     let asked = claims.iter().map(|(namespace, name)| {
         cluster.client.retry_with_timeout(LOOKUP_TIMEOUT, || cluster.volume_of_claim(namespace, name))

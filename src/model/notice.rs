@@ -49,6 +49,15 @@ pub enum Due {
     Held(Duration),
 }
 
+impl Due {
+    pub fn named(self) -> Option<Timestamp> {
+        if let Self::At(named) = self { Some(named) } else { None }
+    }
+}
+
+/// The source of the shutdown that SIGPWR announces, which need not come.
+pub const SIGPWR: &str = "sigpwr";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub id: NoticeId,
@@ -158,4 +167,6 @@ pub enum Ending {
     Lapsed,
     #[strum(to_string = "ended with the reboot")]
     Rebooted,
+    #[strum(to_string = "was called off by last-call restore")]
+    Restored,
 }

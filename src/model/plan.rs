@@ -14,6 +14,8 @@ pub struct DrainSpec {
     /// A kind of notice, or `manual`.
     pub cause: String,
     pub start: Moment,
+    /// When the plan was shown to an operator, who took until `start` to confirm it. The window counts from then.
+    pub shown_at: Option<Moment>,
     /// Without one, every pod gets its own grace and no budget is overridden.
     pub deadline: Option<Moment>,
     /// When a short shutdown delay is up.
@@ -26,7 +28,14 @@ impl DrainSpec {
     const MANUAL: &str = "manual";
 
     pub fn manual(start: Moment, deadline: Option<Moment>) -> Self {
-        Self { cause: Self::MANUAL.into(), start, deadline, held_until: None, may_be_reboot: false }
+        Self {
+            cause: Self::MANUAL.into(),
+            start,
+            shown_at: None,
+            deadline,
+            held_until: None,
+            may_be_reboot: false,
+        }
     }
 
     pub fn is_manual(&self) -> bool {

@@ -37,6 +37,8 @@ pub struct Pod {
     pub ready: bool,
     /// The grace that it was deleted with, once it has been.
     pub terminating: Option<Duration>,
+    /// It has the condition `DisruptionTarget`, from whomever.
+    pub is_disruption_target: bool,
     /// It carries last-call's `DisruptionTarget` condition.
     pub marked: bool,
     pub mirror: bool,

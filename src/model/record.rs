@@ -14,9 +14,23 @@ pub struct Record {
     pub state: AgentState,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<Entry>,
+    /// A voluntary drain is running on a node that someone else has cordoned. It has no mark by which to tell
+    /// that `restore` has been run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not", rename = "drainingByHand")]
+    pub is_draining_by_hand: bool,
     /// A record that could not be read. It is put back once this one is empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub displaced: Option<String>,
+}
+
+impl Record {
+    pub fn claims(&self, mark: &Mark) -> bool {
+        self.marks.iter().any(|entry| entry.mark == *mark)
+    }
+
+    pub fn is_claimed_by_hand(&self) -> bool {
+        self.is_draining_by_hand || self.marks.iter().any(|entry| entry.by_hand)
+    }
 }
 
 /// A mark that last-call added, and for whom.
@@ -78,11 +92,14 @@ pub struct AgentState {
     pub drain: Option<Drain>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub served: Vec<Served>,
+    /// Notices that `restore` has called off, until their agent has seen that.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restored: Vec<ActiveNotice>,
 }
 
 impl AgentState {
     pub fn is_empty(&self) -> bool {
-        self.notices.is_empty() && self.drain.is_none() && self.served.is_empty()
+        self.notices.is_empty() && self.drain.is_none() && self.served.is_empty() && self.restored.is_empty()
     }
 }
 
@@ -116,7 +133,11 @@ pub struct Drain {
 
 /// A notice that is over although its source still lists it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Served {
     pub id: NoticeId,
     pub source: String,
+    /// The time as the source wrote it. Another one, in the future, makes it a notice again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_time: Option<Timestamp>,
 }

@@ -63,17 +63,17 @@ pub enum PodOutcome {
 }
 
 impl DrainReport {
-    /// Of a drain that ends now, with no pods filled in.
-    pub fn new(node: &str, spec: &DrainSpec, outcome: Outcome, dry_run: Option<DryRun>) -> Self {
+    /// With no pods filled in.
+    pub fn new(node: &str, spec: &DrainSpec, outcome: Outcome, ended_at: Moment) -> Self {
         Self {
             node: node.into(),
             cause: spec.cause.clone(),
             started_at: spec.start,
             deadline: spec.deadline,
-            ended_at: Moment::now(),
+            ended_at,
             outcome,
             error: None,
-            dry_run,
+            dry_run: None,
             volumes_released: None,
             pods: Vec::new(),
         }

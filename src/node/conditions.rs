@@ -13,6 +13,8 @@ const SIGNATURE: &str = "last-call: ";
 pub enum Stage {
     InProgress,
     Ended(Outcome),
+    /// The pods that `--pod-selector` chose are gone, and others may be running.
+    PartlyDrained,
 }
 
 /// The changes that make the conditions show this stage of a drain.
@@ -21,14 +23,16 @@ pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
         Stage::InProgress => ("NodeTermination", "pods are being stopped before the machine goes away"),
         Stage::Ended(Outcome::Drained) => ("DrainCompleted", "every pod is gone"),
         Stage::Ended(Outcome::Incomplete) => ("DrainIncomplete", "some pods are not confirmed gone"),
+        Stage::PartlyDrained => ("DrainIncomplete", "only the selected pods are gone"),
     };
     let change = |(kind, holds): (&str, bool)| {
         let status = if holds { "True" } else { "False" };
-        let leave = find(node, kind).is_some_and(|found| {
+        let leave = node.status.conditions.get(kind).is_some_and(|found| {
             if is_ours(found) {
                 found.status == status && found.reason == reason
             } else {
-                found.status == "True"
+                // Someone else's drain may be in progress too. But only the pods say whether the node is drained.
+                found.status == "True" && (holds || kind == IN_PROGRESS)
             }
         });
         (!leave).then(|| {
@@ -46,12 +50,20 @@ pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
 
 /// The changes that remove last-call's conditions.
 pub fn cleared(node: &Node) -> Vec<Value> {
-    let ours = [IN_PROGRESS, DRAINED].into_iter().filter(|kind| find(node, kind).is_some_and(is_ours));
+    let ours = [IN_PROGRESS, DRAINED]
+        .into_iter()
+        .filter(|kind| node.status.conditions.get(kind).is_some_and(is_ours));
     ours.map(|kind| json!({ "type": kind, "$patch": "delete" })).collect()
 }
 
-fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a Condition> {
-    node.status.conditions.get(kind)
+pub fn says_drained(node: &Node) -> bool {
+    node.status.conditions.get_true(DRAINED).is_some()
+}
+
+/// Whether `Drained` has been removed, or is true ahead of time. Another drain may rightly have set it false.
+pub fn belie(node: &Node, stage: Stage) -> bool {
+    node.status.conditions.get(DRAINED).is_none()
+        || (says_drained(node) && stage != Stage::Ended(Outcome::Drained))
 }
 
 fn is_ours(condition: &Condition) -> bool {

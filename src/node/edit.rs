@@ -4,35 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::conditions::Stage;
 use super::mark::Marking;
 use super::record::{self, ANNOTATION};
-use crate::agent::Intent;
-use crate::model::{Action, AgentState, Entry, Mark, Node, Outcome, Record};
-
-/// What one process wants of the node. It leaves the claims of the others alone.
-#[derive(Clone, Debug)]
-pub enum DesiredState {
-    Agent(Intent),
-    /// A drain by hand with a deadline, and its outcome once it has one.
-    Drain(Option<Outcome>),
-    /// A voluntary drain.
-    Cordon,
-    /// Undo every claim.
-    Restore,
-}
-
-impl DesiredState {
-    /// What the conditions should show, if anything.
-    pub(super) fn stage(&self) -> Option<Stage> {
-        let outcome = match self {
-            Self::Agent(intent) => intent.state.drain.as_ref()?.outcome,
-            Self::Drain(outcome) => *outcome,
-            Self::Cordon | Self::Restore => return None,
-        };
-        Some(outcome.map_or(Stage::InProgress, Stage::Ended))
-    }
-}
+use super::{DesiredState, conditions};
+use crate::model::{Action, AgentState, Entry, Mark, Node, Record};
 
 pub struct Editor<'a> {
     pub marking: &'a Marking,
@@ -53,7 +28,7 @@ impl Editor<'_> {
     /// Marks for which `may_change` is false stay as they are, on the node and in the record.
     pub fn edit(&self, before: &Node, may_change: impl Fn(&Mark) -> bool) -> Edit {
         let mut record = Record::to_edit(before);
-        let claims = self.claims(&record);
+        let claims = self.claims(before, &record);
         self.drop_claims(&mut record, Mark::Cordon.is_on(before));
 
         let (mut node, mut changed) = (before.clone(), Vec::new());
@@ -81,37 +56,82 @@ impl Editor<'_> {
             keep
         });
 
+        if let DesiredState::ByHand(drain) = self.desired {
+            let has_mark = record.marks.iter().any(|entry| entry.by_hand);
+            record.is_draining_by_hand = drain.outcome.is_none() && !has_mark && Mark::Cordon.is_on(&node);
+        }
+
         let annotations = &mut node.metadata.annotations;
         annotations.remove(ANNOTATION);
         annotations.extend(record.to_text().map(|text| (ANNOTATION.into(), text)));
         Edit { node, record, changed }
     }
 
+    /// The marks that this process wants on `node`.
+    pub fn wanted(&self, node: &Node) -> Vec<Mark> {
+        self.claims(node, &Record::to_edit(node)).into_iter().map(|claim| claim.mark).collect()
+    }
+
+    /// Whether an agent that sees `node` must write, although its own wishes are as before.
+    ///
+    /// Other differences, as those between two agents' records, wait for its next write. They would be fought over.
+    pub fn must_repair(&self, node: &Node, may_change: impl Fn(&Mark) -> bool) -> bool {
+        let DesiredState::Agent(intent) = self.desired else { return false };
+        let record = Record::to_edit(node);
+        let is_recorded = |id: &String| record.state.notices.iter().any(|notice| notice.id == *id);
+        let lacks = |mark: &Mark| *mark != Mark::Conditions && !mark.is_on(node) && may_change(mark);
+        self.wanted(node).iter().any(lacks)
+            || !intent.claims.iter().all(|(id, _)| is_recorded(id))
+            || !record.state.part(&intent.sources, true).restored.is_empty()
+            || (record.is_claimed_by_hand() && !Mark::Cordon.is_on(node))
+            || self.desired.stage(node, &record).is_some_and(|stage| conditions::belie(node, stage))
+    }
+
     /// Clears this process's part of the record, for `claims` to fill in again.
     fn drop_claims(&self, record: &mut Record, cordoned: bool) {
+        // Whoever uncordons the node ends a drain by hand.
+        let by_hand_stands =
+            cordoned && !matches!(self.desired, DesiredState::CalledOff | DesiredState::Restore);
+        record.is_draining_by_hand &= by_hand_stands;
         for entry in &mut record.marks {
-            // Whoever uncordons the node ends a drain by hand.
-            entry.by_hand &= cordoned;
-            match self.desired {
-                DesiredState::Agent(_) => entry.for_notices.clear(),
-                DesiredState::Drain(_) => entry.by_hand &= entry.mark != Mark::LoadBalancerLabel,
-                DesiredState::Cordon => {}
-                DesiredState::Restore => (entry.for_notices, entry.by_hand) = (Vec::new(), false),
-            }
+            entry.by_hand &= by_hand_stands;
         }
         match self.desired {
-            DesiredState::Agent(intent) => record.state = intent.state.clone(),
-            DesiredState::Restore => {
-                record.state = AgentState { notices: Vec::new(), drain: None, ..record.state.clone() }
+            DesiredState::Agent(intent) => {
+                let mut others = record.state.part(&intent.sources, false);
+                others.notices.retain(|other| intent.state.notices.iter().all(|own| own.id != other.id));
+                for entry in &mut record.marks {
+                    entry.for_notices.retain(|id| others.notices.iter().any(|other| other.id == *id));
+                }
+                record.state = intent.state.clone();
+                if !others.notices.is_empty() {
+                    // Their agent has yet to learn of a reboot.
+                    record.state.boot_id.clone_from(&others.boot_id);
+                }
+                record.state.merge(others);
             }
-            DesiredState::Drain(_) | DesiredState::Cordon => {}
+            DesiredState::ByHand(drain) if !drain.is_voluntary => {
+                for entry in &mut record.marks {
+                    entry.by_hand &= entry.mark != Mark::LoadBalancerLabel;
+                }
+            }
+            DesiredState::Restore => {
+                // A notice that has marked nothing yet, such as next week's maintenance, stays in force.
+                let marked = record.marks.iter_mut().flat_map(|entry| std::mem::take(&mut entry.for_notices));
+                let acted_on: Vec<_> = marked
+                    .chain(record.state.drain.take().into_iter().flat_map(|drain| drain.notices))
+                    .collect();
+                let AgentState { notices, restored, .. } = &mut record.state;
+                restored.extend(notices.extract_if(.., |notice| acted_on.contains(&notice.id)));
+            }
+            DesiredState::ByHand(_) | DesiredState::CalledOff => {}
         }
     }
 
     /// The marks that this process wants, the most important first.
-    fn claims(&self, record: &Record) -> Vec<Entry> {
+    fn claims(&self, node: &Node, record: &Record) -> Vec<Entry> {
         let Marking { taint, annotation, exclude_from_load_balancers: may_exclude } = self.marking;
-        let labelled = record.marks.iter().any(|entry| entry.mark == Mark::LoadBalancerLabel);
+        let labelled = record.claims(&Mark::LoadBalancerLabel);
         let exclude_from_load_balancers =
             *may_exclude && self.exclude_from_load_balancers.unwrap_or(labelled);
         let marks = [
@@ -128,9 +148,14 @@ impl Editor<'_> {
                     let claimants = intent.claims.iter().filter(|(_, action)| *action >= least);
                     entry.for_notices.extend(claimants.map(|(id, _)| id.clone()));
                 }
-                DesiredState::Drain(_) => entry.by_hand = true,
-                DesiredState::Cordon => entry.by_hand = entry.mark == Mark::Cordon,
-                DesiredState::Restore => {}
+                DesiredState::ByHand(drain) => {
+                    entry.by_hand = match entry.mark {
+                        Mark::Cordon => true,
+                        Mark::Conditions => self.desired.stage(node, record).is_some(),
+                        _ => !drain.is_voluntary,
+                    };
+                }
+                DesiredState::CalledOff | DesiredState::Restore => {}
             }
             (entry.by_hand || !entry.for_notices.is_empty()).then_some(entry)
         };

@@ -30,7 +30,11 @@ pub fn written(node: &Node, desired: &DesiredState) -> Node {
 
 fn claimed(claims: &[(&str, Action)]) -> DesiredState {
     let claims = claims.iter().map(|(id, action)| ((*id).into(), *action)).collect();
-    DesiredState::Agent(Intent { state: AgentState::default(), claims })
+    DesiredState::Agent(Intent { state: AgentState::default(), claims, sources: Vec::new() }.into())
+}
+
+fn by_hand(is_voluntary: bool) -> DesiredState {
+    DesiredState::ByHand(ByHand { is_voluntary, is_partial: false, outcome: None })
 }
 
 fn marks(node: &Node) -> Vec<String> {
@@ -58,7 +62,7 @@ fn a_mark_stays_while_another_notice_needs_it() {
 
 #[test]
 fn a_mark_that_someone_has_taken_over_is_left() {
-    let mut node = written(&found(), &DesiredState::Drain(None));
+    let mut node = written(&found(), &by_hand(false));
     node.metadata.labels.values_mut().for_each(|value| *value = "theirs".into());
     let labels = node.metadata.labels.clone();
 
@@ -67,7 +71,7 @@ fn a_mark_that_someone_has_taken_over_is_left() {
 
 #[test]
 fn an_uncordon_ends_a_drain_by_hand_with_all_of_its_marks() {
-    let mut node = written(&found(), &DesiredState::Drain(None));
+    let mut node = written(&found(), &by_hand(false));
     assert_eq!(written(&node, &claimed(&[])), node);
 
     node.spec.unschedulable = false;
@@ -80,7 +84,7 @@ fn an_unreadable_record_that_is_huge_makes_way_for_the_marks() {
     let mut node = found();
     node.metadata.annotations.insert(ANNOTATION.into(), "\"".repeat(200 << 10));
 
-    assert!(record::text(&written(&node, &DesiredState::Cordon)).unwrap().len() < 100);
+    assert!(record::text(&written(&node, &by_hand(true))).unwrap().len() < 100);
 }
 
 proptest! {
@@ -91,7 +95,7 @@ proptest! {
         let mut node = found();
         node.metadata.annotations.insert(ANNOTATION.into(), text);
 
-        let marked = written(&node, &DesiredState::Cordon);
+        let marked = written(&node, &by_hand(true));
 
         prop_assert!(Mark::Cordon.is_on(&marked) && Record::of(&marked).is_ok());
         if let Err(error) = Record::of(&node) {

@@ -10,10 +10,11 @@ use tokio::sync::{oneshot, watch};
 use super::{Cloud, Readings};
 use crate::backoff::backoff;
 use crate::host::{self, Announcement, BusError, Lock, Logind};
-use crate::model::{Due, Kind, Listing, Notice, Observation, SourceState};
+use crate::model::{Due, Kind, Listing, Notice, Observation, SIGPWR, SourceState};
 use crate::progress::{Progress, Reporter};
 
-const LOGIND: &str = "logind";
+pub(super) const LOGIND: &str = "logind";
+pub(super) const SYSTEMD: &str = "systemd";
 /// A preemption leaves 30 s or less, so the look for one must be brief.
 const ASK_TIMEOUT: Duration = Duration::from_millis(500);
 /// The bus may come up after the agent, or restart. Where there is none, the pause grows. Jitter doubles both at most.
@@ -59,7 +60,7 @@ impl Shutdown {
     }
 
     pub async fn power_failed(self) {
-        self.announce("sigpwr", Due::Unnamed, "SIGPWR").await;
+        self.announce(SIGPWR, Due::Unnamed, "SIGPWR").await;
     }
 
     /// SIGTERM is the same for a restart and a shutdown: only the system's state tells them apart.
@@ -67,7 +68,7 @@ impl Shutdown {
     pub async fn terminated(self) -> bool {
         let stopping = host::is_stopping().await;
         if stopping {
-            self.announce("systemd", Due::Unnamed, "the system is stopping").await;
+            self.announce(SYSTEMD, Due::Unnamed, "the system is stopping").await;
         }
         stopping
     }

@@ -9,11 +9,34 @@ mod schedule;
 #[cfg(test)]
 pub mod tests;
 
+use std::time::Duration;
+
 pub use self::rules::{DaemonSets, PodName, Removal, Rules, misspelt_annotations};
 use crate::clock::Moment;
 use crate::model::{
     Budget, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Step, Tier,
 };
+
+/// The window for a cloud's notice that is started, overdue or nearly due: the machine is
+/// still here, and a needless SIGKILL helps nobody.
+pub const OVERDUE_WINDOW: Duration = Duration::from_secs(10);
+
+impl Plan {
+    /// Whether whoever agreed to `shown` might not agree to this: a pod has lost over a quarter of its grace,
+    /// is deleted where a gentler way was shown, or goes against a budget that was not named.
+    pub fn is_much_worse_than(&self, shown: &Self) -> bool {
+        self.steps.iter().filter(|step| step.method != Method::Wait).any(|step| {
+            let was = shown.steps.iter().find(|was| was.pod == step.pod);
+            let overrides = step.overrides().is_some() && was.is_none_or(|was| was.overrides().is_none());
+            overrides
+                || was.is_some_and(|was| {
+                    let lost = was.grace.seconds().saturating_sub(step.grace.seconds());
+                    lost > (was.grace.seconds() / 4).max(1)
+                        || (step.method == Method::Delete && was.method != Method::Delete)
+                })
+        })
+    }
+}
 
 impl RemovalPlan {
     /// The gentlest way that is still open at `now`.

@@ -24,7 +24,7 @@ const SENDING: Duration = Duration::from_secs(2);
 
 impl Schedule {
     pub fn new(spec: &DrainSpec, longest: PerTier<Duration>, chosen_reserve: Option<Duration>) -> Self {
-        let start = spec.start;
+        let start = spec.shown_at.unwrap_or(spec.start);
         let cut_offs = spec.deadline.map(|deadline| {
             let window = deadline.since(start);
             let most = match chosen_reserve {

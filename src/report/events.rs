@@ -22,7 +22,8 @@ pub struct Events {
     reporter: Reporter,
     lanes: Arc<Semaphore>,
     warned: Arc<AtomicBool>,
-    /// Why the present drain is happening.
+    is_draining: bool,
+    /// Why the latest drain happened.
     explanation: Option<String>,
 }
 
@@ -34,6 +35,7 @@ impl Events {
             reporter: reporter.clone(),
             lanes,
             warned: Arc::default(),
+            is_draining: false,
             explanation: None,
         }
     }
@@ -65,19 +67,20 @@ impl Sink for Events {
             Progress::NoticeMoved(_) => (Severity::Normal, "TerminationNoticeMoved"),
             Progress::NoticeEnded(..) => (Severity::Normal, "TerminationNoticeEnded"),
             Progress::Planned(plan) => {
-                match self.explanation.replace(plan.spec.explain(self.cluster.node_name())) {
-                    None => (Severity::Normal, "DrainStarted"),
-                    Some(_) => return,
+                self.explanation = Some(plan.spec.explain(self.cluster.node_name()));
+                if std::mem::replace(&mut self.is_draining, true) {
+                    return;
                 }
+                (Severity::Normal, "DrainStarted")
             }
             Progress::DrainEnded(report) => {
-                self.explanation = None;
+                self.is_draining = false;
                 match report.outcome {
                     Outcome::Drained => (Severity::Normal, "Drained"),
                     Outcome::Incomplete => (Severity::Warning, "DrainIncomplete"),
                 }
             }
-            Progress::DrainCalledOff => return self.explanation = None,
+            Progress::DrainCalledOff => return self.is_draining = false,
             Progress::NodeRestored => (Severity::Normal, "NodeRestored"),
             Progress::PodDeleted(pod) if pod.method != Some(Method::Wait) => {
                 message =

@@ -30,6 +30,8 @@ pub struct Metrics {
     duration: Seconds,
     api_errors: Family<Labels, Counter>,
     drain_start: Option<Moment>,
+    /// The pods that the last result counted, by UID. A later result of the same drain names them again.
+    counted: Vec<(String, PodOutcome)>,
 }
 
 impl Metrics {
@@ -98,16 +100,18 @@ impl Metrics {
             // At once, as the machine may not see another scrape after the drain.
             Progress::PodGone(pod) => self.count(pod),
             Progress::DrainEnded(report) => {
-                report
-                    .pods
-                    .iter()
-                    .filter(|pod| pod.outcome != PodOutcome::Gone)
-                    .for_each(|pod| self.count(pod));
+                let left = report.pods.iter().filter(|pod| pod.outcome != PodOutcome::Gone);
+                let key = |pod: &PodReport| (pod.id.uid.clone(), pod.outcome);
+                for pod in left.clone().filter(|pod| !self.counted.contains(&key(pod))) {
+                    self.count(pod);
+                }
+                self.counted = left.map(key).collect();
                 self.drains.get_or_create(&vec![("outcome", report.outcome.to_string())]).inc();
                 let start = self.drain_start.take().unwrap_or(report.started_at);
                 self.duration.set(report.ended_at.since(start).as_secs_f64());
                 self.draining.set(0);
             }
+            Progress::NodeRestored => self.counted.clear(),
             Progress::DrainCalledOff => {
                 self.draining.set(0);
                 self.drain_start = None;

@@ -123,7 +123,7 @@ fn samples() -> [serde_json::Value; 2] {
         deadline: Some(now),
         action: Action::Drain,
     };
-    let report = DrainReport::new(text, &DrainSpec::manual(now, Some(now)), Outcome::Drained, None);
+    let report = DrainReport::new(text, &DrainSpec::manual(now, Some(now)), Outcome::Drained, now);
     let labels = BTreeMap::new();
     [("notice", None), ("result", Some(&report))].map(|(event, result)| {
         json!(Facts {

@@ -275,7 +275,7 @@ fn a_pod_first_reached_after_its_cut_off_may_use_the_reserve() {
     let web = scene.pod("web").start();
     scene.pod("dns").system().never_stops().start();
     let (proxy, began) = (scene.proxy(), now());
-    proxy.only(move |request| is_delete(request) && now() < began + 7.5, Fault::Status(503));
+    proxy.only(move |request| is_removal(request) && now() < began + 7.5, Fault::Status(503));
 
     scene.command("drain --deadline 15s --system-pod-grace-period 7s").run().with_status(3);
 

@@ -39,7 +39,7 @@ mod prelude {
     pub use crate::support::http::{Recorder, Reply};
     pub use crate::support::pod::{Draft, Pod};
     pub use crate::support::process::{Launch, Process, entry, last_call};
-    pub use crate::support::proxy::{Fault, is_delete, is_mark};
+    pub use crate::support::proxy::{Fault, is_delete, is_mark, is_removal};
     pub use crate::support::scene::Scene;
     pub use crate::support::*;
 

@@ -163,7 +163,7 @@ fn a_withdrawal_leaves_no_survivor_marked() {
     let web = scene.pod("web").start();
     let dns = scene.pod("dns").system().start();
     let (found, proxy) = (scene.marks(), scene.proxy());
-    proxy.only(is_delete, Fault::Status(500));
+    proxy.only(is_removal, Fault::Status(500));
     let agent = scene.agent(&cloud, "");
     cloud.preempt(120.0);
     wait_until("the mark", || web.is_marked());
@@ -222,7 +222,11 @@ fn sigterm_ends_an_idle_agent_and_drains_nothing() {
     agent.end().with_status(0);
     let calls = scene.calls();
     assert!(web.is_untouched() && calls.writes().is_empty());
-    assert!(calls.0.len() <= 6 && calls.0.iter().all(|call| call.verb != "watch"), "{:#?}", calls.0);
+    assert!(
+        calls.0.len() <= 6 && calls.0.iter().all(|call| call.verb != "watch" || call.resource == "nodes"),
+        "{:#?}",
+        calls.0
+    );
 }
 
 #[test]

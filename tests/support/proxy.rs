@@ -77,6 +77,10 @@ pub fn is_delete(request: &Request) -> bool {
     request.path().contains("/pods/") && request.method == "DELETE"
 }
 
+pub fn is_removal(request: &Request) -> bool {
+    is_delete(request) || request.path().ends_with("/eviction")
+}
+
 fn apply(fault: Fault, request: &Request) -> Reply {
     let status =
         |code, message| json!({"kind": "Status", "status": "Failure", "code": code, "message": message});

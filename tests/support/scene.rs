@@ -308,6 +308,8 @@ impl Drop for Scene {
         last_call(&format!("restore {REAL_NODE}"))
             .env("KUBECONFIG", testbed().join("admin.kubeconfig"))
             .run();
+        // The next scene's notices have the same IDs, and must not count as restored.
+        self.edit_node(&json!({"metadata": {"annotations": {"last-call/state": null}}}));
     }
 }
 

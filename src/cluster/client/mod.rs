@@ -106,7 +106,7 @@ impl Client {
             ApiError::Silent => self.connection.reconnect(),
             ApiError::Unreachable(_) | ApiError::NoCredential(_) => self.connection.recover(),
             _ if error.code() == Some(StatusCode::UNAUTHORIZED) && !error.is_denial() => {
-                self.connection.reload()
+                self.connection.reload();
             }
             _ => {}
         }

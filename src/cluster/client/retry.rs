@@ -1,12 +1,12 @@
 //! Retries after a failure, and second attempts beside a request that is lost.
 
 use std::cell::Cell;
-use std::future::pending;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt, TryFutureExt};
-use tokio::time::{Instant, sleep, timeout};
+use futures::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::debug;
 
 use super::{ApiError, Client};
@@ -19,7 +19,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
 
 tokio::task_local! {
-    /// Whether the request that [`Client::unless_lost`] is waiting for has begun to get its reply.
+    /// Whether the request that [`unless_silent_until`] is waiting for has begun to get its reply.
     static REPLY_HAS_BEGUN: Cell<bool>;
 }
 
@@ -27,34 +27,55 @@ pub(super) fn reply_has_begun() {
     REPLY_HAS_BEGUN.try_with(|begun| begun.set(true)).ok();
 }
 
+fn is_replying() -> bool {
+    REPLY_HAS_BEGUN.try_with(Cell::get).unwrap_or(false)
+}
+
+/// Returns `None` if the reply has not begun when `given_up` returns.
+async fn unless_silent_until<T>(
+    given_up: impl Future<Output = ()>,
+    request: impl Future<Output = T>,
+) -> Option<T> {
+    let waiting = async {
+        let mut request = pin!(request);
+        tokio::select! {
+            biased;
+            reply = &mut request => Some(reply),
+            () = given_up => if is_replying() { Some(request.await) } else { None },
+        }
+    };
+    REPLY_HAS_BEGUN.scope(Cell::new(false), waiting).await
+}
+
 impl Client {
     /// Waits for a request's reply, or returns `None` once the request is presumed lost.
     /// One whose reply has begun is not lost, however slowly the rest arrives.
     pub async fn unless_lost<T>(&self, request: impl Future<Output = T>) -> Option<T> {
-        let lost = async {
-            self.presumed_lost(Instant::now(), HEDGE_DELAY).await;
-            if REPLY_HAS_BEGUN.try_with(Cell::get).unwrap_or(false) {
-                pending::<()>().await;
-            }
+        unless_silent_until(self.lost(), request).await
+    }
+
+    async fn lost(&self) {
+        self.presumed_lost(Instant::now(), HEDGE_DELAY).await;
+        if !is_replying() {
             debug!("a request is presumed lost");
             self.connection.reconnect();
-        };
-        let waiting = async {
-            tokio::select! {
-                biased;
-                reply = request => Some(reply),
-                () = lost => None,
-            }
-        };
-        REPLY_HAS_BEGUN.scope(Cell::new(false), waiting).await
+        }
     }
 
     /// Attempts an idempotent call until it succeeds or is refused. The caller sets the time limit.
-    pub async fn retry<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, ApiError>
+    pub async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, ApiError>
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let mut delays = backoff(FIRST_BACKOFF, MAX_BACKOFF);
+        self.retry_until(None, attempt).await
+    }
+
+    async fn retry_until<T, F>(&self, end: Option<Instant>, attempt: impl Fn() -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let within = |time: Instant| end.map_or(time, |end| time.min(end));
+        let (mut delays, mut failure) = (backoff(FIRST_BACKOFF, MAX_BACKOFF), ApiError::Silent);
         // The newest attempt, and lost ones whose replies may still come.
         let mut attempts = FuturesUnordered::new();
         for serial in 0_u64.. {
@@ -67,20 +88,31 @@ impl Client {
                 }
                 Err(ApiError::Silent)
             };
-            match self.unless_lost(replied).await {
+            let given_up = async {
+                match end {
+                    Some(end) => timeout_at(end, self.lost()).await.unwrap_or_default(),
+                    None => self.lost().await,
+                }
+            };
+            match unless_silent_until(given_up, replied).await {
                 Some(Err(error)) if error.is_transient() => {
                     let delay = error.retry_after() + delays();
                     debug!(?delay, error = ?error.to_string(), "retrying");
-                    sleep(delay).await;
+                    failure = error;
+                    sleep_until(within(Instant::now() + delay)).await;
                 }
                 Some(reply) => return reply,
                 None => {}
             }
+            if end.is_some_and(|end| end <= Instant::now()) {
+                break;
+            }
         }
-        Err(ApiError::Silent)
+        Err(failure)
     }
 
     /// Like [`Self::retry`], for callers that would rather hear the last error than wait beyond `limit`.
+    /// A reply that is arriving by then is still read to its end.
     pub async fn retry_with_timeout<T, F>(
         &self,
         limit: Duration,
@@ -89,8 +121,6 @@ impl Client {
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let last = tokio::sync::watch::Sender::new(ApiError::Silent);
-        let noted = || attempt().inspect_err(|error| last.send_modify(|last| last.clone_from(error)));
-        timeout(limit, self.retry(noted)).await.unwrap_or_else(|_| Err(last.borrow().clone()))
+        self.retry_until(Some(Instant::now() + limit), attempt).await
     }
 }

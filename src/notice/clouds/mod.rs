@@ -107,6 +107,10 @@ impl Cloud {
         }
     }
 
+    pub fn source_names(&self) -> Vec<&'static str> {
+        self.sources().iter().map(|source| source.name).collect()
+    }
+
     /// Reads every key once.
     pub async fn ask_all(&self) -> Vec<Observation> {
         join_all(self.sources().iter_mut().map(Source::observe)).await

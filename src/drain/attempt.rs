@@ -1,0 +1,119 @@
+//! Sends one attempt's requests, and tells the machine what came of each.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::FusedFuture;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::machine::{Attempt, Event, HeadStart, MARK_WAIT, Write};
+use crate::backoff::backoff;
+use crate::clock::{Moment, until};
+use crate::cluster::{ApiError, Cluster, Written};
+use crate::model::Method;
+
+/// The backoff of a mark that fails during its head start.
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+
+pub struct Sender {
+    pub attempt: Box<Attempt>,
+    pub cluster: Cluster,
+    pub events: mpsc::UnboundedSender<Event>,
+    /// For the `DisruptionTarget` condition.
+    pub message: String,
+    pub by_hand: bool,
+    /// Stops further requests. One in flight is left to finish, as cancelling it would cost its connection.
+    pub cancelled: CancellationToken,
+    /// Bounds how many of the pod's lost requests stay open for a late reply.
+    pub lingering: Arc<Semaphore>,
+}
+
+impl Sender {
+    pub async fn run(self) {
+        let admitted = async {
+            if !self.attempt.delay.is_zero() {
+                sleep(self.attempt.delay).await;
+            }
+            self.cluster.client.permit(&self.attempt.lane, self.attempt.is_retry).await
+        };
+        if let Some(permit) = self.cancelled.run_until_cancelled(admitted).await {
+            // Boxed only now, so that pods that are waiting for a permit take little memory.
+            Box::pin(permit.run(self.mark_and_remove())).await.ok();
+        }
+    }
+
+    async fn mark_and_remove(&self) -> Result<Written, ApiError> {
+        let Some(head_start) = self.attempt.mark else { return self.remove().await };
+        let mut mark = pin!(self.mark(head_start).fuse());
+        // A mark that is merely slow is worth a wait: the delete would be as slow, and the two would race.
+        tokio::select! {
+            biased;
+            () = &mut mark => {}
+            () = until(head_start.if_slow.max(Moment::now() + MARK_WAIT)) => {}
+            () = self.cluster.client.presumed_lost(Instant::now(), MARK_WAIT) => {}
+        }
+        if mark.is_terminated() { self.remove().await } else { tokio::join!(self.remove(), mark).0 }
+    }
+
+    /// Tries for as long as the head start lasts.
+    async fn mark(&self, head_start: HeadStart) {
+        let mut delays = backoff(FIRST_BACKOFF, MARK_WAIT);
+        while let Err(error) = self.send(Write::Mark).await
+            && error.is_transient()
+        {
+            let end = if error.is_throttled() { head_start.if_slow } else { head_start.if_failing };
+            let retry = Moment::now() + error.retry_after() + delays();
+            until(retry.min(end)).await;
+            if retry >= end {
+                return;
+            }
+        }
+    }
+
+    async fn remove(&self) -> Result<Written, ApiError> {
+        let grace = self.attempt.timing.grace(Moment::now());
+        self.send(match self.attempt.method {
+            Method::Wait => Write::Mark,
+            Method::Request => Write::Request,
+            Method::Evict => Write::Evict(grace),
+            Method::Delete => Write::Delete(grace),
+        })
+        .await
+    }
+
+    async fn send(&self, write: Write) -> Result<Written, ApiError> {
+        if self.cancelled.is_cancelled() {
+            return Ok(Written::Absent);
+        }
+        let Attempt { pod, serial, .. } = &*self.attempt;
+        let tell = |reply| self.tell(Event::Replied { uid: pod.uid.clone(), attempt: *serial, write, reply });
+        self.tell(Event::Sent { uid: pod.uid.clone(), write });
+        let mut request = Box::pin(async {
+            match write {
+                Write::Mark => self.cluster.mark(pod, &self.message).await,
+                Write::Request => {
+                    self.cluster.request_eviction(pod, self.by_hand).await.map(|()| Written::Accepted)
+                }
+                Write::Evict(grace) => self.cluster.evict(pod, grace).await,
+                Write::Delete(grace) => self.cluster.delete(pod, grace).await,
+            }
+        });
+        let reply = if let Some(reply) = self.cluster.client.unless_lost(&mut request).await {
+            reply
+        } else {
+            tell(Err(ApiError::Silent));
+            let Ok(_place) = self.lingering.try_acquire() else { return Err(ApiError::Silent) };
+            request.await
+        };
+        tell(reply.clone());
+        reply
+    }
+
+    fn tell(&self, event: Event) {
+        self.events.send(event).ok();
+    }
+}

@@ -1,0 +1,98 @@
+//! A drain that someone has typed. It ends with its first result, or when it is cut short.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, Stream, StreamExt};
+use tokio::time::timeout;
+
+use super::{Drainer, Status, Terms, Whose, rollback};
+use crate::clock::{Moment, until};
+use crate::model::{DrainReport, DrainSpec, Outcome};
+use crate::node::{ByHand, DesiredState, Standing};
+use crate::progress::FLUSH_TIMEOUT;
+
+/// What ended a drain ahead of its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    Timeout,
+    Interrupted,
+    /// Someone has uncordoned the node, or restored it.
+    CalledOff,
+}
+
+pub struct EndedByHand {
+    pub report: Arc<DrainReport>,
+    pub cut: Option<Cut>,
+    /// `None` if the last write to the node has not been answered.
+    pub is_cordoned: Option<bool>,
+}
+
+impl Drainer {
+    /// Makes the node's marks show a drain by hand.
+    pub fn mark_by_hand(&self, spec: &DrainSpec, outcome: Option<Outcome>) {
+        let (is_voluntary, is_partial) = (spec.deadline.is_none(), self.rules.pod_selector.is_some());
+        self.node.set_desired(DesiredState::ByHand(ByHand { is_voluntary, is_partial, outcome }));
+    }
+
+    /// The first of `interrupts` ends the drain, and the second the wait for its last writes.
+    pub async fn drain_by_hand(
+        &self,
+        spec: DrainSpec,
+        give_up: Option<Moment>,
+        mut interrupts: impl Stream + Unpin,
+    ) -> EndedByHand {
+        self.mark_by_hand(&spec, None);
+        let mut runner = self.start(Terms { spec: spec.clone(), outcome: None });
+        let mut called_off = std::pin::pin!(self.called_off());
+        let mut cut = None;
+        let report = loop {
+            cut = Some(tokio::select! {
+                biased;
+                () = &mut called_off, if cut.is_none() => Cut::CalledOff,
+                status = runner.next() => match status {
+                    Status::Ended(report) => break report,
+                    Status::Resumed => continue,
+                },
+                Some(_) = interrupts.next() => Cut::Interrupted,
+                () = until(give_up) => Cut::Timeout,
+            });
+            runner.stop();
+        };
+
+        if cut == Some(Cut::CalledOff) {
+            self.node.set_desired(DesiredState::CalledOff);
+        } else {
+            self.mark_by_hand(&spec, Some(report.outcome));
+        }
+        let undo = async {
+            runner.flush().await;
+            if matches!(cut, Some(Cut::Interrupted | Cut::CalledOff)) {
+                for problem in rollback(&self.cluster, Whose::ByHand).await {
+                    self.reporter.warn(problem);
+                }
+            }
+        };
+        let last_writes = async { tokio::join!(undo, self.node.wait_synced(), self.reporter.delivered()) };
+        tokio::select! {
+            _ = timeout(FLUSH_TIMEOUT, last_writes) => {}
+            Some(_) = interrupts.next() => {}
+        }
+        EndedByHand {
+            report,
+            cut,
+            is_cordoned: self.node.wait_synced().now_or_never().map(|synced| synced.cordoned),
+        }
+    }
+
+    /// Returns when the watch, or the writer of the node's marks, finds the drain undone.
+    async fn called_off(&self) {
+        let watched = async {
+            let (mut watch, mut standing) = (self.cluster.watch_node(), Standing::default());
+            while !watch.next().await.into_node().is_some_and(|node| standing.is_lost_in(&node)) {}
+        };
+        tokio::select! {
+            () = watched => {}
+            _ = self.node.overruled() => {}
+        }
+    }
+}

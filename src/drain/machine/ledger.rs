@@ -1,0 +1,301 @@
+//! Every pod that a drain has seen, kept in step with the watch and with the plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::messages::Context;
+use super::removal::{PodRemoval, State};
+use crate::clock::Moment;
+use crate::cluster::Change;
+use crate::model::{Budget, Budgets, DrainSpec, Phase, Plan, Pod, PodId, PodReport, RemovalPlan, Skip, Tier};
+use crate::plan::{Planner, Removal, Rules, misspelt_annotations};
+use crate::progress::Progress;
+
+/// How long the list of budgets is relied on. After that a pod may be under a new one, so the Eviction API is asked.
+const BUDGETS_LIFETIME: Duration = Duration::from_mins(1);
+
+pub struct Ledger {
+    rules: Arc<Rules>,
+    /// With the time at which they were listed.
+    budgets: Option<(Budgets, Moment)>,
+    /// By UID.
+    entries: BTreeMap<String, Entry>,
+}
+
+pub struct Entry {
+    /// As last seen.
+    pub pod: Pod,
+    pub role: Role,
+    is_gone: bool,
+    /// How many pods its owner has put on the node before it, in the same place, during this drain.
+    generation: u32,
+    is_replaced: bool,
+}
+
+pub enum Role {
+    Skipped(Skip),
+    Drained(Box<PodRemoval>),
+}
+
+impl Ledger {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        Self { rules, budgets: None, entries: BTreeMap::new() }
+    }
+
+    pub fn set_budgets(&mut self, budgets: Option<Budgets>, now: Moment) {
+        self.budgets = budgets.map(|budgets| (budgets, now));
+    }
+
+    /// Plans for `newcomers`, and again for every pod that has not been deleted yet.
+    pub fn plan(&self, newcomers: &[Pod], spec: &DrainSpec, now: Moment) -> Plan {
+        let counts =
+            |entry: &&Entry| !entry.is_gone && !matches!(entry.role, Role::Skipped(Skip::Replacement));
+        let pods: Vec<_> =
+            self.entries.values().filter(counts).map(|entry| &entry.pod).chain(newcomers).collect();
+        let budgets = self.budgets_of(&pods, now);
+        Planner { rules: &self.rules, spec, pods: &pods, budgets: budgets.as_deref() }.plan(now)
+    }
+
+    /// Gives each pod the role that `plan` has for it.
+    pub fn adopt(&mut self, plan: &Plan, newcomers: Vec<Pod>, cx: &mut Context) {
+        let mut newcomers: BTreeMap<_, _> =
+            newcomers.into_iter().map(|pod| (pod.id.uid.clone(), pod)).collect();
+        let drained =
+            plan.steps.iter().map(|step| (&step.pod, Role::drained(&step.pod, step.removal_plan.clone())));
+        for (id, role) in drained.chain(plan.skipped.iter().map(|(id, skip)| (id, Role::Skipped(*skip)))) {
+            if let Some(pod) = newcomers.remove(&id.uid) {
+                self.insert(pod, role, 0, cx);
+            } else if let Some(entry) = self.entries.get_mut(&id.uid) {
+                entry.assign(role, cx);
+            }
+        }
+    }
+
+    /// Forgets the pods that have gone, and returns the replacements, so that a new drain begins with a clean slate.
+    pub fn forget(&mut self) -> Vec<Pod> {
+        self.entries.retain(|_, entry| !entry.is_gone);
+        let replacements =
+            self.entries.extract_if(.., |_, entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
+        replacements.map(|(_, entry)| entry.pod).collect()
+    }
+
+    pub fn apply(&mut self, change: Change<Pod>, spec: &DrainSpec, cx: &mut Context) {
+        match change {
+            Change::Changed(pod) => self.update(pod, false, spec, cx),
+            Change::Removed(pod) => self.update(pod, true, spec, cx),
+            Change::Listed(mut pods) => {
+                let listed: BTreeSet<_> = pods.iter().map(|pod| &pod.id.uid).collect();
+                for (_, entry) in self.entries.iter_mut().filter(|(uid, _)| !listed.contains(uid)) {
+                    entry.observe(true, cx);
+                }
+                // Those that are leaving come first, so that their replacements are known for what they are.
+                pods.sort_by_key(|pod| pod.terminating.is_none());
+                for pod in pods {
+                    self.update(pod, false, spec, cx);
+                }
+            }
+            Change::Unreadable | Change::Failed(_) => {}
+        }
+    }
+
+    fn update(&mut self, pod: Pod, is_absent: bool, spec: &DrainSpec, cx: &mut Context) {
+        if let Some(entry) = self.entries.get_mut(&pod.id.uid) {
+            entry.pod = pod;
+            entry.observe(is_absent, cx);
+        } else if !is_absent {
+            self.admit(pod, spec, cx);
+        }
+    }
+
+    /// A pod that has arrived since the plan.
+    fn admit(&mut self, pod: Pod, spec: &DrainSpec, cx: &mut Context) {
+        let left_a_gap = |entry: &&mut Entry| {
+            !entry.is_replaced
+                && (entry.is_gone || entry.pod.terminating.is_some())
+                && entry.pod.controller == pod.controller
+        };
+        let gaps = self.entries.values_mut().filter(|_| pod.controller.is_some()).filter(left_a_gap);
+        let generation = gaps.min_by_key(|entry| entry.generation).map_or(0, |earlier| {
+            earlier.is_replaced = true;
+            earlier.generation + 1
+        });
+        // An owner may go on replacing its pod for as long as the notice stands.
+        self.entries.retain(|_, entry| {
+            !(entry.is_gone && entry.is_replaced && matches!(entry.role, Role::Skipped(_)))
+        });
+        // A first replacement may merely have beaten the cordon. A DaemonSet's ignores it.
+        let last_chased = u32::from(!pod.is_owned_by("DaemonSet"));
+        let placed = self.rules.place(&pod, spec);
+        let placed =
+            placed.and_then(|tier| if generation > last_chased { Err(Skip::Replacement) } else { Ok(tier) });
+        let role = self.late_role(&pod, placed, spec, cx);
+        self.insert(pod, role, generation, cx);
+    }
+
+    fn insert(&mut self, pod: Pod, role: Role, generation: u32, cx: &mut Context) {
+        for warning in misspelt_annotations(&pod) {
+            cx.report(Progress::Warning(warning));
+        }
+        let mut entry = Entry { pod, role, is_gone: false, generation, is_replaced: false };
+        entry.observe(false, cx);
+        self.entries.insert(entry.pod.id.uid.clone(), entry);
+    }
+
+    fn late_role(&self, pod: &Pod, placed: Result<Tier, Skip>, spec: &DrainSpec, cx: &mut Context) -> Role {
+        match placed {
+            Ok(tier) => {
+                cx.report(Progress::PodAdded { pod: pod.id.clone(), tier });
+                let budgets = self.budgets_of(&[pod], cx.now);
+                let planner = Planner { rules: &self.rules, spec, pods: &[], budgets: budgets.as_deref() };
+                Role::drained(&pod.id, planner.plan_late(pod, tier))
+            }
+            Err(skip) => {
+                cx.report(Progress::PodSkipped { pod: pod.id.clone(), skip });
+                Role::Skipped(skip)
+            }
+        }
+    }
+
+    /// Decides, as its turn comes, whether the `node` tier goes: not while a pod that stays needs it.
+    pub fn settle_node_tier(&mut self, spec: &DrainSpec, cx: &mut Context) {
+        let is_needed = self.running().any(|entry| match &entry.role {
+            Role::Skipped(skip) => skip.keeps_node_tier(),
+            Role::Drained(removal) => removal.is_stuck(cx.now),
+        });
+        let mut roles = Vec::new();
+        for (uid, entry) in self.entries.iter().filter(|(_, entry)| !entry.is_gone) {
+            let placed = match &entry.role {
+                Role::Skipped(Skip::StillNeeded) if !is_needed => Ok(Tier::Node),
+                Role::Drained(removal)
+                    if is_needed && removal.plan.tier == Tier::Node && !removal.is_deleted() =>
+                {
+                    Err(Skip::StillNeeded)
+                }
+                _ => continue,
+            };
+            roles.push((uid.clone(), self.late_role(&entry.pod, placed, spec, cx)));
+        }
+        for (uid, role) in roles {
+            self.entries.entry(uid).and_modify(|entry| entry.assign(role, cx));
+        }
+    }
+
+    /// Begins the removal of each waiting pod up to the tier `begun`, and moves the others on.
+    pub fn drive(&mut self, begun: Option<Tier>, plan: &Plan, is_overdue: bool, cx: &mut Context) {
+        let may_have_new_budget =
+            self.fresh_budgets(cx.now).is_none() && self.rules.removal != Removal::Delete;
+        for (_, removal) in self.remaining_mut() {
+            if removal.state == State::Waiting && Some(removal.plan.tier) <= begun {
+                removal.plan.evict |= may_have_new_budget;
+                removal.begin(plan.schedule, is_overdue, cx);
+            }
+            removal.tick(cx);
+        }
+    }
+
+    fn fresh_budgets(&self, now: Moment) -> Option<&Budgets> {
+        self.budgets
+            .as_ref()
+            .filter(|(_, listed)| now < *listed + BUDGETS_LIFETIME)
+            .map(|(budgets, _)| budgets)
+    }
+
+    fn budgets_of(&self, pods: &[&Pod], now: Moment) -> Option<Vec<Budget>> {
+        self.fresh_budgets(now).map(|budgets| budgets.of(pods))
+    }
+
+    /// The pods whose containers may be running, skipped or not.
+    pub fn running(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().filter(|entry| !entry.is_gone && !entry.pod.has_stopped())
+    }
+
+    /// The pods that are to go and have not gone.
+    pub fn remaining(&self) -> impl Iterator<Item = (&Pod, &PodRemoval)> {
+        self.entries.values().filter_map(|entry| match &entry.role {
+            Role::Drained(removal) if !entry.is_gone => Some((&entry.pod, &**removal)),
+            _ => None,
+        })
+    }
+
+    pub fn remaining_mut(&mut self) -> impl Iterator<Item = (&Pod, &mut PodRemoval)> {
+        self.entries.values_mut().filter_map(Entry::removal)
+    }
+
+    pub fn removal(&mut self, uid: &str) -> Option<(&Pod, &mut PodRemoval)> {
+        self.entries.get_mut(uid)?.removal()
+    }
+
+    /// By tier, then by name, with the skipped ones last.
+    pub fn reports(&self) -> Vec<PodReport> {
+        let report = |Entry { pod, role, .. }: &Entry| match role {
+            Role::Skipped(skip) => PodReport::skipped(pod.id.clone(), *skip),
+            Role::Drained(removal) => removal.report(pod),
+        };
+        let mut pods: Vec<_> = self.entries.values().map(report).collect();
+        pods.sort_by(|a, b| (a.tier.is_none(), a.tier, &a.id).cmp(&(b.tier.is_none(), b.tier, &b.id)));
+        pods
+    }
+}
+
+impl Role {
+    fn drained(id: &PodId, plan: RemovalPlan) -> Self {
+        Self::Drained(Box::new(PodRemoval::new(id.clone(), plan)))
+    }
+}
+
+impl Entry {
+    fn removal(&mut self) -> Option<(&Pod, &mut PodRemoval)> {
+        match &mut self.role {
+            Role::Drained(removal) if !self.is_gone => Some((&self.pod, removal)),
+            _ => None,
+        }
+    }
+
+    /// A pod that has been deleted keeps its role. One that is being removed keeps its history.
+    fn assign(&mut self, role: Role, cx: &mut Context) {
+        match (&mut self.role, role) {
+            (Role::Drained(removal), _) if removal.is_deleted() => {}
+            (Role::Drained(removal), Role::Drained(new)) => removal.replan(new.plan, cx),
+            (old, new) => {
+                if let Role::Drained(removal) = old {
+                    removal.close(false, cx);
+                }
+                *old = new;
+            }
+        }
+        self.observe(false, cx);
+    }
+
+    /// Takes in what the watch shows.
+    fn observe(&mut self, is_absent: bool, cx: &mut Context) {
+        if self.is_gone {
+            return;
+        }
+        self.is_gone = is_absent || self.pod.is_held_only_by_finalizers();
+        let (pod, Role::Drained(removal)) = (&self.pod, &mut self.role) else { return };
+        if self.is_gone || pod.terminating.is_some() {
+            removal.terminating(pod, cx);
+        }
+        if !self.is_gone && !pod.has_stopped() {
+            return;
+        }
+        removal.close(true, cx);
+        if !removal.is_deleted() {
+            // It ended by itself. A mark would disguise that, and a delete would lose its status.
+            cx.report(Progress::PodSkipped { pod: pod.id.clone(), skip: Skip::Finished });
+            self.role = Role::Skipped(Skip::Finished);
+            return;
+        }
+        if removal.history.stopped_at.is_none() {
+            removal.history.stopped_at = Some(cx.now);
+            if removal.history.was_interrupted() && pod.phase == Phase::Succeeded && pod.is_owned_by("Job") {
+                cx.report(Progress::JobCutShort(pod.id.clone()));
+            }
+        }
+        if self.is_gone {
+            removal.history.gone_at = Some(cx.now);
+            cx.report(Progress::PodGone(removal.report(pod)));
+        }
+    }
+}

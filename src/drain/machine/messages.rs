@@ -1,0 +1,159 @@
+//! What goes into a drain's step, and what comes out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::cluster::{ApiError, Change, EvictionRequest, Lane, Written};
+use crate::model::{Budgets, DrainReport, DrainSpec, Grace, Method, Outcome, Pod, PodId, Schedule, Tier};
+use crate::progress::Progress;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub spec: DrainSpec,
+    /// The result that has already been reported for this drain. There is another only if something changes.
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Terms(Terms),
+    Pods(Change<Pod>),
+    /// `None` if they cannot be known.
+    Budgets(Option<Budgets>),
+    Requests(Change<EvictionRequest>),
+    Volumes(Volumes),
+    /// The node's marks have been written, or refused.
+    NodeMarked,
+    /// Comes before each request, as the watch may show its effect before the reply does, or instead.
+    Sent {
+        uid: String,
+        write: Write,
+    },
+    /// A request that is presumed lost gets [`ApiError::Silent`], and perhaps its real reply later.
+    Replied {
+        uid: String,
+        attempt: u32,
+        write: Write,
+        reply: Result<Written, ApiError>,
+    },
+    /// Give up, and report how far it has got.
+    Stop,
+}
+
+#[derive(Debug)]
+pub enum Command {
+    /// Takes the place of the pod's last attempt.
+    Attempt(Box<Attempt>),
+    /// Send nothing more for the pod of this UID. What is in flight may finish.
+    Cancel(String),
+    Retract(EvictionRequest),
+    /// Follow the pods anew, from a list that does not come from a cache.
+    ListPods,
+    WatchRequests,
+    /// Follow the node until it uses no volume but those of these claims.
+    WatchVolumes(BTreeSet<Claim>),
+    ExcludeFromLoadBalancers(bool),
+    Report(Progress),
+    Status(Status),
+}
+
+/// What a drain's owner hears from it.
+#[derive(Debug)]
+pub enum Status {
+    /// It has a result, or a new one. It goes on watching the node's pods.
+    Ended(Arc<DrainReport>),
+    /// A pod has landed on the drained node.
+    Resumed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Write {
+    Mark,
+    Request,
+    Evict(Grace),
+    Delete(Grace),
+}
+
+/// One try at a pod: its mark, then its removal, under one permit.
+#[derive(Debug)]
+pub struct Attempt {
+    pub pod: PodId,
+    /// Counts the pod's attempts.
+    pub serial: u32,
+    pub delay: Duration,
+    pub lane: Lane,
+    /// Whether the last one has failed, so that this one draws on the retry budget.
+    pub is_retry: bool,
+    pub mark: Option<HeadStart>,
+    /// [`Method::Wait`] sends only the mark.
+    pub method: Method,
+    pub timing: Timing,
+}
+
+/// Until when a removal waits for the pod's mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HeadStart {
+    pub if_failing: Moment,
+    pub if_slow: Moment,
+}
+
+/// Gives a pod's grace at the moment of sending, which may be long after the decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub schedule: Schedule,
+    pub tier: Tier,
+    pub grace_asked: Duration,
+    /// The real deadline has passed. No moment is then better than the next, so the grace does not shrink.
+    pub is_overdue: bool,
+}
+
+impl Timing {
+    pub fn grace(&self, now: Moment) -> Grace {
+        let from = if self.is_overdue { self.schedule.start } else { now };
+        self.schedule.grace(self.tier, self.grace_asked, from)
+    }
+
+    pub fn gentle_until(&self) -> Option<Moment> {
+        self.schedule.gentle_until(self.tier, self.grace_asked)
+    }
+}
+
+/// A persistent volume claim's namespace and name.
+pub type Claim = (String, String);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Volumes {
+    #[default]
+    NotSeenYet,
+    InUse,
+    Released,
+    /// The credential may not look, so there is nothing to wait for.
+    Hidden,
+}
+
+/// What every part of a step works with, and where it leaves its commands.
+pub struct Context {
+    pub now: Moment,
+    /// A drain by hand with no deadline, which alone gives up on a pod that is refused.
+    pub is_voluntary: bool,
+    /// How many deletes, of any pod, have met a server error since one was last accepted.
+    pub failed_deletes: u32,
+    pub jitter: fastrand::Rng,
+    pub commands: Vec<Command>,
+}
+
+impl Context {
+    pub fn push(&mut self, command: Command) {
+        self.commands.push(command);
+    }
+
+    pub fn report(&mut self, progress: Progress) {
+        self.push(Command::Report(progress));
+    }
+
+    pub fn has_passed(&self, moment: Option<Moment>) -> bool {
+        moment.is_some_and(|moment| moment <= self.now)
+    }
+}

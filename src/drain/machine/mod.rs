@@ -1,0 +1,336 @@
+//! A drain's decisions, as one pure step: events and the time go in, commands come out.
+//!
+//! A drain goes through its `stages` in a round, and reports a result. It then goes on following the pods,
+//! and begins another round if one lands, or is still running once the deadline has passed.
+
+#![deny(clippy::disallowed_methods)]
+
+mod history;
+mod ledger;
+mod messages;
+mod pace;
+mod removal;
+mod stages;
+mod view;
+
+use std::sync::Arc;
+
+use self::ledger::Ledger;
+use self::messages::Context;
+pub use self::messages::{Attempt, Claim, Command, Event, HeadStart, Status, Terms, Volumes, Write};
+pub use self::pace::MARK_WAIT;
+use self::stages::{Facts, REPORTING_TIME, Round};
+pub use self::view::BUDGETS_WAIT;
+use self::view::{Source, View};
+use crate::clock::Moment;
+use crate::cluster::{Change, EvictionRequest, RequestState, Written};
+use crate::model::{DrainReport, DrainSpec, Method, Outcome, Pod, PodOutcome, Tier};
+use crate::plan::{OVERDUE_WINDOW, Removal, Rules};
+use crate::progress::Progress;
+
+pub struct Machine {
+    node: String,
+    spec: DrainSpec,
+    view: View,
+    ledger: Ledger,
+    facts: Facts,
+    phase: Phase,
+    /// The latest result. `None` while one is due.
+    told: Option<Told>,
+    is_excluded_from_load_balancers: Option<bool>,
+    cx: Context,
+}
+
+enum Phase {
+    /// There is no plan yet. What the watch brings is kept for it.
+    Listing {
+        changes: Vec<Change<Pod>>,
+        awaits_budgets: bool,
+    },
+    Draining(Round),
+}
+
+/// As much of a result as decides whether the next one is news.
+struct Told {
+    outcome: Outcome,
+    /// `None` if an earlier process reported it.
+    details: Option<Details>,
+    /// Whether a later round has been reported as begun.
+    is_reopened: bool,
+}
+
+/// Whether there was an error, and each pod's outcome.
+type Details = (bool, Vec<(String, PodOutcome)>);
+
+impl Machine {
+    /// Expects a list from the cache first, unless `terms` has an outcome: a stale pod would then reopen the drain.
+    pub fn new(node: &str, rules: Arc<Rules>, Terms { spec, outcome }: Terms, seed: u64) -> Self {
+        Self {
+            node: node.into(),
+            view: View::new(if outcome.is_some() { Source::Current } else { Source::Cache }),
+            facts: Facts { deregistration_delay: rules.deregistration_delay, ..Facts::default() },
+            phase: Phase::Listing { changes: Vec::new(), awaits_budgets: rules.removal != Removal::Delete },
+            ledger: Ledger::new(rules),
+            told: outcome.map(|outcome| Told { outcome, details: None, is_reopened: false }),
+            is_excluded_from_load_balancers: None,
+            cx: Context {
+                now: spec.start,
+                is_voluntary: spec.is_manual() && spec.deadline.is_none(),
+                failed_deletes: 0,
+                jitter: fastrand::Rng::with_seed(seed),
+                commands: Vec::new(),
+            },
+            spec,
+        }
+    }
+
+    pub fn step(&mut self, events: impl IntoIterator<Item = Event>, now: Moment) -> Vec<Command> {
+        self.cx.now = now;
+        let mut is_stopped = false;
+        for event in events {
+            is_stopped |= matches!(event, Event::Stop);
+            self.take(event);
+        }
+        if is_stopped {
+            self.stop();
+        } else {
+            self.await_first_plan();
+            while self.advance() {}
+        }
+        std::mem::take(&mut self.cx.commands)
+    }
+
+    /// When a step is due even if nothing happens.
+    pub fn wakes_at(&self) -> Option<Moment> {
+        let own = match &self.phase {
+            Phase::Listing { .. } => [self.view.listed.map(|listed| listed + BUDGETS_WAIT), self.report_by()],
+            Phase::Draining(round) => [round.next_cut_off(&self.facts), round.plan.spec.deadline],
+        };
+        let pods = self.ledger.remaining().flat_map(|(_, removal)| removal.timers());
+        own.into_iter().chain(pods).flatten().filter(|time| *time > self.cx.now).min()
+    }
+
+    pub fn spec(&self) -> &DrainSpec {
+        &self.spec
+    }
+
+    pub fn has_result(&self) -> bool {
+        self.told.is_some()
+    }
+
+    /// Whether it has reported a round as begun since its result.
+    pub fn is_reopened(&self) -> bool {
+        self.told.as_ref().is_some_and(|told| told.is_reopened)
+    }
+
+    fn take(&mut self, event: Event) {
+        match event {
+            Event::Terms(terms) => self.take_terms(terms),
+            Event::Pods(change) => {
+                self.view.take(&change, &mut self.cx);
+                match &mut self.phase {
+                    Phase::Listing { .. } if matches!(change, Change::Failed(_)) => {}
+                    Phase::Listing { changes, .. } => changes.push(change),
+                    Phase::Draining(_) => self.ledger.apply(change, &self.spec, &mut self.cx),
+                }
+            }
+            Event::Budgets(budgets) => {
+                self.ledger.set_budgets(budgets, self.cx.now);
+                if let Phase::Listing { awaits_budgets, .. } = &mut self.phase {
+                    *awaits_budgets = false;
+                }
+            }
+            Event::Requests(change) => self.take_requests(change),
+            Event::Volumes(volumes) => self.facts.volumes = volumes,
+            Event::NodeMarked => _ = self.facts.node_marked.get_or_insert(self.cx.now),
+            Event::Sent { uid, write } => {
+                if let Some((_, removal)) = self.ledger.removal(&uid) {
+                    removal.sent(write);
+                }
+            }
+            Event::Replied { uid, attempt, write, reply } => {
+                if matches!((write, &reply), (Write::Evict(_) | Write::Delete(_), Ok(Written::Accepted))) {
+                    self.view.will_catch_up();
+                }
+                if let Some((pod, removal)) = self.ledger.removal(&uid) {
+                    removal.replied(pod, attempt, write, reply, &mut self.cx);
+                }
+            }
+            Event::Stop => {}
+        }
+    }
+
+    fn take_terms(&mut self, Terms { spec, outcome }: Terms) {
+        self.spec = spec;
+        if outcome.is_none() {
+            let replacements = if self.told.take().is_some() { self.ledger.forget() } else { Vec::new() };
+            if matches!(self.phase, Phase::Draining(_)) {
+                self.begin_round(replacements);
+            }
+        }
+    }
+
+    fn take_requests(&mut self, change: Change<EvictionRequest>) {
+        let states = match change {
+            Change::Listed(requests) => {
+                requests.into_iter().map(|request| (request.pod_uid, request.state)).collect()
+            }
+            Change::Changed(request) => vec![(request.pod_uid, request.state)],
+            Change::Removed(request) => {
+                vec![(request.pod_uid, RequestState::Failed("it was deleted".into()))]
+            }
+            // The request then stays unanswered, and its pod goes another way.
+            Change::Unreadable | Change::Failed(_) => return,
+        };
+        for (uid, state) in states {
+            if let Some((_, removal)) = self.ledger.removal(&uid) {
+                removal.request_changed(state);
+            }
+        }
+    }
+
+    /// When the first result must be out.
+    fn report_by(&self) -> Option<Moment> {
+        Some(self.spec.deadline? - REPORTING_TIME)
+    }
+
+    fn await_first_plan(&mut self) {
+        let Phase::Listing { changes, awaits_budgets } = &mut self.phase else { return };
+        let is_late = self.cx.has_passed(self.spec.deadline.map(|deadline| deadline - REPORTING_TIME));
+        let Some(listed) = self.view.listed else {
+            if is_late && self.told.is_none() {
+                self.conclude();
+            }
+            return;
+        };
+        if *awaits_budgets && self.cx.now < listed + BUDGETS_WAIT && !(is_late && self.told.is_none()) {
+            return;
+        }
+        let mut changes = std::mem::take(changes).into_iter();
+        let Some(Change::Listed(pods)) = changes.next() else { return };
+        self.begin_round(pods);
+        let details = details(&self.result());
+        if let Some(told) = &mut self.told {
+            told.details.get_or_insert(details);
+        }
+        for change in changes {
+            self.ledger.apply(change, &self.spec, &mut self.cx);
+        }
+    }
+
+    /// Returns whether it has begun another round, which must be advanced too.
+    fn advance(&mut self) -> bool {
+        if self.told.as_ref().is_some_and(|told| told.outcome == Outcome::Drained)
+            && self.ledger.remaining().next().is_some()
+        {
+            self.told = None;
+            self.cx.push(Command::Status(Status::Resumed));
+            self.begin_round(Vec::new());
+        }
+        self.steer_load_balancers();
+        let Phase::Draining(round) = &mut self.phase else { return false };
+        let was_over = round.is_over();
+        self.facts.may_lag = self.view.may_lag();
+        round.advance(&mut self.ledger, &mut self.facts, &mut self.cx);
+        let (is_over, has_expired) = (round.is_over(), self.cx.has_passed(round.plan.spec.deadline));
+        if stages::have_stopped(Tier::Regular, &self.ledger, self.cx.now) {
+            self.view.verify(&mut self.cx);
+        }
+        if !is_over {
+            return false;
+        }
+        if !was_over || self.told.as_ref().is_none_or(|told| told.outcome != self.outcome()) {
+            self.conclude();
+        }
+        let is_overdue = has_expired && !self.spec.is_manual() && self.has_pods_to_remove();
+        if is_overdue {
+            self.begin_round(Vec::new());
+        }
+        is_overdue
+    }
+
+    fn has_pods_to_remove(&self) -> bool {
+        self.ledger.remaining().any(|(_, removal)| !removal.is_deleted())
+    }
+
+    fn begin_round(&mut self, newcomers: Vec<Pod>) {
+        let now = self.cx.now;
+        let is_overdue = !self.spec.is_manual() && self.cx.has_passed(self.report_by());
+        let mut spec = self.spec.clone();
+        if is_overdue {
+            (spec.start, spec.deadline, spec.held_until) = (now, Some(now + OVERDUE_WINDOW), None);
+        }
+        let plan = Arc::new(self.ledger.plan(&newcomers, &spec, now));
+        // Rounds follow one another for as long as a pod cannot be removed. Only the first is news.
+        let is_announced = self.told.as_mut().is_none_or(|told| {
+            let has_work = plan.steps.iter().any(|step| step.method != Method::Wait);
+            told.outcome == Outcome::Incomplete && has_work && !std::mem::replace(&mut told.is_reopened, true)
+        });
+        if is_announced {
+            self.cx.report(Progress::Planned(plan.clone()));
+        }
+        self.ledger.adopt(&plan, newcomers, &mut self.cx);
+        self.phase = Phase::Draining(Round::new(plan, is_overdue, is_announced, now));
+    }
+
+    /// A pod that a budget is keeping alive must keep its traffic too.
+    fn steer_load_balancers(&mut self) {
+        let Phase::Draining(Round { plan, .. }) = &self.phase else { return };
+        let exclude = !self.ledger.remaining().any(|(_, removal)| {
+            removal.is_under_a_closed_budget()
+                && !removal.is_deleted()
+                && removal.plan.method(&plan.schedule, self.cx.now) != Method::Delete
+        });
+        if self.is_excluded_from_load_balancers.replace(exclude) != Some(exclude) {
+            self.cx.push(Command::ExcludeFromLoadBalancers(exclude));
+        }
+    }
+
+    fn stop(&mut self) {
+        for (_, removal) in self.ledger.remaining_mut() {
+            removal.close(false, &mut self.cx);
+        }
+        self.told = None;
+        self.conclude();
+    }
+
+    fn outcome(&self) -> Outcome {
+        let is_known =
+            matches!(self.phase, Phase::Draining(_)) && !self.view.may_lag() && self.view.doubt().is_none();
+        if is_known && self.ledger.remaining().next().is_none() {
+            Outcome::Drained
+        } else {
+            Outcome::Incomplete
+        }
+    }
+
+    fn result(&self) -> DrainReport {
+        DrainReport {
+            error: self.view.doubt(),
+            volumes_released: match self.facts.volumes {
+                Volumes::InUse => Some(false),
+                Volumes::Released => Some(true),
+                Volumes::NotSeenYet | Volumes::Hidden => None,
+            },
+            pods: self.ledger.reports(),
+            ..DrainReport::new(&self.node, &self.spec, self.outcome(), self.cx.now)
+        }
+    }
+
+    /// Reports the result, unless it says nothing new.
+    fn conclude(&mut self) {
+        let report = Arc::new(self.result());
+        let details = Some(details(&report));
+        if self.told.as_ref().is_some_and(|told| told.outcome == report.outcome && told.details == details) {
+            return;
+        }
+        self.told = Some(Told { outcome: report.outcome, details, is_reopened: false });
+        self.cx.report(Progress::DrainEnded(report.clone()));
+        self.cx.push(Command::Status(Status::Ended(report)));
+    }
+}
+
+fn details(report: &DrainReport) -> Details {
+    let drained = report.pods.iter().filter(|pod| pod.outcome != PodOutcome::Skipped);
+    (report.error.is_some(), drained.map(|pod| (pod.id.uid.clone(), pod.outcome)).collect())
+}

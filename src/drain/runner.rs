@@ -1,0 +1,180 @@
+//! Feeds a drain's machine with events, and carries out its commands. It decides nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::future::pending;
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::debug;
+
+use super::attempt::Sender;
+use super::machine::{Attempt, Command, Event, Machine, Status, Terms};
+use super::rollback::RETRACT_TIMEOUT;
+use super::{Drainer, volumes};
+use crate::clock::{Moment, until};
+use crate::cluster::{EvictionRequest, Watch};
+use crate::model::Pod;
+use crate::plan::Removal;
+
+/// How many lost requests of one pod stay open: a mark and a delete. Each costs a connection.
+const MAX_LINGERING: usize = 2;
+
+/// A drain. It makes progress while [`Self::next`] is awaited, and sends nothing more once it is dropped.
+pub struct Runner {
+    drainer: Drainer,
+    machine: Machine,
+    pods: Watch<Pod>,
+    requests: Option<Watch<EvictionRequest>>,
+    volumes: Option<AbortOnDropHandle<()>>,
+    events: (mpsc::UnboundedSender<Event>, mpsc::UnboundedReceiver<Event>),
+    /// By UID, the pod's latest attempt and the places for its lost requests.
+    attempts: BTreeMap<String, (DropGuard, Arc<Semaphore>)>,
+    tasks: JoinSet<()>,
+    /// These go on after the drain is dropped.
+    retractions: TaskTracker,
+    statuses: VecDeque<Status>,
+}
+
+impl Drainer {
+    pub fn start(&self, terms: Terms) -> Runner {
+        let cluster = self.cluster.clone();
+        let mut runner = Runner {
+            drainer: self.clone(),
+            pods: if terms.outcome.is_some() { cluster.watch_pods() } else { cluster.watch_cached_pods() },
+            machine: Machine::new(cluster.node_name(), self.rules.clone(), terms, fastrand::u64(..)),
+            requests: None,
+            volumes: None,
+            events: mpsc::unbounded_channel(),
+            attempts: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            retractions: TaskTracker::new(),
+            statuses: VecDeque::new(),
+        };
+        if self.rules.removal != Removal::Delete {
+            runner.spawn(async move { Event::Budgets(cluster.budgets().await) });
+        }
+        runner
+    }
+}
+
+impl Runner {
+    /// Works until there is something to tell. Cancel safe.
+    pub async fn next(&mut self) -> Status {
+        loop {
+            if let Some(status) = self.statuses.pop_front() {
+                return status;
+            }
+            let requests = async {
+                match &mut self.requests {
+                    Some(requests) => requests.next().await,
+                    None => pending().await,
+                }
+            };
+            let event = tokio::select! {
+                biased;
+                event = self.events.1.recv() => event,
+                change = self.pods.next() => Some(Event::Pods(change)),
+                change = requests => Some(Event::Requests(change)),
+                () = until(self.machine.wakes_at()) => None,
+            };
+            self.step(event);
+        }
+    }
+
+    pub fn set_terms(&mut self, terms: Terms) {
+        if terms.outcome.is_none() {
+            self.statuses.clear();
+        }
+        self.step(Some(Event::Terms(terms)));
+    }
+
+    /// Makes [`Self::next`] return the result at once.
+    pub fn stop(&mut self) {
+        self.step(Some(Event::Stop));
+    }
+
+    pub fn has_result(&self) -> bool {
+        self.machine.has_result()
+    }
+
+    pub fn is_reopened(&self) -> bool {
+        self.machine.is_reopened()
+    }
+
+    /// Sends nothing more, and waits for EvictionRequests that are being retracted.
+    pub async fn flush(self) {
+        let retractions = self.retractions.clone();
+        drop(self);
+        retractions.close();
+        retractions.wait().await;
+    }
+
+    /// Takes all that has happened in one step. Attempts come ahead of the watch: the news of a request is
+    /// older than the change that shows its effect.
+    fn step(&mut self, first: Option<Event>) {
+        let replies = std::iter::from_fn(|| self.events.1.try_recv().ok());
+        let changes = std::iter::from_fn(|| self.pods.try_next().map(Event::Pods));
+        for command in self.machine.step(first.into_iter().chain(replies).chain(changes), Moment::now()) {
+            self.run(command);
+        }
+        while self.tasks.try_join_next().is_some() {}
+    }
+
+    fn run(&mut self, command: Command) {
+        let Drainer { cluster, node, reporter, .. } = &self.drainer;
+        match command {
+            Command::Attempt(attempt) => self.attempt(attempt),
+            Command::Cancel(uid) => drop(self.attempts.remove(&uid)),
+            Command::Retract(request) => {
+                let cluster = cluster.clone();
+                self.retractions.spawn(async move {
+                    cluster.client.retry_with_timeout(RETRACT_TIMEOUT, || cluster.retract(&request)).await
+                });
+            }
+            Command::ListPods => {
+                debug!("listing the pods again, as the first list came from a cache");
+                self.pods = cluster.watch_pods();
+            }
+            Command::WatchRequests => {
+                _ = self.requests.get_or_insert_with(|| cluster.watch_eviction_requests());
+            }
+            Command::WatchVolumes(staying) => {
+                let follow =
+                    volumes::follow(cluster.clone(), staying, self.events.0.clone(), reporter.clone());
+                self.volumes = Some(AbortOnDropHandle::new(tokio::spawn(follow)));
+            }
+            Command::ExcludeFromLoadBalancers(exclude) => {
+                let marked = node.exclude_from_load_balancers(exclude);
+                self.spawn(async move {
+                    marked.await;
+                    Event::NodeMarked
+                });
+            }
+            Command::Report(progress) => reporter.emit(progress),
+            Command::Status(status) => self.statuses.push_back(status),
+        }
+    }
+
+    fn attempt(&mut self, attempt: Box<Attempt>) {
+        let Attempt { pod, serial, method, delay, .. } = &*attempt;
+        debug!(%pod, serial, %method, ?delay, marks = attempt.mark.is_some(), "attempt");
+        let (cluster, spec, cancelled) =
+            (self.drainer.cluster.clone(), self.machine.spec(), CancellationToken::new());
+        let earlier = self.attempts.remove(&pod.uid).map(|(_, lingering)| lingering);
+        let lingering = earlier.unwrap_or_else(|| Arc::new(Semaphore::new(MAX_LINGERING)));
+        self.attempts.insert(pod.uid.clone(), (cancelled.clone().drop_guard(), lingering.clone()));
+        let (message, by_hand, events) =
+            (spec.explain(cluster.node_name()), spec.is_manual(), self.events.0.clone());
+        self.tasks.spawn(Sender { attempt, cluster, events, message, by_hand, cancelled, lingering }.run());
+    }
+
+    fn spawn(&mut self, event: impl Future<Output = Event> + Send + 'static) {
+        let events = self.events.0.clone();
+        self.tasks.spawn(async move {
+            events.send(event.await).ok();
+        });
+    }
+}

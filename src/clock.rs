@@ -13,6 +13,17 @@ use tokio::time::Instant;
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
+#[cfg(test)]
+thread_local! {
+    static SIMULATED_ORIGIN: std::cell::Cell<Option<Instant>> = const { std::cell::Cell::new(None) };
+}
+
+/// On this thread it is [`Moment::TEST`] now, and both clocks follow tokio's from here.
+#[cfg(test)]
+pub fn simulate() {
+    SIMULATED_ORIGIN.set(Some(Instant::now()));
+}
+
 /// A point on the monotonic clock, with the wall time that it stood for when it was fixed.
 ///
 /// Comparisons and waits use the former; people and the node's record get the latter.
@@ -25,6 +36,10 @@ pub struct Moment {
 
 impl Moment {
     pub fn now() -> Self {
+        #[cfg(test)]
+        if let Some(origin) = SIMULATED_ORIGIN.get() {
+            return Self::TEST + origin.elapsed();
+        }
         Self { steady: signed(ORIGIN.elapsed()), wall: Timestamp::now() }
     }
 

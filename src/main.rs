@@ -24,6 +24,8 @@ mod plan;
 mod progress;
 mod report;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod testing;
 mod tls;
 

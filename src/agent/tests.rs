@@ -221,6 +221,53 @@ fn a_signal_lapses_after_an_hour_and_an_ignored_kind_leaves_no_trace() {
     assert!(world.wait(seconds(1)).contains(&Effect::Stop) && world.agent.state.is_empty());
 }
 
+#[test]
+fn a_shutdown_after_a_sigpwr_that_came_to_nothing_is_drained_for() {
+    for source in ["sigpwr", "logind"] {
+        let mut world = World::new(Policy::default());
+        world.list("sigpwr", &[("down", Kind::Shutdown, Due::Unnamed)]);
+        world.step(Some(Input::DrainEnded(Outcome::Drained)));
+        world.wait(seconds(600));
+
+        let effects = world.list(source, &[("down", Kind::Shutdown, Due::Unnamed)]);
+
+        assert_eq!(world.window(&effects), Some(120));
+        assert!(effects.contains(&Effect::LetShutdownProceed(false)));
+    }
+}
+
+#[test]
+fn a_served_notice_is_one_again_only_with_a_new_time_in_the_future() {
+    let mut world = World::new(Policy::default());
+    let first = world.at(900);
+    world.list("a", &[("m", Kind::Maintenance, first)]);
+    let notices = world.agent.state.notices.clone();
+    assert!(world.step(Some(Input::Restored(notices))).contains(&Effect::Stop));
+    for due in [first, Due::Started, world.at(0)] {
+        assert_eq!(world.list("a", &[("m", Kind::Maintenance, due)]), []);
+    }
+
+    let effects = world.list("a", &[("m", Kind::Maintenance, world.at(1200))]);
+
+    assert_eq!(world.window(&effects), Some(1200));
+}
+
+#[test]
+fn a_drained_node_is_watched_under_the_deadline_as_it_now_is_also_after_a_restart() {
+    let mut world = World::new(Policy::default());
+    world.list("a", &[("m", Kind::Maintenance, world.at(900))]);
+    world.step(Some(Input::DrainEnded(Outcome::Drained)));
+    let deadline = Some(world.now + seconds(60));
+
+    let moved = world.list("a", &[("m", Kind::Maintenance, world.at(60))]);
+
+    for effects in [moved, world.restart(false)] {
+        assert!(
+            matches!(effects.last(), Some(Effect::Watch(spec, Outcome::Drained)) if spec.deadline == deadline)
+        );
+    }
+}
+
 const SOURCES: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Clone, Debug)]

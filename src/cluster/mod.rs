@@ -19,6 +19,8 @@ use serde::de::DeserializeOwned;
 
 pub use self::access::{Permission, Scope};
 use self::client::Request;
+#[cfg(test)]
+pub use self::client::Transport;
 pub use self::client::{ApiError, Client, Connection, Credentials, CredentialsError, Lane};
 pub use self::events::{Event, Severity};
 pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};

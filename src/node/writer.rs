@@ -22,7 +22,7 @@ const LABEL_WAIT: Duration = Duration::from_millis(500);
 /// that keeps undoing it causes no storm.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 /// The backoff after a refusal, which may come from an API server that is still starting.
-const FIRST_REFUSAL_BACKOFF: Duration = Duration::from_secs(1);
+const FIRST_REFUSAL_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_REFUSAL_BACKOFF: Duration = Duration::from_secs(8);
 /// The backoff after a conflict. One or two are usual, as controllers answer a cordon with a taint.
 const FIRST_CONFLICT_BACKOFF: Duration = Duration::from_millis(2);

@@ -58,6 +58,15 @@ fn cut_offs(window: u64, system: u64, node: u64, reserve: Option<u64>) -> [u128;
 }
 
 #[test]
+fn a_plan_is_much_worse_once_a_pod_has_lost_a_quarter_of_its_grace() {
+    let (pod, rules, spec) = (pod("shop/web", 600), Rules::for_tests(), within(Duration::from_secs(42)));
+    let planner = Planner { rules: &rules, spec: &spec, pods: &[&pod], budgets: Some(&[]) };
+    let is_worse =
+        |seconds| planner.plan(START + Duration::from_secs(seconds)).is_much_worse_than(&planner.plan(START));
+    assert_eq!([0, 10, 11].map(is_worse), [false, false, true]);
+}
+
+#[test]
 fn the_reserve_is_the_least_of_its_limits() {
     assert_eq!(cut_offs(30, 30, 30, None), [180, 246, 280], "a third of the window");
     assert_eq!(cut_offs(120, 30, 30, None), [880, 1080, 1180], "30 s");

@@ -1,26 +1,10 @@
 //! An API server that is slow, away or wrong, one fault at a time.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Barrier};
 
 use crate::prelude::*;
-use crate::support::http::Request;
 use crate::support::pki::Identity;
-use crate::support::proxy::Proxy;
-
-/// Applies `rule`, and keeps every request that reaches the proxy.
-fn recording(
-    proxy: &Proxy,
-    rule: impl Fn(&Request) -> Fault + Send + Sync + 'static,
-) -> Arc<Mutex<Vec<Request>>> {
-    let requests = Arc::<Mutex<Vec<_>>>::default();
-    let kept = requests.clone();
-    proxy.set(move |request| {
-        kept.lock().unwrap().push(request.clone());
-        rule(request)
-    });
-    requests
-}
 
 #[test]
 fn a_held_write_cannot_touch_the_pods_successor() {
@@ -385,8 +369,7 @@ fn marks_that_all_fail_cost_one_second_and_not_one_for_each_turn() {
     let mut scene = Scene::new();
     let pods = scene.pods("web", 32, |pod| pod);
     let proxy = scene.proxy();
-    let requests =
-        recording(&proxy, |request| if is_mark(request) { Fault::Status(500) } else { Fault::None });
+    let requests = proxy.record(|request| if is_mark(request) { Fault::Status(500) } else { Fault::None });
 
     scene.command("drain --deadline 2m").run().with_status(0);
 
@@ -401,11 +384,11 @@ fn marks_that_all_fail_cost_one_second_and_not_one_for_each_turn() {
 
 #[test]
 fn retry_after_is_honoured_up_to_three_seconds() {
-    for (advised, waited) in [(2, 2.0..60.0), (600, 3.0..60.0)] {
+    for (advised, waited) in [(1, 1.0..3.0), (600, 3.0..5.0)] {
         let mut scene = Scene::new();
         scene.pod("web").start();
         let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
-        let requests = recording(&proxy, move |request| {
+        let requests = proxy.record(move |request| {
             if is_delete(request) && first.swap(false, SeqCst) {
                 Fault::Throttle(advised)
             } else {

@@ -39,6 +39,44 @@ fn on_a_terminal_it_shows_the_context_and_the_plan_and_asks() {
 }
 
 #[test]
+fn the_cut_offs_that_were_confirmed_are_those_that_apply() {
+    let scene = Scene::new();
+    let web = scene.pod("web").grace(600).start();
+    scene.pod("dns").system().start();
+    let deadline = now().ceil() + 78.0;
+    let mut terminal = on_a_terminal(&scene, "", &format!("drain --deadline {}", timestamp(deadline)));
+    wait_for_screen(&terminal, "[y/N]");
+    let asked = now();
+    assert_has(&terminal.stdout(), &["left, and the deadline does not wait"]);
+    sleep(6.0);
+
+    terminal.type_in("y\n");
+
+    terminal.end().with_status(0);
+    // The reserve is a third of the window. A plan made after the answer would have 2 s less of it.
+    let (calls, reserve) = (scene.calls(), (deadline - asked) / 3.0);
+    let end = calls.removal(&web).at + calls.removal(&web).grace();
+    assert_within("the time left after its grace", deadline - end, reserve + 1.5..reserve + 4.5);
+}
+
+#[test]
+fn a_plan_that_has_become_much_worse_is_asked_about_again() {
+    let scene = Scene::new();
+    let db = scene.pod("db").grace(5).start();
+    let mut terminal = on_a_terminal(&scene, "", "drain --deadline 2m");
+    wait_for_screen(&terminal, "[y/N]");
+    scene.budget("db", "db", 1);
+
+    terminal.type_in("y\n");
+
+    wait_until("the second question", || terminal.stdout().matches("[y/N]").count() == 2);
+    assert_has(&terminal.stdout(), &["has become worse", "/db is overridden"]);
+    terminal.type_in("n\n");
+    terminal.end().with_status(1);
+    assert!(db.is_untouched() && scene.calls().writes().is_empty());
+}
+
+#[test]
 fn live_progress_says_who_is_waited_for_and_ctrl_c_says_how_to_restore() {
     let scene = Scene::new();
     scene.pod("quick").start();

@@ -110,6 +110,19 @@ fn a_request_that_fails_goes_on_to_the_eviction_api() {
 }
 
 #[test]
+fn a_failure_that_is_left_from_another_requester_ends_no_hand_over() {
+    let scene = Scene::new();
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let drain = scene.command("drain --deadline 10m -o json").start();
+
+    controller.report(&controller.accept(), "True", "CanceledDueToNoRequesters");
+    controller.hand_over(&scene);
+
+    assert_eq!(entry(&drain.end().with_status(0).json(), &db)["method"], "request");
+    assert!(scene.calls().to(&db).is_empty());
+}
+
+#[test]
 fn without_a_controller_a_permission_or_the_api_the_pod_goes_another_way() {
     for (lacking, said) in
         [("controller", "no controller answers"), ("permission", "(403)"), ("api", "(404)")]

@@ -16,8 +16,11 @@ mod api_faults;
 mod budgets;
 mod chart;
 mod check;
+mod client;
 mod clouds;
 mod command;
+mod contract;
+mod convergence;
 mod hand_over;
 mod input;
 mod kubelet;
@@ -28,6 +31,7 @@ mod reports;
 mod schedules;
 mod systemd;
 mod tiers;
+mod undo;
 mod volumes;
 mod voluntary;
 
@@ -36,10 +40,10 @@ mod prelude {
 
     pub use crate::support::api::{self, text};
     pub use crate::support::cloud::*;
-    pub use crate::support::http::{Recorder, Reply};
+    pub use crate::support::http::{Recorder, Reply, Request};
     pub use crate::support::pod::{Draft, Pod};
     pub use crate::support::process::{Launch, Process, entry, last_call};
-    pub use crate::support::proxy::{Fault, is_delete, is_mark, is_removal};
+    pub use crate::support::proxy::{Fault, is_delete, is_mark, is_removal, is_watch};
     pub use crate::support::scene::Scene;
     pub use crate::support::*;
 

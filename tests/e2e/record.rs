@@ -153,7 +153,7 @@ fn a_drain_by_hand_outlasts_a_notice_and_ends_with_an_uncordon() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let found = scene.marks();
     scene.command("drain").run().with_status(0);
-    let agent = scene.agent(&cloud, "");
+    let _agent = scene.agent(&cloud, "");
     cloud.preempt(120.0);
     scene.wait_until_drained();
 
@@ -162,8 +162,6 @@ fn a_drain_by_hand_outlasts_a_notice_and_ends_with_an_uncordon() {
     assert!(scene.is_cordoned() && scene.read_node()["spec"]["taints"].is_null());
 
     tool("kubectl", &["uncordon", &scene.node]);
-    drop(agent);
-    let _agent = scene.agent(&cloud, "");
     scene.wait_for_marks(&found);
 }
 

@@ -1,4 +1,4 @@
-//! Whole drains under seeded schedules of faults, judged on the audit log. `scripts/faults` runs many.
+//! Whole drains under seeded schedules of faults, judged on the audit log. `scripts/faults --real` runs many.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -264,7 +264,7 @@ fn every_rule_holds_under_seeded_faults() {
             failures
                 .lock()
                 .unwrap()
-                .extend(broken.into_iter().map(|rule| format!("scripts/faults 1 {seed}: {rule}")));
+                .extend(broken.into_iter().map(|rule| format!("scripts/faults --real 1 {seed}: {rule}")));
         }
     };
     // A run mostly waits, and so a dozen fit on a core. The suite has other tests to run beside its few.

@@ -217,18 +217,24 @@ fn no_pod_vetoes_another() {
 
 #[test]
 fn a_new_uid_counts_as_gone() {
-    let scene = Scene::new();
+    let mut scene = Scene::new();
     let db = scene.pod("db-0").owned_by("StatefulSet").never_stops().start();
     let dns = scene.pod("dns").system().start();
-    let drain = scene.command("drain --deadline 120s").start();
+    let proxy = scene.proxy();
+    proxy.set(|_| Fault::Expired);
+    let drain = scene.command("drain --deadline 120s --exclude-selector app=reborn -o json").start();
     wait_until("the delete", || db.is_deleted());
     assert!(dns.is_untouched());
 
+    // No watch shows the gap: the name is on the node in one list and in the next.
+    proxy.server.close();
     api::delete(&db.path(), 0);
-    let reborn = scene.pod("db-0").on(&scene.add_node("other")).create();
+    let reborn = scene.pod("db-0").app("reborn").start();
+    proxy.server.open();
 
-    drain.end().with_status(0);
+    let result = drain.end().with_status(0).json();
     assert!(dns.is_gone() && reborn.is_untouched());
+    assert_eq!([&db, &reborn].map(|pod| text(&entry(&result, pod)["outcome"])), ["gone", "skipped"]);
 }
 
 #[test]

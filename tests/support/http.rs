@@ -242,6 +242,26 @@ impl Read for Endless {
     }
 }
 
+/// A body that comes in twenty pieces, spread over so many seconds.
+pub struct Trickle {
+    body: io::Cursor<Vec<u8>>,
+    seconds: f64,
+}
+
+impl Trickle {
+    pub fn new(body: Vec<u8>, seconds: f64) -> Self {
+        Self { body: io::Cursor::new(body), seconds }
+    }
+}
+
+impl Read for Trickle {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        sleep(self.seconds / 20.0);
+        let piece = self.body.get_ref().len().div_ceil(20).min(buffer.len());
+        self.body.read(&mut buffer[..piece])
+    }
+}
+
 /// A server that notes every request, and answers the nth as `reply` says.
 pub struct Recorder {
     pub server: Server,

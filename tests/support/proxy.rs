@@ -1,11 +1,11 @@
 //! A proxy in front of the real API server that does to each request what a test says.
 
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use serde_json::json;
 
 use super::api::{CLIENT, SERVER};
-use super::http::{Reply, Request, Server};
+use super::http::{Reply, Request, Server, Trickle};
 use super::pki::Identity;
 use super::sleep;
 
@@ -19,7 +19,13 @@ pub enum Fault {
     /// 429 with a `Retry-After` of so many seconds, in plain text, as the API server's throttle sends it.
     Throttle(u32),
     Status(u16),
+    /// An admission webhook says no, with this code.
+    Denial(u16),
+    /// A 404 about an object of this resource.
+    NotFound(&'static str),
     NamespaceTerminating,
+    /// The reply's body takes so many seconds to arrive, and never pauses for long.
+    Trickle(f64),
     /// As a mutating webhook might, the taints are taken out of a write.
     DropTaints,
     /// A watch is told that its version is too old. Other requests pass.
@@ -59,6 +65,20 @@ impl Proxy {
         self.set(move |request| if matches(request) { fault } else { Fault::None });
     }
 
+    /// Sets the rule, and keeps every request that it sees.
+    pub fn record(
+        &self,
+        rule: impl Fn(&Request) -> Fault + Send + Sync + 'static,
+    ) -> Arc<Mutex<Vec<Request>>> {
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let kept = requests.clone();
+        self.set(move |request| {
+            kept.lock().unwrap().push(request.clone());
+            rule(request)
+        });
+        requests
+    }
+
     pub fn heal(&self) {
         self.set(|_| Fault::None);
         self.server.open();
@@ -91,6 +111,18 @@ fn apply(fault: Fault, request: &Request) -> Reply {
             Reply::text(429, "Too many requests, please try again later.").with("Retry-After", seconds)
         }
         Fault::Status(code) => Reply::text(code, status(code, "injected").to_string()),
+        Fault::Denial(code) => {
+            Reply::text(code, status(code, "admission webhook \"w\" denied the request").to_string())
+        }
+        Fault::NotFound(resource) => {
+            let mut status = status(404, "not found");
+            (status["reason"], status["details"]) = (json!("NotFound"), json!({"kind": resource}));
+            Reply::text(404, status.to_string())
+        }
+        Fault::Trickle(seconds) => match forward(request, 0.0) {
+            Reply::Whole(200, _, body) => Reply::Stream(Box::new(Trickle::new(body, seconds))),
+            reply => reply,
+        },
         Fault::NamespaceTerminating => {
             let mut status = status(403, "unable to create new content in the namespace");
             status["details"] = json!({"causes": [{"reason": "NamespaceTerminating"}]});

@@ -29,6 +29,8 @@ pub use self::error::ApiError;
 use self::latency::LatencyTracker;
 pub use self::permit::Lane;
 use self::permit::Lanes;
+#[cfg(test)]
+pub use self::transport::Transport;
 use crate::clock::{Moment, Skew};
 use crate::progress::{Progress, Reporter};
 

@@ -18,6 +18,8 @@ pub struct History {
     pub reason: Option<String>,
     /// Why the last request failed, if it did.
     pub failure: Option<String>,
+    /// When a delete was first presumed lost, or lost its connection.
+    pub unanswered_since: Option<Moment>,
     pub refused_since: Option<Moment>,
     /// A budget, or a webhook that acts as one, has turned down its eviction.
     pub was_blocked: bool,

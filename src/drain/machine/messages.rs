@@ -138,7 +138,7 @@ pub struct Context {
     pub now: Moment,
     /// A drain by hand with no deadline, which alone gives up on a pod that is refused.
     pub is_voluntary: bool,
-    /// How many deletes, of any pod, have met a server error since one was last accepted.
+    /// How many deletes, of any pod, have hung or met a server error since one was last accepted.
     pub failed_deletes: u32,
     pub jitter: fastrand::Rng,
     pub commands: Vec<Command>,

@@ -126,14 +126,7 @@ impl Machine {
     fn take(&mut self, event: Event) {
         match event {
             Event::Terms(terms) => self.take_terms(terms),
-            Event::Pods(change) => {
-                self.view.take(&change, &mut self.cx);
-                match &mut self.phase {
-                    Phase::Listing { .. } if matches!(change, Change::Failed(_)) => {}
-                    Phase::Listing { changes, .. } => changes.push(change),
-                    Phase::Draining(_) => self.ledger.apply(change, &self.spec, &mut self.cx),
-                }
-            }
+            Event::Pods(change) => self.take_pods(change),
             Event::Budgets(budgets) => {
                 self.ledger.set_budgets(budgets, self.cx.now);
                 if let Phase::Listing { awaits_budgets, .. } = &mut self.phase {
@@ -166,6 +159,25 @@ impl Machine {
             let replacements = if self.told.take().is_some() { self.ledger.forget() } else { Vec::new() };
             if matches!(self.phase, Phase::Draining(_)) {
                 self.begin_round(replacements);
+            }
+        }
+    }
+
+    fn take_pods(&mut self, change: Change<Pod>) {
+        let was_cached = self.view.may_lag();
+        self.view.take(&change, &mut self.cx);
+        match &mut self.phase {
+            Phase::Listing { .. } if matches!(change, Change::Failed(_)) => {}
+            Phase::Listing { changes, .. } => changes.push(change),
+            Phase::Draining(Round { plan, .. }) => {
+                self.ledger.apply(change, &self.spec, &mut self.cx);
+                // If the cache lacked a whole tier, the plan has no reserve for it.
+                let longest = plan.schedule.longest;
+                if was_cached
+                    && self.ledger.remaining().any(|(_, removal)| longest.of(removal.plan.tier).is_zero())
+                {
+                    self.begin_round(Vec::new());
+                }
             }
         }
     }

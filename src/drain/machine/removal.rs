@@ -35,7 +35,7 @@ pub enum State {
     /// The Eviction API is asked, for as long as there is time.
     Evicting,
     /// It is marked and deleted.
-    Deleting { head_start: HeadStart, unanswered_since: Option<Moment> },
+    Deleting { head_start: HeadStart },
     /// A voluntary drain was refused, and leaves it running.
     GivenUp,
     /// A reply says that it is terminating. The watch has yet to show it.
@@ -147,7 +147,7 @@ impl PodRemoval {
         let cut_off = self.timing.and_then(|timing| timing.schedule.cut_off(timing.tier));
         let share = cut_off.map_or(SLOW_MARK_WAIT, |cut_off| cut_off.since(cx.now) / SLOW_MARK_DIVISOR);
         let head_start = HeadStart { if_failing: cx.now + MARK_WAIT, if_slow: cx.now + share };
-        self.state = State::Deleting { head_start, unanswered_since: None };
+        self.state = State::Deleting { head_start };
         self.attempt(Method::Delete, Delay::None, cx);
     }
 
@@ -278,15 +278,9 @@ impl PodRemoval {
 
     /// Deletes that fail or hang alternate with evictions, which pass through other webhooks.
     fn deletion_replied(&mut self, write: Write, reply: Result<Written, ApiError>, cx: &mut Context) {
-        let State::Deleting { unanswered_since, .. } = &mut self.state else { return };
         match (write, reply) {
             (Write::Delete(_), Err(error)) if error.is_transient() => {
-                let hangs = error.code().is_none()
-                    && *unanswered_since.get_or_insert(cx.now) + HANG_TIMEOUT <= cx.now;
-                // One server error is a hiccup. With a broken webhook, no pod need find that out twice for itself.
-                cx.failed_deletes = cx.failed_deletes.saturating_add(error.is_server_error().into());
-                let fails = error.is_server_error() && cx.failed_deletes > 1;
-                let may_evict = (hangs || fails) && !self.history.is_denied;
+                let may_evict = self.deletes_are_broken(&error, cx) && !self.history.is_denied;
                 self.attempt(
                     if may_evict { Method::Evict } else { Method::Delete },
                     Delay::after(&error),
@@ -308,6 +302,17 @@ impl PodRemoval {
                 self.attempt(Method::Delete, Delay::Failure(Duration::ZERO), cx);
             }
         }
+    }
+
+    /// One failure is a hiccup. But once a broken webhook is evident, no pod need find that out for itself.
+    fn deletes_are_broken(&mut self, error: &ApiError, cx: &mut Context) -> bool {
+        let is_unanswered = error.code().is_none();
+        let hangs =
+            is_unanswered && *self.history.unanswered_since.get_or_insert(cx.now) + HANG_TIMEOUT <= cx.now;
+        if hangs || error.is_server_error() {
+            cx.failed_deletes = cx.failed_deletes.saturating_add(1);
+        }
+        hangs || ((is_unanswered || error.is_server_error()) && cx.failed_deletes > 1)
     }
 
     fn refused(&mut self, method: Method, why: String, delay: Delay, cx: &mut Context) {
@@ -414,7 +419,7 @@ impl PodRemoval {
         let (lane, mark) = match (method, self.state, &self.plan.budget) {
             (Method::Wait, ..) => (Lane::Background, None),
             (Method::Evict, _, Some(budget)) => (Lane::Budget(budget.clone()), None),
-            (Method::Delete, State::Deleting { head_start, .. }, _) => {
+            (Method::Delete, State::Deleting { head_start }, _) => {
                 (Lane::Removals, needs_mark.then_some(head_start))
             }
             _ => (Lane::Removals, None),

@@ -1,0 +1,106 @@
+//! A deterministic simulation of the whole agent, and of a drain by hand, on tokio's paused clock.
+//!
+//! The real daemon, drain, node writer and client run against an API server in memory. A seed decides
+//! the scenario and every random choice, so a run can be replayed. `CONTRIBUTING.md` has the rules.
+
+mod api;
+mod director;
+mod network;
+mod rules;
+mod scenario;
+mod world;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::runtime::{Builder, RngSeed};
+
+use self::director::Director;
+use self::rules::Judge;
+use self::scenario::Scenario;
+use self::world::World;
+
+struct Run {
+    broken_rules: Vec<&'static str>,
+    writes: usize,
+    trace: Vec<String>,
+}
+
+fn run(scenario: &Scenario, seed: u64, traces: bool) -> Run {
+    let mut runtime = Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
+    runtime.build().unwrap().block_on(async {
+        crate::clock::simulate();
+        fastrand::seed(seed);
+        let world = World::new(scenario.clone(), seed, traces);
+        let story = Box::pin(Director::play(&world)).await;
+        let judge = Judge { scenario: scenario.clone(), state: std::mem::take(&mut world.state()), story };
+        Run {
+            broken_rules: judge.broken_rules(),
+            writes: judge.state.network.writes,
+            trace: judge.state.trace.unwrap_or_default(),
+        }
+    })
+}
+
+/// Runs the scenarios of `count` seeds on every core. A failure names each seed, and has the first one's trace.
+fn explore(count: u64, scenarios: impl Fn(u64) -> Vec<Scenario> + Sync) {
+    let first = setting("SIMULATION_SEED", 0);
+    let (next, runs) = (AtomicU64::new(first), AtomicU64::new(0));
+    let work = || {
+        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| *seed < first + count);
+        let judged = seeds.flat_map(|seed| {
+            scenarios(seed)
+                .into_iter()
+                .map(move |scenario| (seed, run(&scenario, seed, false).broken_rules, scenario))
+        });
+        judged
+            .inspect(|_| _ = runs.fetch_add(1, Ordering::Relaxed))
+            .filter(|(_, broken, _)| !broken.is_empty())
+            .collect::<Vec<_>>()
+    };
+    let mut failures: Vec<_> = std::thread::scope(|threads| {
+        let workers: Vec<_> =
+            (0..std::thread::available_parallelism().unwrap().get()).map(|_| threads.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    failures.sort_by_key(|(seed, ..)| *seed);
+    eprintln!("{} schedules from seed {first}: {} broke a rule", runs.into_inner(), failures.len());
+    let Some((seed, _, scenario)) = failures.first() else { return };
+    eprintln!("{scenario:?}\n{}", run(scenario, *seed, true).trace.join("\n"));
+    for (seed, broken, _) in &failures {
+        eprintln!("seed {seed} broke: {}", broken.join("; "));
+    }
+    panic!("the trace above is of seed {seed}; replay it with: scripts/faults 1 {seed}");
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+fn schedules() -> u64 {
+    setting("SIMULATION_COUNT", 1000)
+}
+
+#[test]
+fn every_rule_holds_under_seeded_faults() {
+    explore(schedules(), |seed| vec![Scenario::new(seed)]);
+}
+
+#[test]
+fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
+    explore(schedules().div_ceil(100), |seed| {
+        let scenario = Scenario { by_hand: false, kill_after_write: None, ..Scenario::new(seed) };
+        let writes = 1..=run(&scenario, seed, false).writes;
+        writes.map(|nth| Scenario { kill_after_write: Some(nth), ..scenario.clone() }).collect()
+    });
+}
+
+#[test]
+fn a_seed_always_gives_the_same_trace() {
+    for seed in 0..20 {
+        let trace = move || run(&Scenario::new(seed), seed, true).trace;
+        let (here, on_another_thread) = (trace(), std::thread::spawn(trace).join().unwrap());
+        assert!(here.len() > 10 && here == on_another_thread, "seed {seed}");
+    }
+}

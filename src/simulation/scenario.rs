@@ -1,0 +1,268 @@
+//! What a seed stands for: the pods, who drains them, and what goes wrong when. Times are in seconds.
+
+use fastrand::Rng;
+
+use crate::model::Tier;
+
+/// When the notice comes, or the command is typed.
+pub const START: f64 = 2.0;
+pub const SYSTEM_GRACE: u32 = 3;
+pub const NODE_GRACE: u32 = 1;
+pub const BUDGETED_GRACE: u32 = 8;
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub by_hand: bool,
+    pub window: Option<f64>,
+    pub pods: Vec<Workload>,
+    /// How many of the budgeted pods may go at once, and how long a replacement takes to be ready, if it ever is.
+    pub budget: (u32, Option<f64>),
+    /// Another tool has left `Drained=True` on the node.
+    pub has_stale_condition: bool,
+    /// Trouble that never ends, and that a drain must get past.
+    pub chronic: Option<Trouble>,
+    /// In the order of their times.
+    pub incidents: Vec<(f64, Incident)>,
+    /// The agent is killed when this many of its writes have been made, before the last one's reply.
+    pub kill_after_write: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub tier: Tier,
+    pub owner: Owner,
+    pub grace: u32,
+    /// How long it takes to stop. `None` is a pod that the kubelet never reports stopped.
+    pub needs: Option<f64>,
+    /// How long it is pending.
+    pub starts_in: f64,
+    pub is_budgeted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    ReplicaSet,
+    /// Its pod has a volume, and comes back under the same name on another node.
+    StatefulSet,
+    /// A ReplicaSet whose pods name this node, and so ignore the cordon.
+    Pinned,
+    /// It tolerates every taint.
+    DaemonSet,
+}
+
+#[derive(Clone, Debug)]
+pub enum Incident {
+    /// For so long.
+    Trouble(Trouble, f64),
+    /// The connections that are open never carry another byte.
+    StallConnections,
+    DropConnections,
+    /// The agent is killed, and restarted after so long.
+    Kill(f64),
+    MetadataFails(f64),
+    LatePod(Workload),
+    /// The deadline moves to so long from now.
+    MoveNotice(f64),
+    Withdraw,
+    /// Another notice, with this window, takes the place of the last.
+    NewNotice(f64),
+    Restore,
+    Uncordon,
+}
+
+/// This share of the calls of one kind meets a fault.
+#[derive(Clone, Copy, Debug)]
+pub struct Trouble {
+    pub fault: Fault,
+    pub calls: Option<Kind>,
+    pub share: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Latency(f64),
+    /// The connection is refused or reset.
+    Reset,
+    Hang,
+    Throttle,
+    Status(u16),
+    /// An admission webhook says no, with this code.
+    Denial(u16),
+    /// A 404 about an object of this resource.
+    NotFound(&'static str),
+    /// A write is acknowledged, and dropped.
+    Ignore,
+    /// The request takes effect, and then the connection is reset.
+    LoseReply,
+    /// The reply takes so long to arrive, and never pauses for long.
+    SlowBody(f64),
+    ExpiredWatch,
+    /// Cached lists and watches are so far behind.
+    StaleCache(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    ListPods,
+    ListBudgets,
+    Watch,
+    Mark,
+    Delete,
+    Evict,
+    WriteNode,
+    Other,
+}
+
+impl Workload {
+    fn new(name: &str, tier: Tier, owner: Owner, grace: u32, rng: &mut Rng) -> Self {
+        Self {
+            name: name.into(),
+            tier,
+            owner,
+            grace,
+            needs: Some(rng.f64() * 3.0),
+            starts_in: 0.0,
+            is_budgeted: false,
+        }
+    }
+
+    fn regular(name: &str, rng: &mut Rng) -> Self {
+        Self::new(name, Tier::Regular, Owner::ReplicaSet, pick(rng, [0, 2, 30, 600]), rng)
+    }
+}
+
+fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    rng.choice(choices).unwrap()
+}
+
+fn one_in(rng: &mut Rng, cases: u32) -> bool {
+    rng.u32(..cases) == 0
+}
+
+impl Scenario {
+    pub fn new(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let by_hand = one_in(rng, 7);
+        let window =
+            (!one_in(rng, if by_hand { 3 } else { 8 })).then(|| pick(rng, [12.0, 24.0, 24.0, 30.0, 90.0]));
+        let chronic = one_in(rng, 8).then(|| chronic(rng));
+        let must_open = window.is_none() || chronic.is_some();
+        let span = window.unwrap_or(30.0) + 10.0;
+        let mut incidents: Vec<_> = (0..rng.usize(1..=5))
+            .map(|nth| (START - 0.5 + rng.f64().powi(3) * span, incident(nth, by_hand, rng)))
+            .collect();
+        incidents.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+        Self {
+            by_hand,
+            window,
+            pods: pods(window.is_some(), rng),
+            budget: (rng.u32(u32::from(must_open)..2), (must_open || rng.bool()).then(|| rng.f64() * 6.0)),
+            has_stale_condition: one_in(rng, 6),
+            chronic,
+            incidents,
+            kill_after_write: (!by_hand && one_in(rng, 8)).then(|| rng.usize(1..30)),
+        }
+    }
+}
+
+fn pods(has_deadline: bool, rng: &mut Rng) -> Vec<Workload> {
+    let count = if one_in(rng, 25) { 40 } else { rng.usize(1..4) };
+    let mut pods: Vec<_> = (0..count).map(|nth| Workload::regular(&format!("web-{nth}"), rng)).collect();
+    if has_deadline && one_in(rng, 12) {
+        pods[0].needs = None;
+    }
+    for nth in 0..rng.u32(0..3) {
+        let pod = Workload::new(&format!("db-{nth}"), Tier::Regular, Owner::ReplicaSet, BUDGETED_GRACE, rng);
+        pods.push(Workload {
+            is_budgeted: true,
+            starts_in: if one_in(rng, 4) { START + rng.f64() * 0.2 } else { 0.0 },
+            ..pod
+        });
+    }
+    if rng.bool() {
+        pods.push(Workload::new("store-0", Tier::Regular, Owner::StatefulSet, 30, rng));
+    }
+    if one_in(rng, 5) {
+        pods.push(Workload::new("pinned", Tier::Regular, Owner::Pinned, 2, rng));
+    }
+    pods.push(Workload::new("dns", Tier::System, Owner::ReplicaSet, SYSTEM_GRACE, rng));
+    pods.push(Workload::new("cni", Tier::Node, Owner::DaemonSet, NODE_GRACE, rng));
+    pods
+}
+
+fn chronic(rng: &mut Rng) -> Trouble {
+    let (fault, calls) = pick(
+        rng,
+        [
+            (Fault::Hang, Kind::Delete),
+            (Fault::Status(500), Kind::Delete),
+            (Fault::Latency(3.0), Kind::Delete),
+            (Fault::Hang, Kind::Mark),
+            (Fault::Status(403), Kind::Mark),
+            (Fault::SlowBody(14.0), Kind::ListPods),
+            (Fault::Status(403), Kind::ListBudgets),
+        ],
+    );
+    Trouble { fault, calls: Some(calls), share: 1.0 }
+}
+
+fn incident(nth: usize, by_hand: bool, rng: &mut Rng) -> Incident {
+    let length = 0.2 + rng.f64().powi(2) * if one_in(rng, 4) { 25.0 } else { 5.0 };
+    match rng.u32(..if by_hand { 17 } else { 23 }) {
+        0..11 => Incident::Trouble(trouble(rng), length),
+        11 => Incident::StallConnections,
+        12 => Incident::DropConnections,
+        13 | 14 => Incident::LatePod(Workload::regular(&format!("late-{nth}"), rng)),
+        15 => Incident::Restore,
+        16 => Incident::Uncordon,
+        17 | 18 => Incident::Kill(length),
+        19 => Incident::MetadataFails(length),
+        20 => Incident::MoveNotice(12.0 + rng.f64() * 40.0),
+        21 => Incident::Withdraw,
+        _ => Incident::NewNotice(12.0 + rng.f64() * 20.0),
+    }
+}
+
+fn trouble(rng: &mut Rng) -> Trouble {
+    let any = pick(
+        rng,
+        [
+            Kind::ListPods,
+            Kind::ListBudgets,
+            Kind::Watch,
+            Kind::Mark,
+            Kind::Delete,
+            Kind::Evict,
+            Kind::WriteNode,
+        ],
+    );
+    let (some, removal) =
+        (rng.bool().then_some(any), Some(pick(rng, [Kind::Delete, Kind::Delete, Kind::Evict])));
+    let code =
+        pick(rng, [400, 401, 403, 403, 404, 405, 408, 409, 410, 413, 422, 429, 500, 500, 502, 503, 504]);
+    let (seconds, resource) = (rng.f64() * 2.5, pick(rng, ["pods", "poddisruptionbudgets"]));
+    let (fault, calls) = pick(
+        rng,
+        [
+            (Fault::Latency(seconds), some),
+            (Fault::Reset, some),
+            (Fault::Reset, None),
+            (Fault::Hang, some),
+            (Fault::Throttle, None),
+            (Fault::Throttle, some),
+            (Fault::Status(code), some),
+            (Fault::Status(code), some),
+            (Fault::Status(code), removal),
+            (Fault::Denial(code), removal),
+            (Fault::NotFound(resource), removal),
+            (Fault::NotFound("resourcequotas"), some),
+            (Fault::Ignore, removal),
+            (Fault::LoseReply, some),
+            (Fault::SlowBody(seconds * 3.0), some),
+            (Fault::ExpiredWatch, None),
+            (Fault::StaleCache(seconds + 1.0), None),
+        ],
+    );
+    Trouble { fault, calls, share: pick(rng, [1.0, 1.0, 0.4]) }
+}

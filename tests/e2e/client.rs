@@ -1,0 +1,214 @@
+//! The API client: replies that are large, slow or odd, credentials, and how hard it presses the server.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::prelude::*;
+
+fn is_list(request: &Request) -> bool {
+    request.path() == "/api/v1/pods" && !is_watch(request)
+}
+
+#[test]
+fn a_list_that_takes_longer_than_any_timeout_is_asked_for_once() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let web = scene.pod("web").start();
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "");
+    proxy.only(is_list, Fault::Trickle(14.0));
+
+    cloud.preempt(120.0);
+
+    assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
+    assert_eq!(scene.calls().of("list", "pods").len(), 1);
+}
+
+#[test]
+fn a_date_in_the_year_9999_hides_neither_a_pod_nor_the_node() {
+    let scene = Scene::new();
+    let pods = scene.pods("web", 2, |pod| pod);
+    let lease =
+        json!({"type": "example.com/lease", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
+    for path in [pods[0].path(), scene.node_path()] {
+        api::patch(&format!("{path}/status"), &json!({"status": {"conditions": [lease]}}));
+    }
+
+    scene.command("drain --deadline 60s").run().with_status(0);
+
+    assert!(pods.iter().all(Pod::is_gone) && scene.is_cordoned());
+}
+
+#[test]
+fn an_object_that_cannot_be_read_is_reported_and_hides_no_other() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let [web, odd] = ["web", "odd"].map(|name| scene.pod(name).start());
+    let mut list = api::get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", scene.node));
+    list["items"][0]["spec"]["priority"] = json!("high");
+    list["items"].as_array_mut().unwrap().insert(0, json!({"metadata": 7}));
+    let proxy = scene.proxy();
+    proxy.only(is_list, Fault::Stale(list.to_string().leak()));
+    let agent = scene.agent(&cloud, "");
+
+    cloud.preempt(30.0);
+
+    let result = agent.result();
+    assert!(web.is_gone() && odd.is_gone() && result["outcome"] == "incomplete");
+    assert_has(&text(&result["error"]), &["could not be read"]);
+    assert_has(&agent.log(), &[&format!("{} cannot be read, so only its metadata is used", odd.id())]);
+}
+
+#[test]
+fn with_more_budgets_than_are_kept_every_pod_is_evicted() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").needs(3).start();
+    let budgets = vec![json!({"metadata": {"namespace": "a", "name": "b"}}); 25_001];
+    let list = json!({"metadata": {"resourceVersion": "1"}, "items": budgets}).to_string().leak();
+    let proxy = scene.proxy();
+    proxy.only(|request| request.path().ends_with("/poddisruptionbudgets"), Fault::Stale(list));
+    let slow = scene.pod("slow").never_stops().start();
+    let drain = scene.command("drain --deadline 2m").start();
+
+    drain.wait_for_log("over 25000 items");
+
+    wait_until("the removals", || web.is_deleted() && slow.is_deleted());
+    assert!(scene.calls().removal(&web).is_eviction());
+}
+
+#[test]
+fn a_watch_that_breaks_resumes_without_a_list() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").never_stops().start();
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "--window preemption=2m");
+    cloud.preempt(120.0);
+    agent.wait_for_log(" with grace ");
+    wait_until("the watch", || !scene.calls().of("watch", "pods").is_empty());
+
+    proxy.server.close();
+    api::delete(&web.path(), 0);
+    agent.wait_for_log("watch pods failed");
+    proxy.heal();
+
+    assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
+    assert_eq!(scene.calls().of("list", "pods").len(), 1);
+}
+
+#[test]
+fn throttling_lowers_the_pressure_and_opens_no_connections() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pods("web", 60, |pod| pod);
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
+    let is_throttled = |request: &Request| is_mark(request) || is_removal(request);
+    let requests =
+        proxy.record(move |request| if is_throttled(request) { Fault::Throttle(1) } else { Fault::None });
+    cloud.preempt(120.0);
+    agent.wait_for_log("mark pod failed");
+    let (began, before) = (now(), agent.log().len());
+
+    sleep(6.0);
+
+    let asked = requests
+        .lock()
+        .unwrap()
+        .iter()
+        .filter(|request| is_throttled(request) && request.at > began + 2.0)
+        .count();
+    assert!(asked <= 16 * 5, "{asked} requests in 4 s");
+    assert!(!agent.log().split_off(before).contains("opening new connections"));
+    proxy.heal();
+    assert_eq!(agent.result()["outcome"], "drained");
+}
+
+#[test]
+fn more_pods_go_at_once_when_each_delete_is_slow_by_itself() {
+    let mut scene = Scene::new();
+    scene.pods("web", 64, |pod| pod);
+    let proxy = scene.proxy();
+    let requests = proxy.record(|request| if is_delete(request) { Fault::Latency(3.0) } else { Fault::None });
+
+    scene.command("drain --deadline 2m").run().with_status(0);
+
+    let requests = requests.lock().unwrap();
+    let deletes: Vec<_> = requests.iter().filter(|request| is_delete(request)).collect();
+    let in_flight_at = |time: f64| {
+        let waiting = deletes.iter().filter(|delete| (time - 3.0..=time).contains(&delete.at));
+        waiting.map(|delete| delete.path()).collect::<std::collections::HashSet<_>>().len()
+    };
+    assert!(deletes.iter().any(|delete| in_flight_at(delete.at) > 24));
+}
+
+#[test]
+fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
+    let mut scene = Scene::new();
+    scene.pods("db", 20, |pod| pod);
+    let plain = scene.pods("web", 3, |pod| pod);
+    scene.budget("db", "db", 0);
+    let proxy = scene.proxy();
+    let requests =
+        proxy.record(
+            |request| if request.path().ends_with("/eviction") { Fault::Latency(0.9) } else { Fault::None },
+        );
+
+    scene.command("drain --deadline 10m").run().with_status(0);
+
+    let requests = requests.lock().unwrap();
+    let is_plain = |request: &&Request| plain.iter().any(|pod| request.path().starts_with(&pod.path()));
+    let ahead =
+        requests.iter().take_while(|request| !is_plain(request)).filter(|request| is_removal(request));
+    assert!(ahead.count() <= 4, "the other pods waited for the budget's");
+}
+
+#[test]
+fn a_credential_plugin_runs_once_for_a_burst_although_its_token_is_about_to_expire() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pods("web", 10, |pod| pod);
+    let status = json!({"token": scene.token, "expirationTimestamp": timestamp(now().ceil() + 50.0)});
+    let answer =
+        json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status});
+    let runs = scene.write("runs", "");
+    let plugin = scene.write("plugin", format!("echo >>{runs}; echo '{answer}'"));
+    let user = format!(
+        "exec: {{apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, command: sh, args: [{plugin}]}}"
+    );
+    let agent = scene.agent(
+        &cloud,
+        &format!("--kubeconfig {}", scene.write("plugin.kubeconfig", scene.kubeconfig_for(&user))),
+    );
+    scene.write("runs", "");
+
+    cloud.preempt(30.0);
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    assert!(std::fs::read_to_string(runs).unwrap().len() <= 1);
+}
+
+#[test]
+fn a_credential_that_cannot_be_loaded_again_is_logged_and_the_old_one_is_used() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").start();
+    let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+    let agent = scene.agent(&cloud, "");
+    scene.write("kubeconfig", "kind: [");
+    // A credential that has only just been loaded is not loaded again.
+    sleep(1.0);
+    proxy.only(move |request| is_delete(request) && first.swap(false, SeqCst), Fault::Status(401));
+
+    cloud.preempt(30.0);
+
+    assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
+    assert_has(&agent.log(), &["loaded earlier stays in use", "cannot be read"]);
+}
+
+#[test]
+fn the_debug_level_shows_each_request_and_retry_and_no_token() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").start();
+    let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+    proxy.only(move |request| is_list(request) && first.swap(false, SeqCst), Fault::Status(503));
+
+    let log = scene.command("drain --deadline 60s --log-level debug").run().with_status(0).stderr;
+
+    assert_has(&log, &["DEBUG", "retrying", "injected (503)", "operation=\"delete pod\"", &web.path()]);
+    assert!(!log.contains(&scene.token));
+}

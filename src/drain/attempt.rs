@@ -16,6 +16,9 @@ use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Cluster, Written};
 use crate::model::Method;
 
+/// The least time that a slow mark gets. It is just long enough to find out that the connections are dead,
+/// so that the delete goes on a new one.
+const MIN_HEAD_START: Duration = MARK_WAIT.saturating_add(Duration::from_millis(250));
 /// The backoff of a mark that fails during its head start.
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 
@@ -53,7 +56,7 @@ impl Sender {
         tokio::select! {
             biased;
             () = &mut mark => {}
-            () = until(head_start.if_slow.max(Moment::now() + MARK_WAIT)) => {}
+            () = until(head_start.if_slow.max(Moment::now() + MIN_HEAD_START)) => {}
             () = self.cluster.client.presumed_lost(Instant::now(), MARK_WAIT) => {}
         }
         if mark.is_terminated() { self.remove().await } else { tokio::join!(self.remove(), mark).0 }

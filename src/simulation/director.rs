@@ -177,7 +177,8 @@ impl Director {
             }
             Incident::Withdraw => self.withdraw(),
             Incident::NewNotice(window) if now >= START => self.announce(Some(window)),
-            Incident::Restore if self.is_on_record() => {
+            // A move that the agent hears of only afterwards would be a later notice.
+            Incident::Restore if self.is_on_record() && self.is_up_to_date() => {
                 self.restore().await;
                 self.call_off();
             }
@@ -206,6 +207,12 @@ impl Director {
         self.is_standing()
             && state.node()["spec"]["unschedulable"] == true
             && (self.world.scenario.by_hand || self.notices.iter().any(names))
+    }
+
+    fn is_up_to_date(&self) -> bool {
+        let record = self.world.state().node()["metadata"]["annotations"][ANNOTATION].to_string();
+        let mut times = self.notices.iter().filter_map(|notice| notice.due.named());
+        self.world.scenario.by_hand || times.all(|time| record.contains(&time.to_string()))
     }
 
     fn announce(&mut self, window: Option<f64>) {

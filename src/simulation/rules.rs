@@ -186,6 +186,12 @@ impl Judge {
                 self.scenario.window.is_some() || !self.is_plain() || self.may_have_given_up(end);
             return self.story.ended_by_hand.is_some() && (is_drained || has_excuse);
         }
+        // A denial stands, also when deletes are broken from then on.
+        let is_denied =
+            self.calls(&[Kind::Delete]).any(|write| matches!(write.fault, Some(Fault::Denial(_))));
+        if is_denied && self.scenario.chronic.is_some_and(|chronic| chronic.calls == Some(Kind::Delete)) {
+            return true;
+        }
         let can_be_drained = self.should_go().all(|life| life.workload.needs.is_some());
         let expected =
             if can_be_drained { (Outcome::Drained, "True") } else { (Outcome::Incomplete, "False") };

@@ -186,11 +186,11 @@ impl Ledger {
         let may_have_new_budget =
             self.fresh_budgets(cx.now).is_none() && self.rules.removal != Removal::Delete;
         for (_, removal) in self.remaining_mut() {
+            removal.tick(cx);
             if removal.state == State::Waiting && Some(removal.plan.tier) <= begun {
                 removal.plan.evict |= may_have_new_budget;
                 removal.begin(plan.schedule, is_overdue, cx);
             }
-            removal.tick(cx);
         }
     }
 

@@ -164,7 +164,7 @@ impl Machine {
     }
 
     fn take_pods(&mut self, change: Change<Pod>) {
-        let was_cached = self.view.may_lag();
+        let may_be_catching_up = self.view.may_be_catching_up(self.cx.now);
         self.view.take(&change, &mut self.cx);
         match &mut self.phase {
             Phase::Listing { .. } if matches!(change, Change::Failed(_)) => {}
@@ -173,7 +173,7 @@ impl Machine {
                 self.ledger.apply(change, &self.spec, &mut self.cx);
                 // If the cache lacked a whole tier, the plan has no reserve for it.
                 let longest = plan.schedule.longest;
-                if was_cached
+                if may_be_catching_up
                     && self.ledger.remaining().any(|(_, removal)| longest.of(removal.plan.tier).is_zero())
                 {
                     self.begin_round(Vec::new());

@@ -168,7 +168,7 @@ impl PodRemoval {
                 self.end_hand_over(why, cx);
             }
             State::Evicting if self.plan.may_override && is_late(self) => self.delete(cx),
-            State::Accepted { confirm_by } if confirm_by <= cx.now => self.evict_or_delete(cx),
+            State::Accepted { confirm_by } if confirm_by <= cx.now => self.state = State::Waiting,
             _ => {}
         }
     }

@@ -10,6 +10,8 @@ use crate::progress::Progress;
 
 /// How long the pods wait for the list of budgets. Without it, each goes through the Eviction API.
 pub const BUDGETS_WAIT: Duration = Duration::from_secs(1);
+/// How long after the first list the watch may still be bringing what the cache lacked.
+const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
@@ -71,6 +73,11 @@ impl View {
 
     pub fn may_lag(&self) -> bool {
         self.listed.is_none() || self.source != Source::Current
+    }
+
+    /// Whether a pod that appears now may have been on the node all along.
+    pub fn may_be_catching_up(&self, now: Moment) -> bool {
+        self.may_lag() || self.listed.is_some_and(|listed| now < listed + CATCH_UP_TIME)
     }
 
     /// Why there may be pods that the drain knows nothing of.

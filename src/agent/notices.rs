@@ -93,6 +93,10 @@ impl Agent {
             if ending != Ending::Withdrawn {
                 self.serve(&active);
             }
+            // A later notice with the same ID has not had this drain.
+            if let Some(drain) = &mut self.state.drain {
+                drain.notices.retain(|id| *id != active.id);
+            }
             self.effects.push(Effect::Ended(active, ending));
         }
     }

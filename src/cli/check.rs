@@ -6,6 +6,7 @@ use super::run::Flags;
 use super::{Failure, Status};
 use crate::check;
 use crate::model::Verdict;
+use crate::progress::Reporter;
 use crate::report::{self, Format, output};
 
 pub const EXAMPLES: &str = "\
@@ -15,8 +16,9 @@ Examples:
   last-call check --node-name node-1 --provider none
   kubectl exec -n kube-system daemonset/last-call -- /last-call check";
 
-pub async fn execute(flags: Flags) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let name = flags.cluster.node(None)?;
+    flags.output.log_if_debugging(&name, reporter);
     flags.webhook.receiver()?;
     let findings = check::ask_all(flags.cluster.credentials(), &name, &flags.settings()).await?;
 

@@ -92,6 +92,7 @@ pub struct Flags {
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let (name, dry_run) = (flags.cluster.node(flags.name.as_deref())?, flags.output.dry_run);
     let receiver = flags.webhook.receiver()?;
+    flags.output.log_if_debugging(&name, reporter);
     let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter).await?;
     let node = NodeReconciler::new(&cluster, flags.node.marking(), reporter);
     let drainer = Drainer {

@@ -215,12 +215,19 @@ impl OutputFlags {
         reporter.add(Log::new(node, self.log_format, self.log_level));
     }
 
+    /// For a command, from its first request on. Other levels show nothing until it has begun its work.
+    pub fn log_if_debugging(&self, node: &str, reporter: &Reporter) {
+        if self.log_level == tracing::Level::DEBUG {
+            self.log(node, reporter);
+        }
+    }
+
     /// For a command that someone is watching.
     pub fn show(&self, node: &str, reporter: &Reporter) {
-        if self.log_format == Format::Text && self.log_level < tracing::Level::DEBUG {
-            reporter.add(Terminal::new(self.log_level));
-        } else {
-            self.log(node, reporter);
+        match self.log_format {
+            _ if self.log_level == tracing::Level::DEBUG => {}
+            Format::Text => reporter.add(Terminal::new(self.log_level)),
+            Format::Json => self.log(node, reporter),
         }
     }
 }

@@ -85,7 +85,7 @@ impl Cli {
             Command::Run(flags) => Box::pin(run::execute(flags, &reporter)).await,
             Command::Drain(flags) => Box::pin(drain::execute(flags, &reporter)).await,
             Command::Restore(flags) => Box::pin(restore::execute(flags, &reporter)).await,
-            Command::Check(flags) => Box::pin(check::execute(flags)).await,
+            Command::Check(flags) => Box::pin(check::execute(flags, &reporter)).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "last-call", &mut script);

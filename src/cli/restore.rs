@@ -31,6 +31,7 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let (name, dry_run) = (flags.cluster.node(flags.name.as_deref())?, flags.output.dry_run);
+    flags.output.log_if_debugging(&name, reporter);
     let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter).await?;
     let record = Record::of(&cluster.find_node(LOOKUP_TIMEOUT).await?).map_err(|error| {
         Failure::Unable(format!(

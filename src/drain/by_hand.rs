@@ -88,7 +88,14 @@ impl Drainer {
     async fn called_off(&self) {
         let watched = async {
             let (mut watch, mut standing) = (self.cluster.watch_node(), Standing::default());
-            while !watch.next().await.into_node().is_some_and(|node| standing.is_lost_in(&node)) {}
+            loop {
+                let Some(node) = watch.next().await.into_node() else { continue };
+                if standing.is_lost_in(&node) {
+                    return;
+                }
+                // The watch may have missed the time in which the node was marked.
+                self.node.review(node);
+            }
         };
         tokio::select! {
             () = watched => {}

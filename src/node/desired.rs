@@ -64,7 +64,7 @@ impl DesiredState {
 }
 
 /// Follows whether a drain by hand still stands, through views of the node in the order in which it changed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Standing {
     was_cordoned: bool,
     was_claimed: bool,

@@ -105,6 +105,9 @@ impl Writer {
 
     fn has_drifted(&self, node: &Node) -> bool {
         let target = self.shared.target.borrow();
+        if let Some(DesiredState::ByHand(_)) = target.desired {
+            return self.standing.clone().is_lost_in(node);
+        }
         let editor = self.editor(&target).filter(|_| self.cluster.dry_run().is_none());
         editor.is_some_and(|editor| editor.must_repair(node, |mark| !self.refused.contains(mark)))
     }

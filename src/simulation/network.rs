@@ -9,7 +9,7 @@ use http::{Request, Response};
 use http_body_util::StreamBody;
 use hyper::body::{Bytes, Frame};
 use kube::client::Body;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::api::{self, Call};
@@ -18,8 +18,10 @@ use super::world::{NODE, World, wait};
 use crate::cluster::{Cluster, Connection, Transport};
 use crate::progress::Reporter;
 
-/// One way across the network, and the pieces in which a slow body comes.
+/// One way across the network.
 const HOP: f64 = 0.004;
+const BOOKMARK_INTERVAL: f64 = 60.0;
+/// A slow body comes in this many.
 const PIECES: usize = 10;
 
 type Chunks = BoxStream<'static, io::Result<String>>;
@@ -238,6 +240,7 @@ impl Link {
         let (began, after) = (self.world.now(), number("resourceVersion") as usize);
         let end = began + f64::from(number("timeoutSeconds"));
         let next = move |(link, call, mut after): (Self, Call, usize)| async move {
+            let bookmark = link.world.now() + BOOKMARK_INTERVAL;
             loop {
                 let mut changed = link.world.changed.subscribe();
                 link.hang_if_dead().await;
@@ -253,10 +256,13 @@ impl Link {
                     return Ok(Some((events, (link, call, after))));
                 } else if now >= end {
                     return Ok(None);
+                } else if now >= bookmark {
+                    let event = json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": after.to_string()}}});
+                    return Ok(Some((format!("{event}\n"), (link, call, after))));
                 }
                 tokio::select! {
                     _ = changed.changed() => wait(HOP).await,
-                    () = wait(if after < latest { 0.1 } else { end - now + HOP }) => {}
+                    () = wait(if after < latest { 0.1 } else { end.min(bookmark) - now + HOP }) => {}
                 }
             }
         };

@@ -175,6 +175,11 @@ impl World {
     /// The kubelet and the controllers learn that a delete or an eviction of the pod `uid` has been accepted.
     pub fn deleted(&self, key: &Key, uid: &str, grace: f64) {
         let mut state = self.state();
+        if state.api.get(key).is_none()
+            && let Some(life) = state.pods.get_mut(uid)
+        {
+            life.gone = Some(self.now());
+        }
         if let Some(life) = state.pods.get_mut(uid).filter(|life| life.deleted.is_none()) {
             life.deleted = Some(self.now());
             tokio::spawn(self.clone().replace(life.clone()));
@@ -189,7 +194,7 @@ impl World {
         self.state().pods.get_mut(&uid).unwrap().stopped = Some(self.now());
         wait(0.2).await;
         self.write(|api| api.remove(&key));
-        self.state().pods.get_mut(&uid).unwrap().gone = Some(self.now());
+        self.state().pods.get_mut(&uid).unwrap().gone.get_or_insert(self.now());
         self.note(format_args!("kubelet: {uid} is gone"));
         if workload.owner == Owner::StatefulSet {
             self.write(|api| api.put(&key, manifest(&workload, 0, "successor", "node-2")));

@@ -18,7 +18,8 @@ fn gist(code: u16, reply: &Value) -> Value {
     if reply["kind"] == "Status" {
         let (message, details) = (text(&reply["message"]), &reply["details"]);
         let causes = details["causes"].as_array().into_iter().flatten();
-        let causes: Vec<_> = causes.map(|cause| (text(&cause["reason"]), text(&cause["field"]))).collect();
+        let causes: std::collections::BTreeSet<_> =
+            causes.map(|cause| (text(&cause["reason"]), text(&cause["field"]))).collect();
         let words = ["UID", "more than one PodDisruptionBudget"]
             .map(|word| code >= 409 && code != 422 && message.contains(word));
         return json!([code, text(&reply["reason"]), (code == 404).then(|| &details["kind"]), causes, words]);

@@ -135,13 +135,13 @@ impl Client {
         // kube's typed calls drop the headers, and with them `Date` and `Retry-After`.
         let response =
             pool.send(request.map(Body::from)).await.map_err(|error| ApiError::transport(&error))?;
+        retry::reply_has_begun();
         let (head, body) = response.into_parts();
         if let Some(skew) = Skew::of_reply(&head.headers, Moment::now().wall()) {
             self.skew.send_replace(skew);
         }
         if head.status.is_success() {
             self.latency.answered(sent);
-            retry::reply_has_begun();
             return Ok(body);
         }
         let error = ApiError::from_reply(head.status, &head.headers, &collect(body).await?);

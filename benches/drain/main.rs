@@ -6,6 +6,7 @@
 mod cpu;
 mod floor;
 mod footprint;
+mod lists;
 mod speed;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/mod.rs"]
@@ -19,7 +20,7 @@ static MISSED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 7] = [
+    let measures: [(&str, fn()); 8] = [
         ("idle", footprint::idle),
         ("soak", footprint::soak),
         ("drain", speed::drain),
@@ -27,6 +28,8 @@ fn main() -> ExitCode {
         ("large", speed::large),
         ("fleet", speed::fleet),
         ("survival", speed::survival),
+        // Last, as its budgets stay.
+        ("lists", lists::lists),
     ];
     assert!(
         chosen.iter().all(|word| measures.iter().any(|(name, _)| name == word)),

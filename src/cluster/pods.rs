@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, ListParams, Patch, Preconditions};
 use serde_json::{Value, json};
+use tracing::debug;
 
 use super::list::Query;
 use super::watch::Pace;
@@ -58,7 +59,10 @@ impl Cluster {
         let query = Query::new(api, ["list budgets", "watch budgets"], params, decode::budget);
         let query = Query { max_items: MAX_BUDGETS, ..query };
         match self.client.retry(|| self.list(&query)).await {
-            Ok(list) => (list.unreadable == 0).then_some(Budgets(list.items)),
+            Ok(list) => {
+                debug!(count = list.items.len(), list.unreadable, "budgets listed");
+                (list.unreadable == 0).then_some(Budgets(list.items))
+            }
             Err(error @ ApiError::TooLarge(_)) => {
                 self.reporter.warn(format!(
                     "every pod goes through the Eviction API, as the budgets cannot be listed: {error}"

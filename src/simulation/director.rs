@@ -184,7 +184,7 @@ impl Director {
             }
             Incident::Uncordon if self.is_on_record() => {
                 world.write(|api| {
-                    api.update(&node_key(), |node| node["spec"]["unschedulable"] = false.into())
+                    api.update(&node_key(), |node| node["spec"]["unschedulable"] = false.into());
                 });
                 if world.scenario.by_hand {
                     self.call_off();

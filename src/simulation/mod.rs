@@ -16,16 +16,10 @@ use tokio::runtime::{Builder, RngSeed};
 
 use self::director::Director;
 use self::rules::Judge;
-use self::scenario::Scenario;
+use self::scenario::{Fault, Kind, START, Scenario, Trouble};
 use self::world::World;
 
-struct Run {
-    broken_rules: Vec<&'static str>,
-    writes: usize,
-    trace: Vec<String>,
-}
-
-fn run(scenario: &Scenario, seed: u64, traces: bool) -> Run {
+fn run(scenario: &Scenario, seed: u64, traces: bool) -> Judge {
     let mut runtime = Builder::new_current_thread();
     runtime.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
     runtime.build().unwrap().block_on(async {
@@ -33,13 +27,12 @@ fn run(scenario: &Scenario, seed: u64, traces: bool) -> Run {
         fastrand::seed(seed);
         let world = World::new(scenario.clone(), seed, traces);
         let story = Box::pin(Director::play(&world)).await;
-        let judge = Judge { scenario: scenario.clone(), state: std::mem::take(&mut world.state()), story };
-        Run {
-            broken_rules: judge.broken_rules(),
-            writes: judge.state.network.writes,
-            trace: judge.state.trace.unwrap_or_default(),
-        }
+        Judge { scenario: scenario.clone(), state: std::mem::take(&mut world.state()), story }
     })
+}
+
+fn trace(scenario: &Scenario, seed: u64) -> String {
+    run(scenario, seed, true).state.trace.unwrap().join("\n")
 }
 
 /// Runs the scenarios of `count` seeds on every core. A failure names each seed, and has the first one's trace.
@@ -52,7 +45,7 @@ fn explore(count: u64, scenarios: impl Fn(u64) -> Vec<Scenario> + Sync) {
         let judged = seeds.flat_map(|seed| {
             scenarios(seed)
                 .into_iter()
-                .map(move |scenario| (seed, run(&scenario, seed, false).broken_rules, scenario))
+                .map(move |scenario| (seed, run(&scenario, seed, false).broken_rules(), scenario))
         });
         judged
             .inspect(|_| _ = runs.fetch_add(1, Ordering::Relaxed))
@@ -67,7 +60,7 @@ fn explore(count: u64, scenarios: impl Fn(u64) -> Vec<Scenario> + Sync) {
     failures.sort_by_key(|(seed, ..)| *seed);
     eprintln!("{} schedules from seed {first}: {} broke a rule", runs.into_inner(), failures.len());
     let Some((seed, _, scenario)) = failures.first() else { return };
-    eprintln!("{scenario:?}\n{}", run(scenario, *seed, true).trace.join("\n"));
+    eprintln!("{scenario:?}\n{}", trace(scenario, *seed));
     for (seed, broken, _) in &failures {
         eprintln!("seed {seed} broke: {}", broken.join("; "));
     }
@@ -91,7 +84,7 @@ fn every_rule_holds_under_seeded_faults() {
 fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
     explore(schedules().div_ceil(100), |seed| {
         let scenario = Scenario { by_hand: false, kill_after_write: None, ..Scenario::new(seed) };
-        let writes = 1..=run(&scenario, seed, false).writes;
+        let writes = 1..=run(&scenario, seed, false).state.network.writes;
         writes.map(|nth| Scenario { kill_after_write: Some(nth), ..scenario.clone() }).collect()
     });
 }
@@ -99,8 +92,26 @@ fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
 #[test]
 fn a_seed_always_gives_the_same_trace() {
     for seed in 0..20 {
-        let trace = move || run(&Scenario::new(seed), seed, true).trace;
+        let trace = move || trace(&Scenario::new(seed), seed);
         let (here, on_another_thread) = (trace(), std::thread::spawn(trace).join().unwrap());
-        assert!(here.len() > 10 && here == on_another_thread, "seed {seed}");
+        assert!(here.lines().count() > 10 && here == on_another_thread, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_full_node_gets_past_a_slow_or_dead_webhook_in_a_few_of_its_answers() {
+    // With 16 pods at once there would be seven rounds, and behind a dead webhook no removal at all.
+    let troubles = [
+        (Fault::Latency(0.6), Kind::Delete, 4.0 * 0.6),
+        (Fault::Latency(3.0), Kind::Delete, 3.0 * 3.0),
+        (Fault::Hang, Kind::Delete, 10.0),
+        (Fault::Status(500), Kind::Delete, 1.0),
+        (Fault::Latency(10.0), Kind::Mark, 5.0),
+    ];
+    for (fault, calls, within) in troubles {
+        let judge = run(&Scenario::full_node(Trouble { fault, calls: Some(calls), share: 1.0 }), 0, false);
+
+        let last = judge.state.pods.values().map(|life| life.deleted.unwrap() - START).fold(0.0, f64::max);
+        assert!(last <= within, "{fault:?} on {calls:?}: the last removal came after {last:.1} s");
     }
 }

@@ -141,6 +141,21 @@ fn one_in(rng: &mut Rng, cases: u32) -> bool {
 }
 
 impl Scenario {
+    /// 110 regular pods, a 30 s notice, and nothing wrong but `chronic`.
+    pub fn full_node(chronic: Trouble) -> Self {
+        let rng = &mut Rng::with_seed(0);
+        Self {
+            by_hand: false,
+            window: Some(30.0),
+            pods: (0..110).map(|nth| Workload::regular(&format!("web-{nth}"), rng)).collect(),
+            budget: (0, None),
+            has_stale_condition: false,
+            chronic: Some(chronic),
+            incidents: Vec::new(),
+            kill_after_write: None,
+        }
+    }
+
     pub fn new(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let by_hand = one_in(rng, 7);

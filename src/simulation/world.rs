@@ -151,7 +151,7 @@ impl World {
         self.write(|api| api.put(&key, pod));
         if workload.owner == Owner::StatefulSet {
             self.write(|api| {
-                api.update(&node_key(), |node| node["status"]["volumesInUse"] = json!([VOLUME]))
+                api.update(&node_key(), |node| node["status"]["volumesInUse"] = json!([VOLUME]));
             });
         }
         let (world, starts_in, created) = (self.clone(), workload.starts_in, self.now());
@@ -164,9 +164,9 @@ impl World {
                 world.write(|api| {
                     api.update(&key, |pod| {
                         if !api::is_terminating(pod) {
-                            set_phase(pod, "Running")
+                            set_phase(pod, "Running");
                         }
-                    })
+                    });
                 });
             });
         }
@@ -211,7 +211,7 @@ impl World {
             wait(ready_in).await;
             self.note(format_args!("the budget opens"));
             self.write(|api| {
-                api.update(&budget_key(), |budget| budget["status"]["disruptionsAllowed"] = 1.into())
+                api.update(&budget_key(), |budget| budget["status"]["disruptionsAllowed"] = 1.into());
             });
         }
     }

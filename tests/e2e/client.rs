@@ -121,28 +121,10 @@ fn throttling_lowers_the_pressure_and_opens_no_connections() {
 }
 
 #[test]
-fn more_pods_go_at_once_when_each_delete_is_slow_by_itself() {
-    let mut scene = Scene::new();
-    scene.pods("web", 64, |pod| pod);
-    let proxy = scene.proxy();
-    let requests = proxy.record(|request| if is_delete(request) { Fault::Latency(3.0) } else { Fault::None });
-
-    scene.command("drain --deadline 2m").run().with_status(0);
-
-    let requests = requests.lock().unwrap();
-    let deletes: Vec<_> = requests.iter().filter(|request| is_delete(request)).collect();
-    let in_flight_at = |time: f64| {
-        let waiting = deletes.iter().filter(|delete| (time - 3.0..=time).contains(&delete.at));
-        waiting.map(|delete| delete.path()).collect::<std::collections::HashSet<_>>().len()
-    };
-    assert!(deletes.iter().any(|delete| in_flight_at(delete.at) > 24));
-}
-
-#[test]
 fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
     let mut scene = Scene::new();
-    scene.pods("db", 20, |pod| pod);
-    let plain = scene.pods("web", 3, |pod| pod);
+    scene.pods("db", 40, |pod| pod);
+    let plain = scene.pods("web", 8, |pod| pod);
     scene.budget("db", "db", 0);
     let proxy = scene.proxy();
     let requests =
@@ -153,10 +135,10 @@ fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
     scene.command("drain --deadline 10m").run().with_status(0);
 
     let requests = requests.lock().unwrap();
-    let is_plain = |request: &&Request| plain.iter().any(|pod| request.path().starts_with(&pod.path()));
-    let ahead =
-        requests.iter().take_while(|request| !is_plain(request)).filter(|request| is_removal(request));
-    assert!(ahead.count() <= 4, "the other pods waited for the budget's");
+    let last =
+        requests.iter().rposition(|request| plain.iter().any(|pod| request.path() == pod.path())).unwrap();
+    let ahead = requests[..last].iter().filter(|request| request.path().ends_with("/eviction")).count();
+    assert!(ahead <= 16, "the other pods waited for {ahead} evictions");
 }
 
 #[test]

@@ -20,6 +20,8 @@ use crate::plan::OVERDUE_WINDOW;
 
 /// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
 const TOO_NEAR: Duration = Duration::from_secs(1);
+/// How many notices that have ended are remembered as this agent's own, for as long as the record may still hold them.
+const MAX_ENDED: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Boot {
@@ -62,6 +64,8 @@ pub struct Intent {
     pub state: AgentState,
     /// The notices that call for a cordon or a drain at present.
     pub claims: Vec<(NoticeId, Action)>,
+    /// The notices that the agent has held lately. Any other in the record is another agent's.
+    pub held: Vec<NoticeId>,
     /// The sources that the agent reads. What the record holds of others is not its own to change.
     pub sources: Vec<&'static str>,
 }
@@ -72,6 +76,8 @@ pub struct Agent {
     boot: Boot,
     state: AgentState,
     sources: Vec<&'static str>,
+    /// The newest last.
+    held: Vec<NoticeId>,
     /// The terms of the drain that this process is running, or watching over.
     running: Option<DrainSpec>,
     kept: Option<Intent>,
@@ -89,6 +95,7 @@ impl Agent {
             policy,
             state: AgentState { boot_id: boot.id.clone(), ..AgentState::default() },
             sources: Vec::new(),
+            held: Vec::new(),
             boot,
             running: None,
             kept: None,
@@ -101,14 +108,32 @@ impl Agent {
 
     /// Begins to read `sources`, and takes up from what the node's record holds of them.
     pub fn adopt(&mut self, sources: &[&'static str], recorded: &AgentState) {
-        let mut adopted = recorded.part(sources, true);
+        let mut adopted = recorded.of_sources(sources);
         for notice in std::mem::take(&mut adopted.restored) {
             self.serve(&notice);
         }
         self.sources.extend(sources);
         self.state.merge(adopted);
+        self.note_held();
         if recorded.boot_id != self.boot.id {
             self.end_with_reboot(sources);
+        }
+    }
+
+    pub fn reads(&self, source: &str) -> bool {
+        self.sources.contains(&source)
+    }
+
+    fn note_held(&mut self) {
+        for notice in &self.state.notices {
+            if !self.held.contains(&notice.id) {
+                self.held.push(notice.id.clone());
+            }
+        }
+        if self.held.len() > self.state.notices.len() + MAX_ENDED {
+            let oldest =
+                self.held.iter().position(|id| self.state.notices.iter().all(|notice| notice.id != *id));
+            self.held.remove(oldest.unwrap_or_default());
         }
     }
 
@@ -188,7 +213,13 @@ impl Agent {
     fn reconcile(&mut self, now: Moment) {
         let claims = self.state.notices.iter().map(|notice| (notice.id.clone(), self.action(notice, now)));
         let claims = claims.filter(|(_, action)| *action >= Action::Cordon).collect();
-        let intent = Intent { state: self.state.clone(), claims, sources: self.sources.clone() };
+        self.note_held();
+        let intent = Intent {
+            held: self.held.clone(),
+            state: self.state.clone(),
+            claims,
+            sources: self.sources.clone(),
+        };
         if self.kept.as_ref() != Some(&intent) {
             self.kept = Some(intent.clone());
             self.effects.push(Effect::Reconcile(intent));

@@ -2,32 +2,46 @@
 
 use std::time::Duration;
 
-use crate::model::{ActiveNotice, AgentState};
+use super::Intent;
+use crate::model::{ActiveNotice, AgentState, Drain};
 
 /// How much later one agent may see a notice than another that reads the same source.
 const SIGHTING_SPREAD: Duration = Duration::from_secs(10);
 
 impl AgentState {
-    /// The part that comes from `sources`, or the rest.
-    pub fn part(&self, sources: &[&str], from_them: bool) -> Self {
-        let belongs = |source: &str| sources.contains(&source) == from_them;
-        let filter = |notices: &[ActiveNotice]| -> Vec<_> {
-            notices.iter().filter(|notice| belongs(&notice.source)).cloned().collect()
-        };
-        let notices = filter(&self.notices);
+    /// The part that comes from `sources`.
+    pub fn of_sources(&self, sources: &[&str]) -> Self {
+        let mut part = self
+            .filtered(|notice| sources.contains(&notice.source.as_str()), |source| sources.contains(&source));
         // A drain that names no notice in force is left over, and anyone's to clear away.
-        let names =
-            |notices: &[ActiveNotice], ids: &[String]| notices.iter().any(|notice| ids.contains(&notice.id));
-        let drain = self.drain.clone().filter(|drain| {
-            names(&notices, &drain.notices) || (from_them && !names(&self.notices, &drain.notices))
-        });
+        if self.drain_for(&self.notices).is_none() {
+            part.drain.clone_from(&self.drain);
+        }
+        part
+    }
+
+    /// The part that an agent with this intent must leave as it is.
+    pub fn of_others(&self, intent: &Intent) -> Self {
+        self.filtered(|notice| !intent.held.contains(&notice.id), |source| !intent.sources.contains(&source))
+    }
+
+    fn filtered(
+        &self,
+        has_notice: impl Fn(&ActiveNotice) -> bool,
+        has_source: impl Fn(&str) -> bool,
+    ) -> Self {
+        let notices: Vec<_> = self.notices.iter().filter(|notice| has_notice(notice)).cloned().collect();
         Self {
             boot_id: self.boot_id.clone(),
-            drain,
+            drain: self.drain_for(&notices).cloned(),
             notices,
-            restored: filter(&self.restored),
-            served: self.served.iter().filter(|served| belongs(&served.source)).cloned().collect(),
+            restored: self.restored.iter().filter(|notice| has_source(&notice.source)).cloned().collect(),
+            served: self.served.iter().filter(|served| has_source(&served.source)).cloned().collect(),
         }
+    }
+
+    fn drain_for(&self, notices: &[ActiveNotice]) -> Option<&Drain> {
+        self.drain.as_ref().filter(|drain| notices.iter().any(|notice| drain.notices.contains(&notice.id)))
     }
 
     /// Adds the part of other sources.

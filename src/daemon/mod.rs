@@ -20,7 +20,7 @@ use crate::clock::{Moment, until};
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::Drainer;
 use crate::host::{self, Service};
-use crate::model::{Action, Kind, Node, Observation, Outcome, Record, SourceError};
+use crate::model::{Action, AgentState, Kind, Node, Observation, Outcome, Record, SourceError};
 use crate::node::NodeReconciler;
 use crate::notice::shutdown::Shutdown;
 use crate::notice::{self, Cloud, CloudSettings, Readings};
@@ -73,6 +73,8 @@ pub struct Daemon {
     observations: mpsc::Receiver<Observation>,
     /// The sources that are read, and that the agent has yet to hear of.
     new_sources: Vec<&'static str>,
+    /// As the Node last showed it.
+    recorded: AgentState,
     /// `None` until the API server has answered.
     agent: Option<Agent>,
     effects: Effects,
@@ -97,6 +99,7 @@ impl Daemon {
             readings,
             observations,
             new_sources: notice::HOST_SOURCES.into(),
+            recorded: AgentState::default(),
             agent: None,
         }
     }
@@ -146,13 +149,8 @@ impl Daemon {
                 () = until(wake) => {}
                 _ = heartbeat.tick() => {}
             }
-            if let Some(agent) = &mut self.agent {
-                inputs.extend(std::iter::from_fn(|| self.observations.try_recv().ok().map(Input::Observed)));
-                let now = Moment::now();
-                for effect in agent.step(inputs, now) {
-                    self.effects.apply(effect);
-                }
-                wake = agent.wakes_at(now);
+            if self.agent.is_some() {
+                wake = self.step(inputs);
             }
             self.reporter.emit(Progress::Turned);
             Service::alive();
@@ -162,6 +160,24 @@ impl Daemon {
                 return Ok(status);
             }
         }
+    }
+
+    /// Returns when the next step is due.
+    fn step(&mut self, mut inputs: Vec<Input>) -> Option<Moment> {
+        let (agent, now) = (self.agent.as_mut()?, Moment::now());
+        inputs.extend(std::iter::from_fn(|| self.observations.try_recv().ok().map(Input::Observed)));
+        for input in &inputs {
+            // logind is read only where there is a bus, and so from its first reading on.
+            if let Input::Observed(Observation { source, .. }) = input
+                && !agent.reads(source)
+            {
+                agent.adopt(&[source], &self.recorded);
+            }
+        }
+        for effect in agent.step(inputs, now) {
+            self.effects.apply(effect);
+        }
+        agent.wakes_at(now)
     }
 
     /// Takes in a view of the Node. The first one starts the agent from its record.
@@ -175,12 +191,18 @@ impl Daemon {
             self.reporter
                 .warn("no cloud was detected, so only shutdowns and signals are heard; set --provider");
         }
+        let record = Record::of(&node);
+        if let (Err(error), None) = (&record, &self.agent) {
+            self.reporter.warn(error.to_string());
+        }
+        self.recorded = record.unwrap_or_default().state;
+        if self.agent.is_none() && self.recorded.boot_id != self.boot.id {
+            // A shutdown of an earlier boot is over, whether or not logind can be heard.
+            self.new_sources.push(notice::shutdown::LOGIND);
+        }
+        let agent = self.agent.get_or_insert_with(|| Agent::new(self.policy.clone(), self.boot.clone()));
         if !self.new_sources.is_empty() {
-            let record = Record::of(&node)
-                .inspect_err(|error| self.reporter.warn(error.to_string()))
-                .unwrap_or_default();
-            let agent = self.agent.get_or_insert_with(|| Agent::new(self.policy.clone(), self.boot.clone()));
-            agent.adopt(&std::mem::take(&mut self.new_sources), &record.state);
+            agent.adopt(&std::mem::take(&mut self.new_sources), &self.recorded);
         }
         self.effects.drainer.node.review(node);
         Ok(())

@@ -54,7 +54,7 @@ impl Drainer {
             statuses: VecDeque::new(),
         };
         if self.rules.removal != Removal::Delete {
-            runner.spawn(async move { Event::Budgets(cluster.budgets().await) });
+            runner.run(Command::ListBudgets);
         }
         runner
     }
@@ -137,6 +137,10 @@ impl Runner {
             Command::ListPods => {
                 debug!("listing the pods again, as the first list came from a cache");
                 self.pods = cluster.watch_pods();
+            }
+            Command::ListBudgets => {
+                let cluster = cluster.clone();
+                self.spawn(async move { Event::Budgets(cluster.budgets().await) });
             }
             Command::WatchRequests => {
                 _ = self.requests.get_or_insert_with(|| cluster.watch_eviction_requests());

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::machine::{Claim, Event, Volumes};
 use crate::cluster::{Attachment, Change, Cluster};
@@ -12,6 +13,8 @@ use crate::progress::{Progress, Reporter};
 
 /// How long the volume of a claim is looked for. The `node` tier is waiting meanwhile.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a refusal to show the Node may be that of an API server that is still starting.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Follows the node until it uses no volume but those of `staying`.
 ///
@@ -23,11 +26,11 @@ pub async fn follow(
     events: mpsc::UnboundedSender<Event>,
     reporter: Reporter,
 ) {
-    let mut watch = cluster.watch_node();
+    let (mut watch, began) = (cluster.watch_node(), Instant::now());
     let (mut may_stay, mut is_waiting) = (None, false);
     let end = loop {
         let mut in_use = match watch.next().await {
-            Change::Failed(error) if error.is_transient() => continue,
+            Change::Failed(error) if error.is_transient() || began.elapsed() < REFUSAL_TIMEOUT => continue,
             Change::Failed(error) => {
                 reporter.warn(format!("not waiting for volumes: {error}"));
                 break Volumes::Hidden;

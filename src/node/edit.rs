@@ -82,7 +82,7 @@ impl Editor<'_> {
         let lacks = |mark: &Mark| *mark != Mark::Conditions && !mark.is_on(node) && may_change(mark);
         self.wanted(node).iter().any(lacks)
             || !intent.claims.iter().all(|(id, _)| is_recorded(id))
-            || !record.state.part(&intent.sources, true).restored.is_empty()
+            || !record.state.of_sources(&intent.sources).restored.is_empty()
             || (record.is_claimed_by_hand() && !Mark::Cordon.is_on(node))
             || self.desired.stage(node, &record).is_some_and(|stage| conditions::belie(node, stage))
     }
@@ -98,8 +98,7 @@ impl Editor<'_> {
         }
         match self.desired {
             DesiredState::Agent(intent) => {
-                let mut others = record.state.part(&intent.sources, false);
-                others.notices.retain(|other| intent.state.notices.iter().all(|own| own.id != other.id));
+                let others = record.state.of_others(intent);
                 for entry in &mut record.marks {
                     entry.for_notices.retain(|id| others.notices.iter().any(|other| other.id == *id));
                 }

@@ -30,7 +30,9 @@ pub fn written(node: &Node, desired: &DesiredState) -> Node {
 
 fn claimed(claims: &[(&str, Action)]) -> DesiredState {
     let claims = claims.iter().map(|(id, action)| ((*id).into(), *action)).collect();
-    DesiredState::Agent(Intent { state: AgentState::default(), claims, sources: Vec::new() }.into())
+    DesiredState::Agent(
+        Intent { state: AgentState::default(), claims, held: Vec::new(), sources: Vec::new() }.into(),
+    )
 }
 
 fn by_hand(is_voluntary: bool) -> DesiredState {

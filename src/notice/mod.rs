@@ -8,9 +8,8 @@ pub use self::clouds::{Cloud, CloudSettings, Provider, ProviderChoice};
 use crate::clock::Moment;
 use crate::model::{Listing, Observation, Reading, SourceError};
 
-/// The sources that every agent reads, in any cloud or none.
-pub const HOST_SOURCES: [&str; 4] =
-    [shutdown::LOGIND, shutdown::SYSTEMD, crate::model::SIGPWR, signal::SOURCE];
+/// The sources that every agent reads, in any cloud or none, and with or without D-Bus.
+pub const HOST_SOURCES: [&str; 3] = [shutdown::SYSTEMD, crate::model::SIGPWR, signal::SOURCE];
 
 /// Carries readings from every source to the agent.
 pub type Readings = tokio::sync::mpsc::Sender<Observation>;

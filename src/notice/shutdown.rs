@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use tokio::sync::{oneshot, watch};
 
 use super::{Cloud, Readings};
@@ -13,7 +13,7 @@ use crate::host::{self, Announcement, BusError, Lock, Logind};
 use crate::model::{Due, Kind, Listing, Notice, Observation, SIGPWR, SourceState};
 use crate::progress::{Progress, Reporter};
 
-pub(super) const LOGIND: &str = "logind";
+pub const LOGIND: &str = "logind";
 pub(super) const SYSTEMD: &str = "systemd";
 /// A preemption leaves 30 s or less, so the look for one must be brief.
 const ASK_TIMEOUT: Duration = Duration::from_millis(500);
@@ -91,7 +91,6 @@ impl Shutdown {
         }
         *tried = None;
         loop {
-            let mut let_go = self.let_go.subscribe();
             if preparing {
                 // A reload may have changed it.
                 delay = logind.delay().await.unwrap_or(delay);
@@ -102,7 +101,7 @@ impl Shutdown {
             }
             let announcement = tokio::select! {
                 announcement = announcements.next() => announcement,
-                () = let_go.wait_for(|let_go| *let_go).map(drop), if preparing => {
+                () = self.may_proceed(), if preparing => {
                     lock = None;
                     announcements.next().await
                 }
@@ -115,6 +114,15 @@ impl Shutdown {
                 lock = take_lock(&logind, reporter).await;
             }
         }
+    }
+
+    /// Returns when the agent, having heard of the shutdown, lets it go. Its word from before may be about another.
+    async fn may_proceed(&self) {
+        let mut let_go = self.let_go.subscribe();
+        let_go.wait_for(|let_go| *let_go).await.ok();
+        // The whole channel is free once the agent has taken every reading, and it acts on them as it does.
+        self.readings.reserve_many(self.readings.max_capacity()).await.ok();
+        let_go.wait_for(|let_go| *let_go).await.ok();
     }
 
     /// A shutdown may be the first sign of a preemption, which drains differently, so the cloud speaks first.

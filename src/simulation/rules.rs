@@ -260,14 +260,14 @@ impl Judge {
         })
     }
 
-    /// Until the deadline, when there is a new plan, and as long as the agent remembers.
+    /// For as long as the agent remembers.
     fn denials_hold(&self) -> bool {
         let mut denials =
             self.calls(&[Kind::Delete]).filter(|write| matches!(write.fault, Some(Fault::Denial(_))));
         !self.is_plain()
             || self.story.was_killed
             || denials.all(|denial| {
-                let later = denial.at + 0.1..self.deadline(f64::MAX);
+                let later = denial.at + 0.1..;
                 !self
                     .calls(&[Kind::Evict])
                     .any(|write| write.call.key == denial.call.key && later.contains(&write.sent))

@@ -168,7 +168,7 @@ impl Scenario {
             .map(|nth| (START - 0.5 + rng.f64().powi(3) * span, incident(nth, by_hand, rng)))
             .collect();
         incidents.sort_by(|(one, _), (other, _)| one.total_cmp(other));
-        Self {
+        let mut scenario = Self {
             by_hand,
             window,
             pods: pods(window.is_some(), rng),
@@ -177,7 +177,38 @@ impl Scenario {
             chronic,
             incidents,
             kill_after_write: (!by_hand && one_in(rng, 8)).then(|| rng.usize(1..30)),
+        };
+        if one_in(rng, 6) {
+            scenario.narrow(rng);
         }
+        scenario
+    }
+
+    /// Leaves one fault that goes on for long, which chance alone would seldom bring about.
+    fn narrow(&mut self, rng: &mut Rng) {
+        let (window, removal) = (pick(rng, [12.0, 24.0]), Some(pick(rng, [Kind::Delete, Kind::Evict])));
+        let (fault, calls) = pick(
+            rng,
+            [
+                (Fault::Reset, None),
+                (Fault::Status(403), Some(Kind::Delete)),
+                (Fault::Throttle, None),
+                (Fault::Throttle, Some(Kind::Delete)),
+                (Fault::Denial(500), Some(Kind::Delete)),
+                (Fault::NotFound("pods"), removal),
+                (Fault::SlowBody(6.0), Some(Kind::ListPods)),
+            ],
+        );
+        if fault == Fault::Throttle {
+            self.pods.extend((0..30).map(|nth| Workload::regular(&format!("more-{nth}"), rng)));
+        }
+        // Before the pods are listed, or just after.
+        let begins = START + pick(rng, [-0.1, 0.01]);
+        self.incidents = vec![(
+            begins,
+            Incident::Trouble(Trouble { fault, calls, share: 1.0 }, window + rng.f64() * 20.0),
+        )];
+        (self.by_hand, self.window, self.chronic, self.kill_after_write) = (false, Some(window), None, None);
     }
 }
 
@@ -228,7 +259,10 @@ fn incident(nth: usize, by_hand: bool, rng: &mut Rng) -> Incident {
         0..11 => Incident::Trouble(trouble(rng), length),
         11 => Incident::StallConnections,
         12 => Incident::DropConnections,
-        13 | 14 => Incident::LatePod(Workload::regular(&format!("late-{nth}"), rng)),
+        13 | 14 => {
+            let needs = Some(pick(rng, [0.5, 2.0, 28.0]));
+            Incident::LatePod(Workload { needs, ..Workload::regular(&format!("late-{nth}"), rng) })
+        }
         15 => Incident::Restore,
         16 => Incident::Uncordon,
         17 | 18 => Incident::Kill(length),

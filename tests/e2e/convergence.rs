@@ -259,3 +259,44 @@ fn a_pod_that_becomes_ready_before_its_turn_is_held_by_its_budget() {
     );
     drain.wait_for_log("is held up");
 }
+
+#[test]
+fn the_node_tier_goes_once_the_pod_that_needed_it_has_finished() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let [kept, cni] = [scene.pod("kept"), scene.pod("cni").node_critical_daemon()].map(Draft::start);
+    let agent = scene.agent(&cloud, "--exclude-selector app=kept");
+    cloud.preempt(600.0);
+    assert_eq!(entry(&agent.result(), &cni)["outcome"], "skipped");
+
+    kept.finish("Succeeded");
+
+    assert_eq!(entry(&agent.nth_result(1), &cni)["outcome"], "gone");
+}
+
+#[test]
+fn a_mark_that_someone_takes_off_is_put_back() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").start();
+    let proxy = scene.proxy();
+    proxy.only(is_delete, Fault::Status(403));
+    let _drain = scene.command("drain --deadline 10m").start();
+    wait_until("the mark", || web.is_marked());
+
+    let unmark = json!({"type": "DisruptionTarget", "$patch": "delete"});
+    api::patch(&format!("{}/status", web.path()), &json!({"status": {"conditions": [unmark]}}));
+
+    wait_until("the mark to be back", || web.is_marked());
+}
+
+#[test]
+fn a_delete_past_a_webhook_that_denied_the_eviction_is_reported_as_an_override() {
+    let mut scene = Scene::new();
+    let db = scene.pod("db").grace(2).start();
+    scene.budget("db", "db", 0);
+    let proxy = scene.proxy();
+    proxy.only(|request| request.path().ends_with("/eviction"), Fault::Denial(403));
+
+    let result = scene.command("drain --deadline 10s -o json").run().with_status(0).json();
+
+    assert_eq!(entry(&result, &db)["budgetOverridden"], true);
+}

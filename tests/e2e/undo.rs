@@ -108,6 +108,21 @@ fn an_agent_leaves_the_notices_of_a_source_that_it_does_not_read() {
 }
 
 #[test]
+fn a_second_agent_leaves_the_first_ones_signal_alone() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let [first, _second] = [scene.command("run --provider none"), scene.agent_command(&cloud, "")]
+        .map(|mut agent| agent.start().armed());
+    first.signal("USR1");
+    scene.wait_until_drained();
+    drop(first);
+
+    cloud.set(AWS_REBALANCE, 200, json!({"noticeTime": timestamp(now())}));
+
+    wait_until("the second one's write", || scene.record()["notices"].to_string().contains("rebalance"));
+    assert!(scene.is_cordoned() && scene.record()["drain"]["outcome"] == "drained");
+}
+
+#[test]
 fn restore_fails_if_it_cannot_look_at_the_pods() {
     let scene = Scene::new();
     scene.command("drain --deadline 60s").run().with_status(0);

@@ -38,8 +38,8 @@ use crate::progress::{Progress, Reporter};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 /// How long a reply that has begun may fall silent. Its length has no time limit.
 pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
-/// The most bytes of one object, which is well above the largest that etcd stores.
-pub(super) const MAX_OBJECT: usize = 8 << 20;
+/// The most bytes of one object. etcd stores 1.5 MiB by default, which JSON's escapes can make six times that.
+pub(super) const MAX_OBJECT: usize = 16 << 20;
 
 pub type Request = http::Request<Vec<u8>>;
 

@@ -46,7 +46,13 @@ impl Transport {
         if config.proxy_url.is_some() {
             // kube's own retries would sit on a refused eviction for minutes, and resend a stale grace.
             config.default_retry = false;
-            return Ok(Self { pool: config.try_into()?, new_pool: None, authorization, has_plugin });
+            let pool = Pool::try_from(config.clone())?;
+            // kube runs a plugin that gives certificates for each pool, which must not block the runtime.
+            if config.auth_info.exec.is_some() {
+                return Ok(Self { pool, new_pool: None, authorization, has_plugin });
+            }
+            let new_pool = move || Pool::try_from(config.clone()).unwrap_or_else(|_| pool.clone());
+            return Ok(Self { authorization, has_plugin, ..Self::of_pools(new_pool) });
         }
         Ok(Self { authorization, has_plugin, ..Self::direct(&config)? })
     }

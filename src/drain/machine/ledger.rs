@@ -44,7 +44,9 @@ impl Ledger {
     }
 
     pub fn set_budgets(&mut self, budgets: Option<Budgets>, now: Moment) {
-        self.budgets = budgets.map(|budgets| (budgets, now));
+        if let Some(budgets) = budgets {
+            self.budgets = Some((budgets, now));
+        }
     }
 
     /// Plans for `newcomers`, and again for every pod that has not been deleted yet.
@@ -53,7 +55,7 @@ impl Ledger {
             |entry: &&Entry| !entry.is_gone && !matches!(entry.role, Role::Skipped(Skip::Replacement));
         let pods: Vec<_> =
             self.entries.values().filter(counts).map(|entry| &entry.pod).chain(newcomers).collect();
-        let budgets = self.budgets_of(&pods, now);
+        let budgets = self.budgets_of(&pods);
         Planner { rules: &self.rules, spec, pods: &pods, budgets: budgets.as_deref() }.plan(now)
     }
 
@@ -101,8 +103,12 @@ impl Ledger {
 
     fn update(&mut self, pod: Pod, is_absent: bool, spec: &DrainSpec, cx: &mut Context) {
         if let Some(entry) = self.entries.get_mut(&pod.id.uid) {
+            let is_unmarked = entry.pod.is_disruption_target && !pod.is_disruption_target;
             entry.pod = pod;
             entry.observe(is_absent, cx);
+            if is_unmarked && let Some((pod, removal)) = entry.removal() {
+                removal.mark_was_removed(pod, cx);
+            }
         } else if !is_absent {
             self.admit(pod, spec, cx);
         }
@@ -146,7 +152,7 @@ impl Ledger {
         match placed {
             Ok(tier) => {
                 cx.report(Progress::PodAdded { pod: pod.id.clone(), tier });
-                let budgets = self.budgets_of(&[pod], cx.now);
+                let budgets = self.budgets_of(&[pod]);
                 let planner = Planner { rules: &self.rules, spec, pods: &[], budgets: budgets.as_deref() };
                 Role::drained(&pod.id, planner.plan_late(pod, tier))
             }
@@ -157,7 +163,7 @@ impl Ledger {
         }
     }
 
-    /// Decides, as its turn comes, whether the `node` tier goes: not while a pod that stays needs it.
+    /// Decides, once its turn has come, whether the `node` tier goes: not while a pod that stays needs it.
     pub fn settle_node_tier(&mut self, spec: &DrainSpec, cx: &mut Context) {
         let is_needed = self.running().any(|entry| match &entry.role {
             Role::Skipped(skip) => skip.keeps_node_tier(),
@@ -183,8 +189,7 @@ impl Ledger {
 
     /// Begins the removal of each waiting pod up to the tier `begun`, and moves the others on.
     pub fn drive(&mut self, begun: Option<Tier>, plan: &Plan, is_overdue: bool, cx: &mut Context) {
-        let may_have_new_budget =
-            self.fresh_budgets(cx.now).is_none() && self.rules.removal != Removal::Delete;
+        let may_have_new_budget = self.budgets_are_stale(cx.now);
         for (_, removal) in self.remaining_mut() {
             removal.tick(cx);
             if removal.state == State::Waiting && Some(removal.plan.tier) <= begun {
@@ -194,15 +199,14 @@ impl Ledger {
         }
     }
 
-    fn fresh_budgets(&self, now: Moment) -> Option<&Budgets> {
-        self.budgets
-            .as_ref()
-            .filter(|(_, listed)| now < *listed + BUDGETS_LIFETIME)
-            .map(|(budgets, _)| budgets)
+    /// Whether a pod may be under a budget that is not known.
+    pub fn budgets_are_stale(&self, now: Moment) -> bool {
+        let is_fresh = self.budgets.as_ref().is_some_and(|(_, listed)| now < *listed + BUDGETS_LIFETIME);
+        !is_fresh && self.rules.removal != Removal::Delete
     }
 
-    fn budgets_of(&self, pods: &[&Pod], now: Moment) -> Option<Vec<Budget>> {
-        self.fresh_budgets(now).map(|budgets| budgets.of(pods))
+    fn budgets_of(&self, pods: &[&Pod]) -> Option<Vec<Budget>> {
+        self.budgets.as_ref().map(|(budgets, _)| budgets.of(pods))
     }
 
     /// The pods whose containers may be running, skipped or not.

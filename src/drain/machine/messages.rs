@@ -51,6 +51,7 @@ pub enum Command {
     Retract(EvictionRequest),
     /// Follow the pods anew, from a list that does not come from a cache.
     ListPods,
+    ListBudgets,
     WatchRequests,
     /// Follow the node until it uses no volume but those of these claims.
     WatchVolumes(BTreeSet<Claim>),

@@ -156,8 +156,16 @@ impl Machine {
     fn take_terms(&mut self, Terms { spec, outcome }: Terms) {
         self.spec = spec;
         if outcome.is_none() {
-            let replacements = if self.told.take().is_some() { self.ledger.forget() } else { Vec::new() };
+            let is_new_drain = self.told.take().is_some();
             if matches!(self.phase, Phase::Draining(_)) {
+                let mut replacements = Vec::new();
+                if is_new_drain {
+                    replacements = self.ledger.forget();
+                    self.view.refresh(&mut self.cx);
+                }
+                if self.ledger.budgets_are_stale(self.cx.now) {
+                    self.cx.push(Command::ListBudgets);
+                }
                 self.begin_round(replacements);
             }
         }
@@ -232,6 +240,9 @@ impl Machine {
 
     /// Returns whether it has begun another round, which must be advanced too.
     fn advance(&mut self) -> bool {
+        if matches!(&self.phase, Phase::Draining(round) if round.has_begun(Tier::Node)) {
+            self.ledger.settle_node_tier(&self.spec, &mut self.cx);
+        }
         if self.told.as_ref().is_some_and(|told| told.outcome == Outcome::Drained)
             && self.ledger.remaining().next().is_some()
         {
@@ -251,7 +262,9 @@ impl Machine {
         if !is_over {
             return false;
         }
-        if !was_over || self.told.as_ref().is_none_or(|told| told.outcome != self.outcome()) {
+        if !was_over
+            || self.told.as_ref().is_none_or(|told| told.outcome != self.outcome() && !self.view.may_lag())
+        {
             self.conclude();
         }
         let is_overdue = has_expired && !self.spec.is_manual() && self.has_pods_to_remove();

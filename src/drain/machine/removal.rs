@@ -123,7 +123,7 @@ impl PodRemoval {
         if let Some(objection) = self.plan.objection {
             self.state = State::GivenUp;
             self.hold(objection.to_string(), cx);
-        } else if self.plan.method(&schedule, cx.now) == Method::Request {
+        } else if self.plan.method(&schedule, cx.now) == Method::Request && !self.history.is_denied {
             self.state = State::HandingOver { answer_by: cx.now + ANSWER_TIMEOUT };
             self.request.get_or_insert(RequestState::Unanswered);
             self.attempt(Method::Request, Delay::None, cx);
@@ -135,11 +135,17 @@ impl PodRemoval {
     fn evict_or_delete(&mut self, cx: &mut Context) {
         self.retract(RequestState::InProgress, cx);
         let is_late = cx.has_passed(self.timing.and_then(|timing| timing.gentle_until()));
-        if self.plan.evict && !(is_late && self.plan.may_override) {
-            self.state = State::Evicting;
+        // An eviction would get round the denial of a delete. Such a pod only waits out its budget's time.
+        let is_denied = self.history.is_denied && self.plan.may_override;
+        if !self.plan.evict
+            || (is_late && self.plan.may_override)
+            || (is_denied && self.plan.budget.is_none())
+        {
+            return self.delete(cx);
+        }
+        self.state = State::Evicting;
+        if !is_denied {
             self.attempt(Method::Evict, Delay::None, cx);
-        } else {
-            self.delete(cx);
         }
     }
 
@@ -207,6 +213,8 @@ impl PodRemoval {
         // A denial holds, however late it comes.
         let is_denied = matches!(write, Write::Delete(_)) && reply.as_ref().is_err_and(ApiError::is_denial);
         self.history.is_denied |= is_denied;
+        self.history.was_blocked |=
+            matches!(write, Write::Evict(_)) && reply.as_ref().is_err_and(ApiError::is_denial);
         if is_accepted && matches!(write, Write::Delete(_)) {
             cx.failed_deletes = 0;
         }
@@ -295,6 +303,10 @@ impl PodRemoval {
                     cx,
                 );
             }
+            (_, Err(error)) if error.is_denial() => {
+                self.hold(format!("its eviction was refused: {error}"), cx);
+                self.attempt(Method::Delete, Delay::Refusal, cx);
+            }
             (_, Ok(Written::Absent)) => self.attempt(Method::Delete, Delay::Refusal, cx),
             (_, Err(error)) => self.attempt(Method::Delete, Delay::after(&error), cx),
             (_, Ok(reply)) => {
@@ -354,6 +366,14 @@ impl PodRemoval {
         };
         self.mark = Mark::Failed;
         self.mark_again(pod, delay, cx);
+    }
+
+    /// The watch shows that someone has taken its mark off.
+    pub fn mark_was_removed(&mut self, pod: &Pod, cx: &mut Context) {
+        if matches!(self.mark, Mark::Set(_)) {
+            self.mark = Mark::Failed;
+            self.mark_again(pod, Delay::Refusal, cx);
+        }
     }
 
     /// A mark still counts after the delete, until the pod has stopped. Before it, each attempt brings its own.

@@ -109,6 +109,10 @@ impl Round {
         self.ahead.is_empty()
     }
 
+    pub fn has_begun(&self, tier: Tier) -> bool {
+        self.begun >= Some(tier)
+    }
+
     /// Begins every stage that is due.
     pub fn advance(&mut self, ledger: &mut Ledger, facts: &mut Facts, cx: &mut Context) {
         ledger.drive(self.begun, &self.plan, self.is_overdue, cx);

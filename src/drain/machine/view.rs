@@ -17,8 +17,8 @@ const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 pub enum Source {
     /// The API server's cache, which may lack pods.
     Cache,
-    /// The same, and a current list has been asked for.
-    CacheForNow,
+    /// A current list has been asked for.
+    Outdated,
     Current,
 }
 
@@ -66,13 +66,18 @@ impl View {
     /// The regular tier looks finished, which is not taken on the word of a cache.
     pub fn verify(&mut self, cx: &mut Context) {
         if self.source == Source::Cache {
-            self.source = Source::CacheForNow;
-            cx.push(Command::ListPods);
+            self.refresh(cx);
         }
     }
 
+    /// Trusts nothing until there is a current list.
+    pub fn refresh(&mut self, cx: &mut Context) {
+        self.source = Source::Outdated;
+        cx.push(Command::ListPods);
+    }
+
     pub fn may_lag(&self) -> bool {
-        self.listed.is_none() || self.source != Source::Current
+        self.listed.is_none() || self.source != Source::Current || self.failure.is_some()
     }
 
     /// Whether a pod that appears now may have been on the node all along.
@@ -82,7 +87,7 @@ impl View {
 
     /// Why there may be pods that the drain knows nothing of.
     pub fn doubt(&self) -> Option<String> {
-        if self.listed.is_none() || self.source == Source::CacheForNow {
+        if self.listed.is_none() || self.source == Source::Outdated || self.failure.is_some() {
             let why = self.failure.as_ref().unwrap_or(&ApiError::Silent);
             return Some(format!("the node's pods could not be listed: {why}"));
         }

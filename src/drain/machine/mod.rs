@@ -5,7 +5,6 @@
 
 #![deny(clippy::disallowed_methods)]
 
-mod history;
 mod ledger;
 mod messages;
 mod pace;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::messages::Write;
-use super::removal::{PodRemoval, State};
+use super::{PodRemoval, State};
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Written};
+use crate::drain::machine::messages::Write;
 use crate::model::{Grace, Method, Pod, PodOutcome, PodReport};
 
 #[derive(Default)]

@@ -21,6 +21,7 @@ systemNamespaces: [kube-system]
 daemonsets: ""
 excludePods: []
 excludeSelector: ""
+minGrace: auto
 removal: auto
 deregistrationDelay: 0s
 taint: last-call/terminating:NoSchedule

@@ -44,8 +44,9 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 2] {
             Grace::within(step.removal_plan.grace_asked).seconds()
         )
     });
-    let overridden =
-        plan.steps.iter().filter_map(|step| Some(format!("{} for {}", step.overrides()?, step.pod)));
+    let overridden = plan.steps.iter().filter_map(|step| {
+        Some(format!("{} for {} after {}", step.overrides()?, step.pod, span(step.waits_until?.since(now))))
+    });
     let finding = |question: &str, found: Vec<String>, fine: &str, remedy: &str| {
         let question = format!("{question} in a window of {}", span(window));
         if found.is_empty() {

@@ -131,11 +131,15 @@ pub struct PodFlags {
     #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
     exclude_selector: Option<Selector>,
 
-    /// auto honours a budget while the pod's grace still fits; delete never consults one; evict never overrides one
+    /// The least grace that waiting for a budget must leave a pod. auto is half of the pod's time
+    #[arg(long, value_name = "DURATION", default_value = "auto", value_parser = values::duration_or_auto)]
+    min_grace: Maybe<Duration>,
+
+    /// auto honours a budget until the pod's wait is over; delete never consults one; evict never overrides one
     #[arg(long, value_name = "HOW", default_value = "auto", value_parser = values::choice::<Removal>)]
     removal: Removal,
 
-    /// A pause for load balancers before the first delete, cut to what no pod's grace needs
+    /// A pause for load balancers before the first delete. It ends early when a regular pod's wait is over
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
     deregistration_delay: Duration,
 }
@@ -154,6 +158,7 @@ impl PodFlags {
                 .map(|(namespace, name)| PodName { namespace, name }),
             removal: self.removal,
             grace: None,
+            min_grace: self.min_grace,
             deregistration_delay: self.deregistration_delay,
             objections: Vec::new(),
         }

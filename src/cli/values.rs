@@ -9,26 +9,12 @@ use reqwest::Url;
 use strum::VariantArray;
 
 use crate::clock::Moment;
+pub use crate::format::parse_duration as duration;
 use crate::model::{DryRun, Kind, Response};
 use crate::notice::{Provider, ProviderChoice};
 
-/// Anything longer is a slip of the pen.
-const MAX_DURATION: Duration = Duration::from_hours(365 * 24);
-
 /// A value that may be `auto` or `none` instead. Clap gives a bare `Option` another meaning.
 pub type Maybe<T> = Option<T>;
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    let parsed = humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
-    // With an `s` added, "1m30" would pass, and "1e" or "5u" with it.
-    let plausible =
-        humantime::parse_duration(text).is_ok() || text.chars().all(|c| c.is_ascii_digit() || c == '.');
-    let parsed = parsed.ok().filter(|parsed| plausible && *parsed <= MAX_DURATION);
-    parsed.ok_or_else(|| {
-        "expected a duration of up to a year, such as 30s, 2m or 1h30m, or bare seconds".into()
-    })
-}
 
 pub fn duration_or_auto(text: &str) -> Result<Maybe<Duration>, String> {
     if is(text, "auto") {

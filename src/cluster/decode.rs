@@ -146,22 +146,31 @@ fn is_plugin_folder(path: &str) -> bool {
 }
 
 pub fn budget(json: &str) -> serde_json::Result<PackedBudget> {
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
     struct Spec {
+        unhealthy_pod_eviction_policy: String,
         selector: Option<Box<RawValue>>,
     }
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Status {
         disruptions_allowed: i32,
+        current_healthy: i32,
+        desired_healthy: i32,
     }
 
     let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
+    let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+    let is_healthy = status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy;
     Ok(PackedBudget {
+        holds_unready_pods: status.disruptions_allowed <= 0
+            && !is_healthy
+            && spec.unhealthy_pod_eviction_policy != "AlwaysAllow",
         namespace: metadata.namespace.into(),
         name: metadata.name.into(),
-        selector: spec.and_then(|spec| spec.selector),
-        disruptions_allowed: status.unwrap_or_default().disruptions_allowed.try_into().unwrap_or_default(),
+        selector: spec.selector,
+        disruptions_allowed: status.disruptions_allowed.try_into().unwrap_or_default(),
     })
 }
 

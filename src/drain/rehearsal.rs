@@ -104,7 +104,7 @@ impl Drainer {
     /// An error if the pod would stay. Otherwise, perhaps, a remark on a gentler way that is closed.
     async fn ask_server(
         &self,
-        Step { pod, removal_plan, method, grace }: &Step,
+        Step { pod, removal_plan, method, grace, .. }: &Step,
         spec: &DrainSpec,
     ) -> Result<Option<String>, String> {
         let cluster = &self.cluster;

@@ -12,6 +12,8 @@ pub struct Budget {
     pub name: String,
     pub selector: Selector,
     pub disruptions_allowed: usize,
+    /// Whether it refuses the eviction of a pod that is not ready, too.
+    pub holds_unready_pods: bool,
 }
 
 impl Budget {
@@ -33,6 +35,7 @@ pub struct PackedBudget {
     /// `None` selects no pod.
     pub selector: Option<Box<RawValue>>,
     pub disruptions_allowed: usize,
+    pub holds_unready_pods: bool,
 }
 
 /// Every budget of the cluster.
@@ -60,6 +63,7 @@ impl PackedBudget {
             name: self.name.to_string(),
             selector: selector.try_into().ok()?,
             disruptions_allowed: self.disruptions_allowed,
+            holds_unready_pods: self.holds_unready_pods,
         })
     }
 }

@@ -75,6 +75,10 @@ pub enum Method {
 pub struct RemovalPlan {
     pub tier: Tier,
     pub grace_asked: Duration,
+    /// The least grace that waiting must leave it. `None` is half of its time.
+    pub min_grace: Option<Duration>,
+    /// The tier up to whose cut-off its grace may run.
+    pub ends_with: Tier,
     pub request: bool,
     pub evict: bool,
     /// If not, evictions go on to the end.
@@ -95,6 +99,8 @@ pub struct Step {
     /// The method and the grace that it gets if every pod ahead of it takes as long as it may.
     pub method: Method,
     pub grace: Grace,
+    /// When it is deleted, if its method has not removed it by then. `None` if that never happens.
+    pub waits_until: Option<Moment>,
 }
 
 impl Step {
@@ -114,6 +120,8 @@ pub struct Plan {
     pub schedule: Schedule,
     /// When the pause for load balancers ends.
     pub first_delete: Moment,
+    /// When it ends at the latest.
+    pub pause_limit: Option<Moment>,
     /// By tier, then by name.
     pub steps: Vec<Step>,
     pub skipped: Vec<(PodId, Skip)>,

@@ -69,6 +69,13 @@ impl Pod {
         self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
     }
 
+    /// Whether its controller is of a kind that Kubernetes itself does not have.
+    pub fn is_run_by_an_operator(&self) -> bool {
+        const BUILT_IN: [&str; 6] =
+            ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController", "Node"];
+        self.controller.as_ref().is_some_and(|controller| !BUILT_IN.contains(&controller.kind.as_str()))
+    }
+
     pub fn has_stopped(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }

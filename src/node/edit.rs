@@ -12,7 +12,7 @@ use crate::model::{Action, AgentState, Entry, Mark, Node, Record};
 pub struct Editor<'a> {
     pub marking: &'a Marking,
     pub desired: &'a DesiredState,
-    /// Whether load balancers may drop the node. `None` leaves that as it is.
+    /// Whether load balancers may drop the node. Once the label is on, it stays for that drain.
     pub exclude_from_load_balancers: Option<bool>,
 }
 
@@ -109,11 +109,6 @@ impl Editor<'_> {
                 }
                 record.state.merge(others);
             }
-            DesiredState::ByHand(drain) if !drain.is_voluntary => {
-                for entry in &mut record.marks {
-                    entry.by_hand &= entry.mark != Mark::LoadBalancerLabel;
-                }
-            }
             DesiredState::Restore => {
                 // A notice that has marked nothing yet, such as next week's maintenance, stays in force.
                 let marked = record.marks.iter_mut().flat_map(|entry| std::mem::take(&mut entry.for_notices));
@@ -132,7 +127,7 @@ impl Editor<'_> {
         let Marking { taint, annotation, exclude_from_load_balancers: may_exclude } = self.marking;
         let labelled = record.claims(&Mark::LoadBalancerLabel);
         let exclude_from_load_balancers =
-            *may_exclude && self.exclude_from_load_balancers.unwrap_or(labelled);
+            *may_exclude && (labelled || self.exclude_from_load_balancers == Some(true));
         let marks = [
             (Some(Mark::Cordon), Action::Cordon),
             (exclude_from_load_balancers.then_some(Mark::LoadBalancerLabel), Action::Drain),

@@ -8,10 +8,14 @@ mod rules;
 mod schedule;
 #[cfg(test)]
 pub mod tests;
+mod timing;
 
 use std::time::Duration;
 
+use strum::VariantArray;
+
 pub use self::rules::{DaemonSets, PodName, Removal, Rules, misspelt_annotations};
+pub use self::timing::{LAST_RESORT, Timing};
 use crate::clock::Moment;
 use crate::model::{
     Budget, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Step, Tier,
@@ -20,6 +24,8 @@ use crate::model::{
 /// The window for a cloud's notice that is started, overdue or nearly due: the machine is
 /// still here, and a needless SIGKILL helps nobody.
 pub const OVERDUE_WINDOW: Duration = Duration::from_secs(10);
+/// With a longer window every pod is evicted, as there is time for whatever webhooks have to say.
+const LONG_WINDOW: Duration = Duration::from_mins(5);
 
 impl Plan {
     /// Whether whoever agreed to `shown` might not agree to this: a pod has lost over a quarter of its grace,
@@ -35,20 +41,6 @@ impl Plan {
                         || (step.method == Method::Delete && was.method != Method::Delete)
                 })
         })
-    }
-}
-
-impl RemovalPlan {
-    /// The gentlest way that is still open at `now`.
-    pub fn method(&self, schedule: &Schedule, now: Moment) -> Method {
-        let in_time = schedule.gentle_until(self.tier, self.grace_asked).is_none_or(|until| now < until);
-        if self.request && in_time {
-            Method::Request
-        } else if self.evict && (in_time || !self.may_override) {
-            Method::Evict
-        } else {
-            Method::Delete
-        }
     }
 }
 
@@ -85,22 +77,30 @@ impl Planner<'_> {
             graces.map(|asked| Grace::within(asked).duration()).max().unwrap_or_default()
         });
         let schedule = Schedule::new(self.spec, longest, self.rules.reserve);
-        let first_delete = schedule.first_delete(self.rules.deregistration_delay, now);
-
         let exhausted = self.exhausted_budgets(&placed);
-        let steps = placed.into_iter().map(|(tier, pod)| {
-            let removal_plan = self.removal_plan(pod, tier, &exhausted);
-            let begins = schedule.latest_start(tier, first_delete);
-            let (method, grace) = match pod.terminating {
-                Some(grace) => (Method::Wait, Grace::within(grace)),
-                None => (
-                    removal_plan.method(&schedule, begins),
-                    schedule.grace(tier, removal_plan.grace_asked, begins),
-                ),
-            };
-            Step { pod: pod.id.clone(), removal_plan, method, grace }
-        });
-        Plan { spec: self.spec.clone(), schedule, first_delete, steps: steps.collect(), skipped }
+        let planned: Vec<_> =
+            placed.into_iter().map(|(tier, pod)| (pod, self.removal_plan(pod, tier, &exhausted))).collect();
+        let of_tier = |tier| planned.iter().filter(move |(_, plan)| plan.tier == tier);
+
+        let waits = of_tier(Tier::Regular).filter(|(pod, _)| pod.terminating.is_none());
+        let waits = waits.filter_map(|(_, plan)| Timing::new(&schedule, plan, now).waits_until());
+        let pause_limit =
+            waits.chain(schedule.cut_off(Tier::Regular).map(|cut_off| cut_off - LAST_RESORT)).min();
+        let pause_end = now + self.rules.deregistration_delay;
+        let first_delete = pause_limit.map_or(pause_end, |limit| pause_end.min(limit)).max(now);
+
+        let (mut steps, mut begins) = (Vec::new(), first_delete);
+        for &tier in Tier::VARIANTS {
+            let mut ends = begins;
+            for (pod, plan) in of_tier(tier) {
+                let (step, sent) = step(pod, plan, &schedule, begins);
+                // A grace that was shortened runs to the cut-off, but for its rounding.
+                ends = ends.max(sent + pod.terminating.unwrap_or(Grace::within(plan.grace_asked).duration()));
+                steps.push(step);
+            }
+            begins = schedule.cut_off(tier).map_or(ends, |cut_off| ends.min(cut_off)).max(begins);
+        }
+        Plan { spec: self.spec.clone(), schedule, first_delete, pause_limit, steps, skipped }
     }
 
     /// The removal plan of a pod that has arrived since the plan was made.
@@ -115,16 +115,28 @@ impl Planner<'_> {
         let blocking = match selecting.as_deref() {
             // The Eviction API refuses a pod under several budgets, whatever they allow.
             Some([first, _, ..]) if first.covers(pod) => Some(first),
+            Some([only]) if !pod.ready => {
+                Some(only).filter(|only| only.covers(pod) && only.holds_unready_pods)
+            }
             _ => exhausted.iter().find(|budget| budget.covers(pod)),
         };
         let name = |budget: &&Budget| format!("{}/{}", budget.namespace, budget.name);
         let voluntary = self.spec.deadline.is_none();
+        let is_long = self.spec.deadline.is_none_or(|deadline| deadline.since(self.spec.start) > LONG_WINDOW);
+        // Operators rely on eviction webhooks as well as on budgets.
+        let always_evicts = is_long || self.rules.removal == Removal::Evict || pod.is_run_by_an_operator();
+        // A volume must be unmounted, and a StatefulSet's pod gone, before the power goes.
+        let is_stateful =
+            !pod.volume_claims.is_empty() || pod.is_owned_by("StatefulSet");
+        let may_straggle = tier == Tier::Regular && !is_stateful && self.rules.reserve.is_none();
         RemovalPlan {
             tier,
+            min_grace: self.rules.min_grace_of(pod),
+            ends_with: if may_straggle { Tier::System } else { tier },
             grace_asked: self.rules.grace_asked(pod),
             request: gentle && rules::wants_request(pod),
             // Also if it is still pending: it may be serving by the time of its turn.
-            evict: gentle && (voluntary || selecting.as_ref().is_none_or(|budgets| !budgets.is_empty())),
+            evict: gentle && (always_evicts || selecting.as_ref().is_none_or(|budgets| !budgets.is_empty())),
             budget: selecting.as_ref().and_then(|budgets| budgets.first()).map(name),
             objection: self.rules.objections_to(pod, self.spec).next(),
             may_override: !voluntary && self.rules.removal == Removal::Auto,
@@ -140,4 +152,19 @@ impl Planner<'_> {
         };
         self.budgets.unwrap_or_default().iter().filter(is_exhausted).collect()
     }
+}
+
+/// Also returns when the pod's removal is sent, if its tier `begins` then and no closed budget opens.
+fn step(pod: &Pod, plan: &RemovalPlan, schedule: &Schedule, begins: Moment) -> (Step, Moment) {
+    let timing = Timing::new(schedule, plan, begins);
+    let method = if pod.terminating.is_some() { Method::Wait } else { timing.method(plan, begins) };
+    let waits_until = match method {
+        Method::Request if !plan.evict => timing.hands_over_until(),
+        Method::Request | Method::Evict if plan.may_override => timing.waits_until(),
+        _ => None,
+    };
+    let waits_until = waits_until.map(|until| until.max(begins));
+    let sent = waits_until.filter(|_| plan.exhausted_budget.is_some()).unwrap_or(begins);
+    let grace = pod.terminating.map_or(timing.grace(sent), Grace::within);
+    (Step { pod: pod.id.clone(), removal_plan: plan.clone(), method, grace, waits_until }, sent)
 }

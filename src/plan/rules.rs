@@ -5,6 +5,7 @@ use std::time::Duration;
 use kube::core::{Selector, SelectorExt};
 use strum::VariantArray;
 
+use crate::format::parse_duration;
 use crate::model::{DrainSpec, Objection, Pod, Skip, Tier};
 
 /// The priority of `system-cluster-critical`.
@@ -12,6 +13,7 @@ const CLUSTER_CRITICAL: i32 = 2_000_000_000;
 /// The priority of `system-node-critical`.
 const NODE_CRITICAL: i32 = 2_000_001_000;
 const TIER_ANNOTATION: &str = "last-call/tier";
+const MIN_GRACE_ANNOTATION: &str = "last-call/min-grace";
 const REMOVAL_ANNOTATION: &str = "last-call/removal";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
@@ -56,6 +58,8 @@ pub struct Rules {
     pub removal: Removal,
     /// Takes the place of every pod's own grace.
     pub grace: Option<Duration>,
+    /// For pods that name none. `None` is half of each pod's time.
+    pub min_grace: Option<Duration>,
     pub deregistration_delay: Duration,
     /// Those that the operator has not waived.
     pub objections: Vec<Objection>,
@@ -104,6 +108,13 @@ impl Rules {
         })
     }
 
+    pub fn min_grace_of(&self, pod: &Pod) -> Option<Duration> {
+        pod.annotations
+            .get(MIN_GRACE_ANNOTATION)
+            .and_then(|text| parse_duration(text).ok())
+            .or(self.min_grace)
+    }
+
     /// The grace that the pod gets if there is time.
     pub fn grace_asked(&self, pod: &Pod) -> Duration {
         self.grace.unwrap_or(pod.grace)
@@ -121,9 +132,11 @@ pub fn misspelt_annotations(pod: &Pod) -> impl Iterator<Item = String> {
         let accepted = match key.as_str() {
             TIER_ANNOTATION if tier_named(value).is_some() => return None,
             REMOVAL_ANNOTATION if is_request(value) => return None,
+            MIN_GRACE_ANNOTATION if parse_duration(value).is_ok() => return None,
+            MIN_GRACE_ANNOTATION => "it takes a duration, such as 20s",
             TIER_ANNOTATION => "its values are regular, system and node",
             REMOVAL_ANNOTATION => "its only value is request",
-            _ => "the annotations are last-call/tier and last-call/removal",
+            _ => "the annotations are last-call/tier, last-call/removal and last-call/min-grace",
         };
         Some(format!("pod {}: ignored the annotation {key}={value:?}; {accepted}", pod.id))
     })

@@ -1,11 +1,9 @@
-//! How the window is shared out: the reserve, each tier's cut-off, and each pod's grace.
+//! How the window is shared out: the reserve, and each tier's cut-off.
 
 use std::time::Duration;
 
-use strum::VariantArray;
-
 use crate::clock::Moment;
-use crate::model::{DrainSpec, Grace, PerTier, Schedule, Tier};
+use crate::model::{DrainSpec, PerTier, Schedule, Tier};
 
 /// The end of the window is kept for the kubelet, which overruns a grace by this much, and for the report.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -17,8 +15,6 @@ const RESERVE_DIVISOR: u32 = 3;
 const CHOSEN_RESERVE_DIVISOR: u32 = 2;
 /// The `node` tier gets at most a third of the reserve.
 const NODE_SHARE_DIVISOR: u32 = 3;
-/// The time allowed for marking and deleting a pod, once the gentler ways have been given up.
-const LAST_RESORT: Duration = Duration::from_secs(1);
 /// The time allowed for a whole tier's deletes before logind's delay is up.
 const SENDING: Duration = Duration::from_secs(2);
 
@@ -41,39 +37,5 @@ impl Schedule {
 
     pub fn cut_off(&self, tier: Tier) -> Option<Moment> {
         self.cut_offs.map(|cut_offs| cut_offs.of(tier))
-    }
-
-    /// The grace for a removal that is sent at `now`.
-    pub fn grace(&self, tier: Tier, asked: Duration, now: Moment) -> Grace {
-        let Some(cut_offs) = self.cut_offs else { return Grace::within(asked) };
-        let end = if now > cut_offs.of(tier) { cut_offs.node } else { cut_offs.of(tier) };
-        Grace::within(asked.min(end.since(now)))
-    }
-
-    /// When a pod's time for an EvictionRequest or an eviction runs out. `None` is never.
-    pub fn gentle_until(&self, tier: Tier, asked: Duration) -> Option<Moment> {
-        let fits_until =
-            self.cut_off(tier).map(|cut_off| cut_off - Grace::within(asked).duration() - LAST_RESORT);
-        fits_until.into_iter().chain(self.hurry.filter(|_| tier == Tier::Regular)).min()
-    }
-
-    /// When the tier begins if every pod ahead of it uses all of its grace.
-    pub fn latest_start(&self, tier: Tier, first_delete: Moment) -> Moment {
-        let ahead = [Tier::Regular, Tier::System].into_iter().filter(|ahead| *ahead < tier);
-        ahead.fold(first_delete, |start, ahead| {
-            let end = start + self.longest.of(ahead);
-            self.cut_off(ahead).map_or(end, |cut_off| end.min(cut_off).max(start))
-        })
-    }
-
-    /// The end of a pause of `delay` that begins at `now`, cut to what no pod's grace needs.
-    pub fn first_delete(&self, delay: Duration, now: Moment) -> Moment {
-        let mut needed = Duration::ZERO;
-        let mut end = now + delay;
-        for &tier in Tier::VARIANTS {
-            needed = needed.saturating_add(self.longest.of(tier));
-            end = self.gentle_until(tier, needed).map_or(end, |latest| end.min(latest));
-        }
-        end.max(now).max(self.start)
     }
 }

@@ -27,7 +27,13 @@ pub fn daemon(id: &str, grace: u64) -> Pod {
 pub fn budget(id: &str, disruptions_allowed: usize) -> Budget {
     let (namespace, name) = id.split_once('/').unwrap();
     let selector = [("app".to_owned(), name.to_owned())].into_iter().collect();
-    Budget { namespace: namespace.into(), name: name.into(), selector, disruptions_allowed }
+    Budget {
+        namespace: namespace.into(),
+        name: name.into(),
+        selector,
+        disruptions_allowed,
+        holds_unready_pods: disruptions_allowed == 0,
+    }
 }
 
 pub fn plan_for(pods: &[Pod], budgets: &[Budget], rules: &Rules, spec: &DrainSpec) -> Plan {
@@ -117,6 +123,50 @@ fn a_budget_is_exhausted_if_it_allows_fewer_than_are_here() {
     assert_eq!(exhausted(2), [(Method::Delete, false), (Method::Evict, false), (Method::Evict, false)]);
 }
 
+/// In a window of 30 s beside a system pod: until when the pod waits, and its grace at 0, 13, 17 and 25 s.
+fn time_of(pod: Pod, rules: &Rules) -> (u64, [u32; 4]) {
+    let plan =
+        plan_for(&[pod, self::pod("kube-system/dns", 30)], &[], rules, &within(Duration::from_secs(30)));
+    let timing = Timing::new(&plan.schedule, &plan.steps[0].removal_plan, START);
+    let graces = [0, 13, 17, 25].map(|seconds| timing.grace(START + Duration::from_secs(seconds)).seconds());
+    (timing.waits_until().unwrap().since(START).as_secs(), graces)
+}
+
+#[test]
+fn a_pods_wait_and_grace_follow_its_end_and_its_minimum() {
+    let (web, rules) = (pod("shop/web", 30), Rules::for_tests());
+    let ten = Some(Duration::from_secs(10));
+    let annotated =
+        Pod { annotations: [("last-call/min-grace".into(), " 25s".into())].into(), ..web.clone() };
+    let with_claim = Pod { volume_claims: vec!["data".into()], ..web.clone() };
+    let with_minimum = Rules { min_grace: ten, ..rules.clone() };
+
+    assert_eq!(time_of(web.clone(), &rules), (13, [28, 15, 11, 3]), "it may run beside the system tier");
+    assert_eq!(time_of(pod("shop/quick", 2), &rules), (15, [2; 4]), "its whole grace fits for longer");
+    assert_eq!(time_of(with_claim, &rules), (8, [18, 9, 9, 3]), "its volume must be unmounted");
+    assert_eq!(
+        time_of(web.clone(), &Rules { reserve: ten, ..rules }),
+        (8, [18, 9, 9, 3]),
+        "the reserve is exclusive"
+    );
+    assert_eq!(time_of(web, &with_minimum).0, 17, "the flag");
+    assert_eq!(time_of(annotated, &with_minimum).0, 2, "the annotation beats the flag");
+}
+
+#[test]
+fn pods_are_evicted_if_an_operator_runs_them_or_the_window_is_long() {
+    let controller = Some(Controller { kind: "VirtualMachineInstance".into(), uid: "vm".into() });
+    let pods = [Pod { controller, ..pod("shop/a-vm", 30) }, pod("shop/web", 30)];
+    let methods = |window| {
+        let plan = plan_for(&pods, &[], &Rules::for_tests(), &within(Duration::from_secs(window)));
+        [plan.steps[0].method, plan.steps[1].method]
+    };
+    assert_eq!(
+        [3, 300, 301].map(methods),
+        [[Method::Evict, Method::Delete], [Method::Evict, Method::Delete], [Method::Evict; 2]]
+    );
+}
+
 fn any_duration() -> impl Strategy<Value = Duration> {
     prop_oneof![
         4 => (0..200_000_u64).prop_map(Duration::from_millis),
@@ -155,11 +205,13 @@ fn any_rules() -> impl Strategy<Value = Rules> {
         prop::option::of(prop::sample::select(DaemonSets::VARIANTS)),
         prop::sample::select(Removal::VARIANTS),
     );
-    (prop::option::of(any_duration()), choices, prop::option::of(any_duration()), 0..30_usize).prop_map(
-        |(reserve, (daemonsets, removal), delay, excluded)| Rules {
+    let times = [(); 3].map(|()| prop::option::of(any_duration()));
+    (times, choices, 0..30_usize).prop_map(
+        |([reserve, delay, min_grace], (daemonsets, removal), excluded)| Rules {
             reserve,
             daemonsets,
             removal,
+            min_grace,
             deregistration_delay: delay.unwrap_or_default(),
             excluded_pods: vec![PodName { namespace: "shop".into(), name: format!("p{excluded}") }],
             ..Rules::for_tests()
@@ -191,7 +243,7 @@ proptest! {
         let plan = plan_for(&pods, &[], &rules, &within(window));
         for step in &plan.steps {
             let own = pods.iter().find(|pod| pod.id == step.pod).unwrap().grace.as_secs();
-            let later = plan.schedule.grace(step.removal_plan.tier, step.removal_plan.grace_asked, START + elapsed);
+            let later = Timing::new(&plan.schedule, &step.removal_plan, START).grace(START + elapsed);
             for grace in [step.grace, later] {
                 prop_assert!((1..=own.max(1)).contains(&grace.seconds().into()));
             }
@@ -210,6 +262,8 @@ proptest! {
     fn a_longer_window_never_gives_a_pod_less_grace(
         pods in any_pods(), rules in any_rules(), window in any_duration(), more in any_duration(),
     ) {
+        // A longer window also allows a longer pause, which does take from the pods' time.
+        let rules = Rules { deregistration_delay: Duration::ZERO, ..rules };
         let [short, long] = [window, window.saturating_add(more)].map(|window| plan_for(&pods, &[], &rules, &within(window)));
         for (short, long) in short.steps.iter().zip(&long.steps) {
             prop_assert!(short.grace <= long.grace, "{}: {:?} and then {:?}", short.pod, short.grace, long.grace);
@@ -217,9 +271,36 @@ proptest! {
     }
 
     #[test]
-    fn the_pause_costs_no_pod_any_grace(pods in any_pods(), rules in any_rules(), window in any_duration()) {
-        let unpaused = Rules { deregistration_delay: Duration::ZERO, ..rules.clone() };
-        let [with, without] = [rules, unpaused].map(|rules| plan_for(&pods, &[], &rules, &within(window)));
-        prop_assert!(with.steps.iter().zip(&without.steps).all(|(with, without)| with.grace == without.grace));
+    fn a_later_removal_never_gets_more_grace(
+        pods in any_pods(), rules in any_rules(), window in any_duration(),
+        begins in any_duration(), sent in any_duration(), later in any_duration(),
+    ) {
+        let plan = plan_for(&pods, &[], &rules, &within(window));
+        for step in &plan.steps {
+            let timing = Timing::new(&plan.schedule, &step.removal_plan, START + begins);
+            prop_assert!(timing.grace(START + sent + later) <= timing.grace(START + sent));
+        }
+    }
+
+    #[test]
+    fn a_pod_waits_while_its_whole_grace_fits_and_never_until_the_next_tier_is_due(
+        pods in any_pods(), rules in any_rules(), window in any_duration(), begins in any_duration(),
+    ) {
+        let plan = plan_for(&pods, &[], &rules, &within(window));
+        for Step { removal_plan, .. } in &plan.steps {
+            let cut_off = plan.schedule.cut_off(removal_plan.tier).unwrap();
+            let fits_until = cut_off - Grace::within(removal_plan.grace_asked).duration() - LAST_RESORT;
+            let waits_until = Timing::new(&plan.schedule, removal_plan, START + begins).waits_until().unwrap();
+            prop_assert!((fits_until..=cut_off - LAST_RESORT).contains(&waits_until));
+        }
+    }
+
+    #[test]
+    fn the_pause_ends_by_every_regular_pods_wait(pods in any_pods(), rules in any_rules(), window in any_duration()) {
+        let plan = plan_for(&pods, &[], &rules, &within(window));
+        for step in plan.steps.iter().filter(|step| step.removal_plan.tier == Tier::Regular && step.method != Method::Wait) {
+            let waits_until = Timing::new(&plan.schedule, &step.removal_plan, START).waits_until().unwrap();
+            prop_assert!(plan.first_delete <= waits_until.max(START));
+        }
     }
 }

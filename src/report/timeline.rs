@@ -7,10 +7,10 @@ use strum::VariantArray;
 use super::text::{WIDTH, fit, wrap};
 use crate::clock::Moment;
 use crate::format::{count, span};
-use crate::model::{DrainReport, Grace, Method, Plan, Step, Tier};
+use crate::model::{DrainReport, Grace, Plan, Step, Tier};
 
-/// What is left of a line beside the method and the two graces.
-const NAME_WIDTH: usize = WIDTH - "  ".len() - "  request  999999s  999999s".len();
+/// What is left of a line beside the method, the wait and the two graces.
+const NAME_WIDTH: usize = WIDTH - "  ".len() - "  request  1h30m5s  99999s  99999s".len();
 /// The names' column also holds a tier's title, which is not indented.
 const TITLE_WIDTH: usize = "regular tier, 1,000 pods".len() - "  ".len();
 const BAR_WIDTH: usize = 44;
@@ -35,12 +35,13 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
     for steps in plan.steps.chunk_by(|a, b| a.removal_plan.tier == b.removal_plan.tier) {
         let Some(first) = steps.first() else { continue };
         let title = format!("{} tier, {}", first.removal_plan.tier, count(steps.len(), "pod"));
-        lines.extend([String::new(), format!("{title:0$}  method      asks     gets", width + 2)]);
+        lines.extend([String::new(), format!("{title:0$}  method     waits    asks    gets", width + 2)]);
         for step in steps {
             let [asks, gets] = [Grace::within(step.removal_plan.grace_asked), step.grace]
                 .map(|grace| format!("{}s", grace.seconds()));
+            let waits = step.waits_until.map_or("-".into(), |until| span(until.since(spec.start)));
             lines.push(format!(
-                "  {:width$}  {:7}  {asks:>7}  {gets:>7}",
+                "  {:width$}  {:7}  {waits:>7}  {asks:>6}  {gets:>6}",
                 fit(&step.pod.to_string(), width),
                 step.method
             ));
@@ -65,12 +66,8 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
 
 fn caveat(plan: &Plan, step: &Step) -> Option<String> {
     let budget = step.removal_plan.exhausted_budget.as_ref()?;
-    let until = plan
-        .schedule
-        .gentle_until(step.removal_plan.tier, step.removal_plan.grace_asked)
-        .filter(|_| step.removal_plan.may_override);
-    Some(match until {
-        Some(_) if step.method == Method::Delete => format!("budget {budget} is overridden at once"),
+    Some(match step.waits_until {
+        Some(until) if until <= plan.first_delete => format!("budget {budget} is overridden at once"),
         Some(until) => format!(
             "budget {budget} is overridden at {}, unless it opens",
             span(until.since(plan.spec.start))

@@ -254,14 +254,14 @@ fn deletes_follow_within_five_seconds_of_the_apis_return() {
 }
 
 #[test]
-fn a_pod_first_reached_after_its_cut_off_may_use_the_reserve() {
+fn a_pod_first_reached_after_its_cut_off_may_use_the_reserve_for_its_minimum_grace() {
     let mut scene = Scene::new();
     let web = scene.pod("web").start();
     scene.pod("dns").system().never_stops().start();
     let (proxy, began) = (scene.proxy(), now());
     proxy.only(move |request| is_removal(request) && now() < began + 7.5, Fault::Status(503));
 
-    scene.command("drain --deadline 15s --system-pod-grace-period 7s").run().with_status(3);
+    scene.command("drain --deadline 15s --system-pod-grace-period 7s --min-grace 5s").run().with_status(3);
 
     assert_within("its grace", scene.calls().removal(&web).grace(), 3.0..6.0);
 }

@@ -35,11 +35,11 @@ fn preemption_drains_in_order(provider: &'static str) {
         );
         assert_has(&text(&condition["message"]), &["preemption", "deadline: 20"]);
     }
-    // A third of the window is the reserve, and a third of that is the node tier's.
+    // A third of the window is the reserve, and a third of that is the node tier's. A regular pod may run beside the system tier.
     let (deadline, reserve) =
         (seconds(&result["deadline"]), (seconds(&result["deadline"]) - seconds(&result["startedAt"])) / 3.0);
     assert_eq!(calls.removal(&short).grace(), 4.0);
-    for (pod, kept) in [(&long, reserve), (&dns, reserve / 3.0), (&cni, 0.0)] {
+    for (pod, kept) in [(&long, reserve / 3.0), (&dns, reserve / 3.0), (&cni, 0.0)] {
         let delete = calls.removal(pod);
         assert_within(
             "time to spare at the cut-off",

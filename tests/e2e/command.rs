@@ -41,7 +41,7 @@ fn on_a_terminal_it_shows_the_context_and_the_plan_and_asks() {
 #[test]
 fn the_cut_offs_that_were_confirmed_are_those_that_apply() {
     let scene = Scene::new();
-    let web = scene.pod("web").grace(600).start();
+    let web = scene.pod("web").owned_by("StatefulSet").grace(600).start();
     scene.pod("dns").system().start();
     let deadline = now().ceil() + 78.0;
     let mut terminal = on_a_terminal(&scene, "", &format!("drain --deadline {}", timestamp(deadline)));
@@ -112,7 +112,7 @@ fn in_a_pipe_there_are_plain_lines_and_a_summary() {
         &ended.stderr,
         &["regular tier begins", &format!("{} deleted with grace", db.id()), "is gone after"],
     );
-    assert_has(&ended.stdout, &["1 pod gone", "Budget overridden", "Grace shortened: 2", "s of 600s"]);
+    assert_has(&ended.stdout, &["1 pod gone", "Budget overridden", "Grace shortened: 1", "s of 600s"]);
     assert!(!ended.stderr.contains('\x1b') && !ended.stdout.contains('\x1b'));
 }
 

@@ -308,10 +308,10 @@ fn a_server_dry_run_agent_has_each_write_checked_and_stores_nothing() {
     let found = scene.marks();
     cloud.set(AWS_REBALANCE, 200, json!({"noticeTime": timestamp(now())}));
 
-    let result = scene.agent(&cloud, "--dry-run=server --on rebalance=drain --window rebalance=10m").result();
+    let result = scene.agent(&cloud, "--dry-run=server --on rebalance=drain --window rebalance=4m").result();
 
     assert_eq!((&result["dryRun"], &result["cause"]), (&json!("server"), &json!("rebalance")));
-    assert_within("the window", seconds(&result["deadline"]) - seconds(&result["startedAt"]), 590.0..600.01);
+    assert_within("the window", seconds(&result["deadline"]) - seconds(&result["startedAt"]), 230.0..240.01);
     let calls = scene.calls();
     assert!(calls.to(&web).len() == 2 && calls.writes().iter().all(|call| call.is_dry_run()));
     assert!(web.is_untouched() && scene.marks() == found);

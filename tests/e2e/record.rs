@@ -235,7 +235,10 @@ fn the_version_1_sample_is_restored() {
 #[test]
 fn the_kubelets_credential_does_all_but_taint() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
-    let [web, slow] = [5, 600].map(|grace| scene.pod(&format!("asks-{grace}")).grace(grace).start());
+    let web = scene.pod("web").grace(5).start();
+    // With no time to wait for its budget, it is marked and deleted.
+    let slow = scene.pod("slow").grace(600).annotated("last-call/min-grace", "10m").start();
+    scene.budget("slow", "slow", 1);
     let (found, (kubeconfig, user)) = (scene.marks(), kubelet_credential(&scene));
     let agent = scene.agent(&cloud, &format!("--kubeconfig {kubeconfig}"));
 

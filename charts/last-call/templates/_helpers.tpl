@@ -35,7 +35,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* Variables and not arguments, so that `kubectl exec ... check` sees the agent's settings. */}}
 {{- define "last-call.settings" -}}
 {{- $settings := pick .Values "provider" "metadataUrl" "window" "regularVmTimeout" "pollInterval" "release"
-  "systemPodGracePeriod" "systemNamespaces" "daemonsets" "excludePods" "excludeSelector" "removal" "deregistrationDelay"
+  "systemPodGracePeriod" "systemNamespaces" "daemonsets" "excludePods" "excludeSelector" "minGrace" "removal" "deregistrationDelay"
   "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
 {{- $_ := set $settings "on" (default (index .Values "true") (index .Values "on")) -}}
 {{- $_ = set $settings "listen" (default "" .Values.listen) -}}

@@ -190,11 +190,22 @@ impl Ledger {
     /// Begins the removal of each waiting pod up to the tier `begun`, and moves the others on.
     pub fn drive(&mut self, begun: Option<Tier>, plan: &Plan, is_overdue: bool, cx: &mut Context) {
         let may_have_new_budget = self.budgets_are_stale(cx.now);
-        for (_, removal) in self.remaining_mut() {
+        let mut scouted = BTreeSet::new();
+        for (pod, removal) in self.remaining_mut() {
             removal.tick(cx);
             if removal.state == State::Waiting && Some(removal.plan.tier) <= begun {
                 removal.plan.evict |= may_have_new_budget;
                 removal.begin(plan.schedule, is_overdue, cx);
+            }
+            // Where the budget is not known, pods of one controller are taken to share it.
+            let group = removal
+                .plan
+                .budget
+                .as_ref()
+                .or(pod.controller.as_ref().map(|owner| &owner.uid))
+                .unwrap_or(&pod.id.uid);
+            if matches!(removal.state, State::Evicting { .. }) && scouted.insert(group.clone()) {
+                removal.become_scout(cx);
             }
         }
     }

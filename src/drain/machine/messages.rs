@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Change, EvictionRequest, Lane, Written};
-use crate::model::{Budgets, DrainReport, DrainSpec, Grace, Method, Outcome, Pod, PodId, Schedule, Tier};
+use crate::model::{Budgets, DrainReport, DrainSpec, Grace, Method, Outcome, Pod, PodId};
+use crate::plan::Timing;
 use crate::progress::Progress;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +91,7 @@ pub struct Attempt {
     pub mark: Option<HeadStart>,
     /// [`Method::Wait`] sends only the mark.
     pub method: Method,
+    /// Gives the grace at the moment of sending, which may be long after the decision.
     pub timing: Timing,
 }
 
@@ -98,27 +100,6 @@ pub struct Attempt {
 pub struct HeadStart {
     pub if_failing: Moment,
     pub if_slow: Moment,
-}
-
-/// Gives a pod's grace at the moment of sending, which may be long after the decision.
-#[derive(Clone, Copy, Debug)]
-pub struct Timing {
-    pub schedule: Schedule,
-    pub tier: Tier,
-    pub grace_asked: Duration,
-    /// The real deadline has passed. No moment is then better than the next, so the grace does not shrink.
-    pub is_overdue: bool,
-}
-
-impl Timing {
-    pub fn grace(&self, now: Moment) -> Grace {
-        let from = if self.is_overdue { self.schedule.start } else { now };
-        self.schedule.grace(self.tier, self.grace_asked, from)
-    }
-
-    pub fn gentle_until(&self) -> Option<Moment> {
-        self.schedule.gentle_until(self.tier, self.grace_asked)
-    }
 }
 
 /// A persistent volume claim's namespace and name.

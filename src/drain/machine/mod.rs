@@ -134,7 +134,7 @@ impl Machine {
             }
             Event::Requests(change) => self.take_requests(change),
             Event::Volumes(volumes) => self.facts.volumes = volumes,
-            Event::NodeMarked => _ = self.facts.node_marked.get_or_insert(self.cx.now),
+            Event::NodeMarked => _ = self.facts.labelled.get_or_insert(self.cx.now),
             Event::Sent { uid, write } => {
                 if let Some((_, removal)) = self.ledger.removal(&uid) {
                     removal.sent(write);
@@ -255,6 +255,7 @@ impl Machine {
         self.facts.may_lag = self.view.may_lag();
         round.advance(&mut self.ledger, &mut self.facts, &mut self.cx);
         let (is_over, has_expired) = (round.is_over(), self.cx.has_passed(round.plan.spec.deadline));
+        self.steer_load_balancers();
         if stages::have_stopped(Tier::Regular, &self.ledger, self.cx.now) {
             self.view.verify(&mut self.cx);
         }
@@ -297,14 +298,14 @@ impl Machine {
         self.phase = Phase::Draining(Round::new(plan, is_overdue, is_announced, now));
     }
 
-    /// A pod that a budget is keeping alive must keep its traffic too.
+    /// A pod that a budget is keeping alive keeps its traffic too, unless a pause must be counted from the label.
+    /// Once on, the label stays.
     fn steer_load_balancers(&mut self) {
-        let Phase::Draining(Round { plan, .. }) = &self.phase else { return };
-        let exclude = !self.ledger.remaining().any(|(_, removal)| {
-            removal.is_under_a_closed_budget()
-                && !removal.is_deleted()
-                && removal.plan.method(&plan.schedule, self.cx.now) != Method::Delete
-        });
+        if !matches!(self.phase, Phase::Draining(_)) || self.is_excluded_from_load_balancers == Some(true) {
+            return;
+        }
+        let exclude = !self.facts.deregistration_delay.is_zero()
+            || !self.ledger.remaining().any(|(_, removal)| removal.is_protected());
         if self.is_excluded_from_load_balancers.replace(exclude) != Some(exclude) {
             self.cx.push(Command::ExcludeFromLoadBalancers(exclude));
         }

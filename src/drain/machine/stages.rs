@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::ledger::{Ledger, Role};
 use super::messages::{Claim, Command, Context, Volumes};
 use crate::clock::Moment;
+use crate::format::span;
 use crate::model::{Plan, Tier};
 use crate::progress::Progress;
 
@@ -79,12 +80,18 @@ enum Work {
 /// What the gates go by, beside the pods.
 #[derive(Default)]
 pub struct Facts {
-    /// When the node's marks were written, or were no longer waited for.
-    pub node_marked: Option<Moment>,
+    /// When the node's marks were first written or refused, the load balancers' label among them if there is a pause.
+    pub labelled: Option<Moment>,
     pub deregistration_delay: Duration,
     /// Whether pods could be missing from the ledger.
     pub may_lag: bool,
     pub volumes: Volumes,
+}
+
+impl Facts {
+    fn pause_end(&self) -> Option<Moment> {
+        Some(self.labelled? + self.deregistration_delay)
+    }
 }
 
 /// One pass through the stages, under one plan.
@@ -120,7 +127,9 @@ impl Round {
             && (stage.gate.is_open(ledger, facts, cx.now) || cx.has_passed(self.next_cut_off(facts)))
         {
             (self.ahead, self.since) = (ahead, cx.now);
-            facts.node_marked.get_or_insert(cx.now);
+            if matches!(stage.cut_off, CutOff::Deregistration) {
+                self.report_cut_pause(ledger, facts, cx);
+            }
             match stage.work {
                 Work::Wait => {}
                 Work::Remove(tier) => self.remove(tier, ledger, cx),
@@ -129,6 +138,17 @@ impl Round {
                     cx.push(Command::WatchVolumes(staying_claims(ledger, cx.now).collect()));
                 }
             }
+        }
+    }
+
+    fn report_cut_pause(&self, ledger: &Ledger, facts: &Facts, cx: &mut Context) {
+        let is_cut = !facts.deregistration_delay.is_zero() && !cx.has_passed(facts.pause_end());
+        if is_cut && self.is_announced && ledger.remaining().next().is_some() {
+            let lasted = span(facts.labelled.map(|labelled| cx.now.since(labelled)).unwrap_or_default());
+            let delay = span(facts.deregistration_delay);
+            cx.report(Progress::Info(format!(
+                "the pause for load balancers ends after {lasted} of {delay}, as a pod's wait is over"
+            )));
         }
     }
 
@@ -148,10 +168,8 @@ impl Round {
         let schedule = &self.plan.schedule;
         match self.ahead.first()?.cut_off {
             CutOff::After(wait) => Some(self.since + wait),
-            CutOff::Deregistration => {
-                let end = facts.node_marked? + facts.deregistration_delay;
-                Some(schedule.first_delete(end.since(self.since), self.since))
-            }
+            CutOff::Deregistration if facts.deregistration_delay.is_zero() => Some(self.since),
+            CutOff::Deregistration => facts.pause_end().into_iter().chain(self.plan.pause_limit).min(),
             CutOff::Of(tier, wait) => schedule.cut_off(tier).or(wait.map(|wait| self.since + wait)),
             CutOff::Report => Some(self.plan.spec.deadline? - REPORTING_TIME),
         }
@@ -161,7 +179,7 @@ impl Round {
 impl Gate {
     fn is_open(self, ledger: &Ledger, facts: &Facts, now: Moment) -> bool {
         match self {
-            Self::NodeMarked => facts.node_marked.is_some(),
+            Self::NodeMarked => facts.labelled.is_some(),
             Self::NoPods => are_gone(Tier::Node, ledger, now) && !facts.may_lag,
             Self::Stopped(tier) => have_stopped(tier, ledger, now) && !facts.may_lag,
             Self::Gone(tier) => are_gone(tier, ledger, now) && !facts.may_lag,

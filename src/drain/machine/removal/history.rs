@@ -59,6 +59,10 @@ impl History {
         (self.in_flight, self.failure) = (None, failure.map(ApiError::to_string));
     }
 
+    pub fn is_waiting_for_its_budget(&self) -> bool {
+        self.was_blocked && self.in_flight.is_none() && self.refused_since.is_none() && !self.is_denied
+    }
+
     pub fn forget_request(&mut self) {
         for write in [&mut self.in_flight, &mut self.in_doubt] {
             write.take_if(|write| *write == Write::Request);
@@ -103,7 +107,12 @@ impl PodRemoval {
         }
     }
 
-    pub fn is_under_a_closed_budget(&self) -> bool {
+    /// Whether a budget is keeping it alive.
+    pub fn is_protected(&self) -> bool {
+        self.is_under_a_closed_budget() && !self.is_deleted() && !matches!(self.state, State::Deleting { .. })
+    }
+
+    fn is_under_a_closed_budget(&self) -> bool {
         self.history.was_blocked || self.plan.exhausted_budget.is_some()
     }
 

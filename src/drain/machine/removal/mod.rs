@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use self::history::History;
 use self::mark::Mark;
-use super::messages::{Attempt, Command, Context, HeadStart, Timing};
+use super::messages::{Attempt, Command, Context, HeadStart};
 use super::pace::{Delay, MARK_WAIT};
 use crate::clock::Moment;
 use crate::cluster::{EvictionRequest, Lane, RequestState};
 use crate::model::{Method, Pod, PodId, RemovalPlan, Schedule};
+use crate::plan::{LAST_RESORT, Timing};
 use crate::progress::Progress;
 
 /// How long an EvictionRequest may go without a status. A controller that is running writes one within a second.
@@ -30,8 +31,8 @@ pub enum State {
     Waiting,
     /// An EvictionRequest asks its own operator to remove it.
     HandingOver { answer_by: Moment },
-    /// The Eviction API is asked, for as long as there is time.
-    Evicting,
+    /// The Eviction API is asked, until the pod is deleted instead, if it ever is.
+    Evicting { until: Option<Moment>, is_scout: bool },
     /// It is marked and deleted.
     Deleting { head_start: HeadStart },
     /// A voluntary drain was refused, and leaves it running.
@@ -82,20 +83,27 @@ impl PodRemoval {
     }
 
     fn stuck_at(&self) -> Option<Moment> {
-        let is_endless = self.timing?.schedule.cut_offs.is_none() && !self.is_deleted();
+        let is_endless = self.timing?.cut_off().is_none() && !self.is_deleted();
         Some(self.history.refused_since.filter(|_| is_endless)? + REFUSAL_TIMEOUT)
     }
 
     /// When [`Self::tick`] or [`Self::is_stuck`] has news even if nothing happens.
     pub fn timers(&self) -> [Option<Moment>; 2] {
-        let gentle_until = || self.timing?.gentle_until();
         match self.state {
-            State::HandingOver { answer_by } => [Some(answer_by), gentle_until()],
-            State::Evicting => [self.stuck_at(), gentle_until()],
+            State::HandingOver { answer_by } => [Some(answer_by), self.hands_over_until()],
+            State::Evicting { until, .. } => [self.stuck_at(), until],
             State::Deleting { .. } => [self.stuck_at(), None],
             State::Accepted { confirm_by } => [Some(confirm_by), None],
             State::Waiting | State::GivenUp | State::Terminating => [None, None],
         }
+    }
+
+    fn hands_over_until(&self) -> Option<Moment> {
+        self.timing?.hands_over_until()
+    }
+
+    fn waits_until(&self) -> Option<Moment> {
+        self.timing?.waits_until().filter(|_| self.plan.may_override)
     }
 
     /// Makes it wait for its tier again, under new terms. A request in flight may still take effect.
@@ -106,12 +114,12 @@ impl PodRemoval {
 
     /// Its tier has begun: it takes the gentlest way that is open.
     pub fn begin(&mut self, schedule: Schedule, is_overdue: bool, cx: &mut Context) {
-        self.timing =
-            Some(Timing { schedule, tier: self.plan.tier, grace_asked: self.plan.grace_asked, is_overdue });
+        let timing = Timing::new(&schedule, &self.plan, cx.now);
+        self.timing = Some(if is_overdue { timing.frozen_at(schedule.start) } else { timing });
         if let Some(objection) = self.plan.objection {
             self.state = State::GivenUp;
             self.hold(objection.to_string(), cx);
-        } else if self.plan.method(&schedule, cx.now) == Method::Request && !self.history.is_denied {
+        } else if timing.method(&self.plan, cx.now) == Method::Request && !self.history.is_denied {
             self.state = State::HandingOver { answer_by: cx.now + ANSWER_TIMEOUT };
             self.request.get_or_insert(RequestState::Unanswered);
             self.attempt(Method::Request, Delay::None, cx);
@@ -122,23 +130,33 @@ impl PodRemoval {
 
     fn evict_or_delete(&mut self, cx: &mut Context) {
         self.retract(RequestState::InProgress, cx);
-        let is_late = cx.has_passed(self.timing.and_then(|timing| timing.gentle_until()));
         // An eviction would get round the denial of a delete. Such a pod only waits out its budget's time.
         let is_denied = self.history.is_denied && self.plan.may_override;
-        if !self.plan.evict
-            || (is_late && self.plan.may_override)
-            || (is_denied && self.plan.budget.is_none())
-        {
+        let has_no_wait = self.plan.budget.is_none() || cx.has_passed(self.waits_until());
+        if !self.plan.evict || (is_denied && has_no_wait) {
             return self.delete(cx);
         }
-        self.state = State::Evicting;
+        // With no time to wait it still gets one answer, so that an override is known.
+        let until =
+            self.waits_until().map(|until| if until <= cx.now { cx.now + LAST_RESORT } else { until });
+        self.state = State::Evicting { until, is_scout: false };
         if !is_denied {
             self.attempt(Method::Evict, Delay::None, cx);
         }
     }
 
+    /// Of the pods that one budget holds, only its scout asks often. When that has gone, the next asks at once.
+    pub fn become_scout(&mut self, cx: &mut Context) {
+        if let State::Evicting { is_scout, .. } = &mut self.state
+            && !std::mem::replace(is_scout, true)
+            && self.history.is_waiting_for_its_budget()
+        {
+            self.attempt(Method::Evict, Delay::None, cx);
+        }
+    }
+
     fn delete(&mut self, cx: &mut Context) {
-        let cut_off = self.timing.and_then(|timing| timing.schedule.cut_off(timing.tier));
+        let cut_off = self.timing.and_then(|timing| timing.cut_off());
         let share = cut_off.map_or(SLOW_MARK_WAIT, |cut_off| cut_off.since(cx.now) / SLOW_MARK_DIVISOR);
         let head_start = HeadStart { if_failing: cx.now + MARK_WAIT, if_slow: cx.now + share };
         self.state = State::Deleting { head_start };
@@ -147,7 +165,6 @@ impl PodRemoval {
 
     /// Does what is due by the clock, or by the state of its EvictionRequest.
     pub fn tick(&mut self, cx: &mut Context) {
-        let is_late = |removal: &Self| cx.has_passed(removal.timing.and_then(|timing| timing.gentle_until()));
         match self.state {
             State::HandingOver { answer_by } => {
                 let why = match &self.request {
@@ -156,12 +173,14 @@ impl PodRemoval {
                         Some(failure) => format!("no EvictionRequest could be made: {failure}"),
                         None => "no controller answers its EvictionRequest".into(),
                     },
-                    _ if is_late(self) => "the hand-over did not finish in time".into(),
+                    _ if cx.has_passed(self.hands_over_until()) => {
+                        "the hand-over did not finish in time".into()
+                    }
                     _ => return,
                 };
                 self.end_hand_over(why, cx);
             }
-            State::Evicting if self.plan.may_override && is_late(self) => self.delete(cx),
+            State::Evicting { until, .. } if cx.has_passed(until) => self.delete(cx),
             State::Accepted { confirm_by } if confirm_by <= cx.now => self.state = State::Waiting,
             _ => {}
         }

@@ -51,7 +51,12 @@ impl PodRemoval {
             self.history.replied(write, &reply);
             match self.state {
                 State::HandingOver { .. } => self.request_replied(reply, cx),
-                State::Evicting => self.eviction_replied(reply, cx),
+                State::Evicting { is_scout, .. } => {
+                    self.eviction_replied(reply, is_scout, cx);
+                    if matches!(self.state, State::Evicting { .. }) && cx.has_passed(self.waits_until()) {
+                        self.delete(cx);
+                    }
+                }
                 State::Deleting { .. } => self.deletion_replied(write, reply, cx),
                 State::Waiting | State::GivenUp | State::Accepted { .. } | State::Terminating => {}
             }
@@ -69,7 +74,7 @@ impl PodRemoval {
         }
     }
 
-    fn eviction_replied(&mut self, reply: Result<Written, ApiError>, cx: &mut Context) {
+    fn eviction_replied(&mut self, reply: Result<Written, ApiError>, is_scout: bool, cx: &mut Context) {
         let delay = match reply {
             Ok(Written::Accepted | Written::Absent) => Delay::Refusal,
             Ok(Written::NamespaceTerminating) if self.plan.may_override => return self.delete(cx),
@@ -85,7 +90,7 @@ impl PodRemoval {
                     .map(|budget| format!("disruption budget {budget} allows no eviction"));
                 self.history.was_blocked = true;
                 self.hold(by_name.filter(|_| !reply.is_denial()).unwrap_or_else(|| reply.to_string()), cx);
-                Delay::Budget
+                if is_scout { Delay::Scout } else { Delay::Budget }
             }
             Ok(Written::SeveralBudgets) => {
                 self.history.was_blocked = true;

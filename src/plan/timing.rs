@@ -1,0 +1,94 @@
+//! One pod's time: how long it may wait for a gentle removal, and the grace that it gets at any moment.
+
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::model::{Grace, Method, RemovalPlan, Schedule, Tier};
+
+/// The time allowed for marking and deleting a pod, once the gentler ways have been given up.
+pub const LAST_RESORT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    asked: Duration,
+    /// `None` without a deadline.
+    limits: Option<Limits>,
+    /// When a short shutdown delay ends all waiting.
+    hurry: Option<Moment>,
+    /// The grace does not shrink after this.
+    frozen_at: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Limits {
+    cut_off: Moment,
+    /// The latest moment to which its grace runs, unless that would leave less than `min_grace`.
+    end: Moment,
+    last_cut_off: Moment,
+    min_grace: Duration,
+}
+
+impl Timing {
+    /// For a pod whose tier begins at `begins`. One that begins late counts from when it was due.
+    pub fn new(schedule: &Schedule, plan: &RemovalPlan, begins: Moment) -> Self {
+        let limits = schedule.cut_offs.map(|cut_offs| {
+            let due = match plan.tier {
+                Tier::Regular => schedule.start,
+                Tier::System => cut_offs.regular,
+                Tier::Node => cut_offs.system,
+            };
+            let cut_off = cut_offs.of(plan.tier);
+            let end = cut_offs.of(plan.ends_with);
+            let min_grace = plan.min_grace.unwrap_or(end.since(begins.min(due)) / 2);
+            Limits { cut_off, end, last_cut_off: cut_offs.node, min_grace }
+        });
+        let hurry = schedule.hurry.filter(|_| plan.tier == Tier::Regular);
+        Self { asked: Grace::within(plan.grace_asked).duration(), limits, hurry, frozen_at: None }
+    }
+
+    /// Once the real deadline has passed, no moment is better than the next.
+    pub fn frozen_at(self, moment: Moment) -> Self {
+        Self { frozen_at: Some(moment), ..self }
+    }
+
+    pub fn cut_off(&self) -> Option<Moment> {
+        self.limits.map(|limits| limits.cut_off)
+    }
+
+    /// The grace for a removal that is sent at `now`. It never grows with `now`.
+    pub fn grace(&self, now: Moment) -> Grace {
+        let Some(Limits { end, last_cut_off, min_grace, .. }) = self.limits else {
+            return Grace::within(self.asked);
+        };
+        let now = self.frozen_at.map_or(now, |frozen| now.min(frozen));
+        Grace::within(self.asked.min(end.since(now).max(min_grace.min(last_cut_off.since(now)))))
+    }
+
+    /// When its time for a budget, an eviction webhook or a hand-over runs out. `None` is never.
+    ///
+    /// It waits while its whole grace still fits its tier, and beyond that while its minimum grace is left.
+    pub fn waits_until(&self) -> Option<Moment> {
+        let by_deadline = self.limits.map(|Limits { cut_off, end, min_grace, .. }| {
+            (cut_off - self.asked).max((end - min_grace).min(cut_off)) - LAST_RESORT
+        });
+        by_deadline.into_iter().chain(self.hurry).min()
+    }
+
+    /// When its time for a hand-over runs out. Kubernetes's default evictor would give it its whole grace, so that must fit.
+    pub fn hands_over_until(&self) -> Option<Moment> {
+        let fits_until = self.limits.map(|limits| limits.end - self.asked - LAST_RESORT);
+        fits_until.into_iter().chain(self.waits_until()).min()
+    }
+
+    /// The way in which its removal begins at `now`. An eviction is offered even with no time to wait,
+    /// so that an override is known.
+    pub fn method(&self, plan: &RemovalPlan, now: Moment) -> Method {
+        if plan.request && self.hands_over_until().is_none_or(|until| now < until) {
+            Method::Request
+        } else if plan.evict {
+            Method::Evict
+        } else {
+            Method::Delete
+        }
+    }
+}

@@ -18,6 +18,8 @@ pollInterval: ""
 release: false
 systemPodGracePeriod: auto
 systemNamespaces: [kube-system]
+# Such as ["node=app=storage", "system=app in (cache, proxy)"].
+tier: []
 daemonsets: ""
 excludePods: []
 excludeSelector: ""

@@ -14,7 +14,7 @@ use super::{Failure, names, variable};
 use crate::agent::Policy;
 use crate::cluster::Credentials;
 use crate::host;
-use crate::model::{DryRun, Kind, Response, Taint};
+use crate::model::{DryRun, Kind, Response, Taint, Tier};
 use crate::node::Marking;
 use crate::notice::{CloudSettings, ProviderChoice};
 use crate::plan::{DaemonSets, PodName, Removal, Rules};
@@ -119,6 +119,10 @@ pub struct PodFlags {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "kube-system", value_parser = names::namespace)]
     system_namespaces: Vec<String>,
 
+    /// Put the pods that match a label selector in a tier: regular, system or node. Repeat the flag, or use ';'
+    #[arg(long, value_name = "TIER=SELECTOR", value_delimiter = ';', value_parser = names::tier)]
+    tier: Vec<(Tier, Selector)>,
+
     /// last or keep [default: last with a deadline, keep without]
     #[arg(long, value_name = "WHEN", value_parser = values::choice::<DaemonSets>)]
     daemonsets: Option<DaemonSets>,
@@ -149,6 +153,7 @@ impl PodFlags {
         Rules {
             reserve: self.system_pod_grace_period,
             system_namespaces: self.system_namespaces.clone(),
+            tiers: self.tier.clone(),
             daemonsets: self.daemonsets,
             excluded_pods: self.exclude_pods.clone(),
             excluded_labels: self.exclude_selector.clone(),

@@ -3,7 +3,7 @@
 use kube::core::{Expression, Selector};
 
 use super::values::{Maybe, is};
-use crate::model::Taint;
+use crate::model::{Taint, Tier};
 use crate::node::{self};
 use crate::plan::PodName;
 
@@ -34,6 +34,12 @@ pub fn pod(text: &str) -> Result<PodName, String> {
     let parts = parts.filter(|(namespace, name)| is_subdomain(namespace) && is_subdomain(name));
     let (namespace, name) = parts.ok_or("expected NAMESPACE/NAME or NAME:NAMESPACE")?;
     Ok(PodName { namespace: namespace.into(), name: name.into() })
+}
+
+pub fn tier(text: &str) -> Result<(Tier, Selector), String> {
+    let form = |problem: String| format!("{problem}; the form is TIER=SELECTOR, such as node=app=storage");
+    let (tier, pods) = text.split_once('=').ok_or_else(|| form("expected a tier and a selector".into()))?;
+    Ok((super::values::choice(tier).map_err(form)?, selector(pods).map_err(form)?))
 }
 
 pub fn annotation(text: &str) -> Result<String, String> {

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use super::pods::{CONDITION, REASON};
 use crate::model::{Conditions, Controller, PackedBudget, Phase, Pod, PodId};
 
+const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// The API's default for `terminationGracePeriodSeconds`.
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
@@ -68,6 +69,22 @@ struct Volume {
     ephemeral: Option<IgnoredAny>,
     host_path: Option<HostPath>,
     persistent_volume_claim: Option<Claim>,
+    /// Any of the in-tree kinds that can be attached. A volume has one source.
+    #[serde(
+        alias = "awsElasticBlockStore",
+        alias = "azureDisk",
+        alias = "cinder",
+        alias = "fc",
+        alias = "flexVolume"
+    )]
+    #[serde(
+        alias = "gcePersistentDisk",
+        alias = "iscsi",
+        alias = "portworxVolume",
+        alias = "rbd",
+        alias = "vsphereVolume"
+    )]
+    disk: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -111,6 +128,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
     Pod {
         revision: metadata.resource_version,
         labels: metadata.labels,
+        acts_as_daemon: metadata.annotations.get(DAEMON_ANNOTATION).is_some_and(|value| value == "true"),
         mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
         annotations: metadata
             .annotations
@@ -134,6 +152,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
         has_responders: !spec.eviction_responders.is_empty(),
         mounts_plugin_folder: host_paths.any(|host| is_plugin_folder(&host.path)),
+        inline_disks: spec.volumes.iter().filter(|volume| volume.disk.is_some()).count(),
         volume_claims: spec.volumes.iter().filter_map(claim).collect(),
         id: PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid },
     }

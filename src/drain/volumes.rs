@@ -7,7 +7,7 @@ use futures::future::join_all;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::machine::{Claim, Event, Volumes};
+use super::machine::{Claim, Event, Staying, Volumes};
 use crate::cluster::{Attachment, Change, Cluster};
 use crate::progress::{Progress, Reporter};
 
@@ -22,7 +22,7 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// went before a restart.
 pub async fn follow(
     cluster: Cluster,
-    staying: BTreeSet<Claim>,
+    staying: Staying,
     events: mpsc::UnboundedSender<Event>,
     reporter: Reporter,
 ) {
@@ -41,11 +41,11 @@ pub async fn follow(
             },
         };
         if may_stay.is_none() && !in_use.is_empty() {
-            may_stay = Some(look_up(&cluster, &staying).await);
+            may_stay = Some(look_up(&cluster, &staying.claims).await);
         }
         let (named, unknown) = may_stay.clone().unwrap_or_default();
         in_use.retain(|volume| !named.contains(volume));
-        if in_use.len() <= unknown {
+        if in_use.len() <= unknown + staying.inline {
             break Volumes::Released;
         }
         if !std::mem::replace(&mut is_waiting, true) {

@@ -47,6 +47,10 @@ pub struct Pod {
     pub mounts_plugin_folder: bool,
     /// The names of its persistent volume claims.
     pub volume_claims: Vec<String>,
+    /// How many of its volumes are disks that are attached to the node, and have no claim.
+    pub inline_disks: usize,
+    /// The cluster autoscaler's annotation says that it is as good as a DaemonSet's.
+    pub acts_as_daemon: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +71,10 @@ pub enum Phase {
 impl Pod {
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.acts_as_daemon || self.is_owned_by("DaemonSet")
     }
 
     /// Whether its controller is of a kind that Kubernetes itself does not have.

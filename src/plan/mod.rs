@@ -127,7 +127,7 @@ impl Planner<'_> {
         let always_evicts = is_long || self.rules.removal == Removal::Evict || pod.is_run_by_an_operator();
         // A volume must be unmounted, and a StatefulSet's pod gone, before the power goes.
         let is_stateful =
-            !pod.volume_claims.is_empty() || pod.is_owned_by("StatefulSet");
+            !pod.volume_claims.is_empty() || pod.inline_disks > 0 || pod.is_owned_by("StatefulSet");
         let may_straggle = tier == Tier::Regular && !is_stateful && self.rules.reserve.is_none();
         RemovalPlan {
             tier,

@@ -12,6 +12,11 @@ use crate::model::{DrainSpec, Objection, Pod, Skip, Tier};
 const CLUSTER_CRITICAL: i32 = 2_000_000_000;
 /// The priority of `system-node-critical`.
 const NODE_CRITICAL: i32 = 2_000_001_000;
+/// Node infrastructure that neither its owner nor its priority shows as such: a label, its value, and the tier.
+const WELL_KNOWN: [(&str, &str, Tier); 1] = [
+    // It runs the engines of the node's Longhorn volumes.
+    ("longhorn.io/component", "instance-manager", Tier::Node),
+];
 const TIER_ANNOTATION: &str = "last-call/tier";
 const MIN_GRACE_ANNOTATION: &str = "last-call/min-grace";
 const REMOVAL_ANNOTATION: &str = "last-call/removal";
@@ -48,6 +53,8 @@ pub struct Rules {
     /// `None` works it out from the window.
     pub reserve: Option<Duration>,
     pub system_namespaces: Vec<String>,
+    /// The first that matches a pod places it.
+    pub tiers: Vec<(Tier, Selector)>,
     /// `None` takes them only if there is a deadline.
     pub daemonsets: Option<DaemonSets>,
     pub excluded_pods: Vec<PodName>,
@@ -67,7 +74,7 @@ pub struct Rules {
 
 impl Rules {
     pub fn place(&self, pod: &Pod, spec: &DrainSpec) -> Result<Tier, Skip> {
-        let daemon = pod.is_owned_by("DaemonSet");
+        let daemon = pod.is_daemon();
         let keep_daemons =
             self.daemonsets.map_or(spec.deadline.is_none(), |chosen| chosen == DaemonSets::Keep);
         let is_named = |name: &PodName| name.namespace == pod.id.namespace && name.name == pod.id.name;
@@ -90,13 +97,24 @@ impl Rules {
         if let Some((_, skip)) = skips.into_iter().find(|(applies, _)| *applies) {
             return Err(skip);
         }
-        Ok(match pod.annotations.get(TIER_ANNOTATION).and_then(|name| tier_named(name)) {
+        Ok(match self.chosen_tier(pod) {
             Some(tier) => tier,
             None if daemon && (pod.priority >= NODE_CRITICAL || pod.mounts_plugin_folder) => Tier::Node,
             None if daemon || pod.priority >= CLUSTER_CRITICAL => Tier::System,
             None if self.system_namespaces.contains(&pod.id.namespace) => Tier::System,
             None => Tier::Regular,
         })
+    }
+
+    /// The pod's own annotation beats `--tier`, which beats the table.
+    fn chosen_tier(&self, pod: &Pod) -> Option<Tier> {
+        let by_annotation = pod.annotations.get(TIER_ANNOTATION).and_then(|name| tier_named(name));
+        let by_flag =
+            || self.tiers.iter().find(|(_, selector)| selector.matches(&pod.labels)).map(|(tier, _)| *tier);
+        let has_label = |key: &str, value: &str| pod.labels.get(key).is_some_and(|found| found == value);
+        let by_table =
+            || WELL_KNOWN.iter().find(|(key, value, _)| has_label(key, value)).map(|(.., tier)| *tier);
+        by_annotation.or_else(by_flag).or_else(by_table)
     }
 
     pub fn objections_to(&self, pod: &Pod, spec: &DrainSpec) -> impl Iterator<Item = Objection> {

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -104,6 +105,21 @@ fn tiers_follow_namespace_priority_owner_and_annotation() {
     for (pod, tier) in placed {
         assert_eq!(Rules::for_tests().place(&pod, &within(Duration::from_secs(30))), Ok(tier), "{}", pod.id);
     }
+}
+
+#[test]
+fn the_annotation_beats_the_flag_which_beats_the_table() {
+    let labels = BTreeMap::from([("longhorn.io/component".to_owned(), "instance-manager".to_owned())]);
+    let engine = Pod { labels: labels.clone(), ..pod("longhorn-system/engine", 30) };
+    let annotated =
+        Pod { annotations: [("last-call/tier".into(), "regular".into())].into(), ..engine.clone() };
+    let flagged = Rules { tiers: vec![(Tier::System, labels.into_iter().collect())], ..Rules::for_tests() };
+    let spec = within(Duration::from_secs(30));
+
+    let tiers = [(&Rules::for_tests(), &engine), (&flagged, &engine), (&flagged, &annotated)]
+        .map(|(rules, pod)| rules.place(pod, &spec));
+
+    assert_eq!(tiers, [Tier::Node, Tier::System, Tier::Regular].map(Ok));
 }
 
 #[test]

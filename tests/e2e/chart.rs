@@ -199,7 +199,7 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
         assert_has(&render(&format!("--set {wrong}")).unwrap_err(), &["schema"]);
     }
     let values = "on: {pause: drain, maintenance: 'drain:10m'}\nwindow: [preemption=150s]\nmetadataUrl: http://127.0.0.1:1\nregularVmTimeout: 60\n\
-        pollInterval: 2s\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
+        pollInterval: 2s\ntier: ['node=a=b,c=d', system=e]\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
         dryRun: server\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
         extraEnv: [{name: LAST_CALL_TAINT, value: none}]\nnodeSelector: {pool: spot}\nimagePullSecrets: [{name: pull}]\n\
         image: {tag: 20250101}\nextraVolumes: [{name: ca}]\nextraVolumeMounts: [{name: ca, mountPath: /ca}]\n";
@@ -210,6 +210,7 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     let expected = [
         "maintenance=drain:10m,pause=drain",
         "a/b,c/d",
+        "node=a=b,c=d;system=e",
         "LOAD_BALANCERS, value: \"false\"",
         "--removal=delete",
         "pool: spot",

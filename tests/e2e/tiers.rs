@@ -370,3 +370,29 @@ fn a_late_tier_is_marked_just_before_its_delete_by_the_servers_clock() {
     let stamped = seconds(&mark.body["status"]["conditions"][0]["lastTransitionTime"]);
     assert_within("the mark's time, against ours", stamped - mark.at, 296.0..301.0);
 }
+
+#[test]
+fn the_tier_flag_and_the_autoscalers_annotation_place_pods() {
+    let scene = Scene::new();
+    let [storage, cache] = ["storage", "cache"].map(|name| scene.pod(name).start());
+    let daemon =
+        scene.pod("daemon").annotated("cluster-autoscaler.kubernetes.io/daemonset-pod", "true").start();
+
+    let mut command = scene.command("drain --deadline 60s -o json");
+    let result = command
+        .env("LAST_CALL_TIER", "node=app=storage; System=app in (cache, proxy)")
+        .run()
+        .with_status(0)
+        .json();
+
+    assert_eq!(
+        [&storage, &cache, &daemon].map(|pod| text(&entry(&result, pod)["tier"])),
+        ["node", "system", "system"]
+    );
+    for bad in ["--tier node", "--tier last=app=a", "--tier node=", "--tier node=app=(a"] {
+        assert_has(
+            &scene.command(&format!("drain {bad}")).run().complaint(2),
+            &["--tier", "TIER=SELECTOR, such as"],
+        );
+    }
+}

@@ -87,3 +87,33 @@ fn a_credential_that_cannot_watch_the_node_does_not_wait() {
 
     assert!(ended.json()["volumesReleased"].is_null() && ended.stderr.contains("not waiting for volumes"));
 }
+
+#[test]
+fn the_system_tier_waits_for_the_regular_pods_volumes() {
+    let scene = Scene::new();
+    scene.pod("db-0").owned_by("StatefulSet").claim("db").start();
+    let storage = scene.pod("storage").owned_by("DaemonSet").start();
+    set_in_use(&scene, &[DB_VOLUME]);
+    let drain = scene.command("drain --deadline 2m").start();
+
+    drain.wait_for_log("waiting for volumes");
+    sleep(1.0);
+    assert!(storage.is_untouched());
+    set_in_use(&scene, &[]);
+
+    drain.end().with_status(0);
+    assert!(storage.is_gone());
+}
+
+#[test]
+fn the_inline_volume_of_a_pod_that_comes_later_and_stays_is_not_waited_for() {
+    let scene = Scene::new();
+    set_in_use(&scene, &["kubernetes.io/iscsi/kept"]);
+    let drain = scene.command("drain --deadline 10m --exclude-selector app=kept -o json").start();
+    drain.wait_for_log("waiting for volumes");
+
+    let iscsi = json!({"targetPortal": "192.0.2.9:3260", "iqn": "iqn.2001-04.com.example:kept", "lun": 0});
+    scene.pod("kept").volume(&json!({"name": "kept", "iscsi": iscsi})).start();
+
+    assert_eq!(drain.end().with_status(0).json()["volumesReleased"], true);
+}

@@ -39,6 +39,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
 {{- $_ := set $settings "on" (default (index .Values "true") (index .Values "on")) -}}
 {{- $_ = set $settings "listen" (default "" .Values.listen) -}}
+{{- $_ = set $settings "tier" (join ";" .Values.tier) -}}
 {{- $overridden := list -}}
 {{- range .Values.extraEnv }}{{ $overridden = append $overridden .name }}{{ end -}}
 {{- range $key, $setting := $settings }}

@@ -131,7 +131,7 @@ impl Ledger {
             !(entry.is_gone && entry.is_replaced && matches!(entry.role, Role::Skipped(_)))
         });
         // A first replacement may merely have beaten the cordon. A DaemonSet's ignores it.
-        let last_chased = u32::from(!pod.is_owned_by("DaemonSet"));
+        let last_chased = u32::from(!pod.is_daemon());
         let placed = self.rules.place(&pod, spec);
         let placed =
             placed.and_then(|tier| if generation > last_chased { Err(Skip::Replacement) } else { Ok(tier) });

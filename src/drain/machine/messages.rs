@@ -54,8 +54,8 @@ pub enum Command {
     ListPods,
     ListBudgets,
     WatchRequests,
-    /// Follow the node until it uses no volume but those of these claims.
-    WatchVolumes(BTreeSet<Claim>),
+    /// Follow the node until it uses no volume but these.
+    WatchVolumes(Staying),
     ExcludeFromLoadBalancers(bool),
     Report(Progress),
     Status(Status),
@@ -100,6 +100,14 @@ pub struct Attempt {
 pub struct HeadStart {
     pub if_failing: Moment,
     pub if_slow: Moment,
+}
+
+/// The volumes of the pods that stay for now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Staying {
+    pub claims: BTreeSet<Claim>,
+    /// How many are written into a pod's spec. Only their plugin can work out their names.
+    pub inline: usize,
 }
 
 /// A persistent volume claim's namespace and name.

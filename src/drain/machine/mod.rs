@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use self::ledger::Ledger;
 use self::messages::Context;
-pub use self::messages::{Attempt, Claim, Command, Event, HeadStart, Status, Terms, Volumes, Write};
+pub use self::messages::{Attempt, Claim, Command, Event, HeadStart, Status, Staying, Terms, Volumes, Write};
 pub use self::pace::MARK_WAIT;
 use self::stages::{Facts, REPORTING_TIME, Round};
 pub use self::view::BUDGETS_WAIT;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ledger::{Ledger, Role};
-use super::messages::{Claim, Command, Context, Volumes};
+use super::ledger::{Entry, Ledger, Role};
+use super::messages::{Command, Context, Staying, Volumes};
 use crate::clock::Moment;
 use crate::format::span;
 use crate::model::{Plan, Tier};
@@ -17,31 +17,23 @@ const NODE_WAIT: Duration = Duration::from_millis(500);
 /// With no deadline to end it, how long a volume that is stuck may hold up the drain.
 const VOLUME_WAIT: Duration = Duration::from_mins(1);
 
-const STAGES: &[Stage] = &[
-    Stage { gate: Gate::NodeMarked, cut_off: CutOff::After(NODE_WAIT), work: Work::Wait },
-    Stage { gate: Gate::NoPods, cut_off: CutOff::Deregistration, work: Work::Remove(Tier::Regular) },
-    Stage {
-        gate: Gate::Stopped(Tier::Regular),
-        cut_off: CutOff::Of(Tier::Regular, None),
-        work: Work::Remove(Tier::System),
-    },
-    Stage {
-        gate: Gate::Gone(Tier::System),
-        cut_off: CutOff::Of(Tier::System, None),
-        work: Work::WatchVolumes,
-    },
-    Stage {
-        gate: Gate::VolumesReleased,
-        cut_off: CutOff::Of(Tier::System, Some(VOLUME_WAIT)),
-        work: Work::Remove(Tier::Node),
-    },
-    Stage {
-        gate: Gate::VolumesReleased,
-        cut_off: CutOff::Of(Tier::Node, Some(Duration::ZERO)),
-        work: Work::Wait,
-    },
-    Stage { gate: Gate::Gone(Tier::Node), cut_off: CutOff::Report, work: Work::Wait },
-];
+#[rustfmt::skip]
+const STAGES: &[Stage] = {
+    use Tier::{Node, Regular, System};
+    const fn stage(gate: Gate, cut_off: CutOff, work: Work) -> Stage {
+        Stage { gate, cut_off, work }
+    }
+    &[
+        stage(Gate::NodeMarked,       CutOff::After(NODE_WAIT),               Work::Wait),
+        stage(Gate::NoPods,           CutOff::Deregistration,                 Work::Remove(Regular)),
+        stage(Gate::Stopped(Regular), CutOff::Of(Regular, None),              Work::WatchVolumes(Regular)),
+        stage(Gate::VolumesReleased,  CutOff::Of(Regular, Some(VOLUME_WAIT)), Work::Remove(System)),
+        stage(Gate::Gone(System),     CutOff::Of(System, None),               Work::WatchVolumes(System)),
+        stage(Gate::VolumesReleased,  CutOff::Of(System, Some(VOLUME_WAIT)),  Work::Remove(Node)),
+        stage(Gate::VolumesReleased,  CutOff::Of(Node, Some(Duration::ZERO)), Work::Wait),
+        stage(Gate::Gone(Node),       CutOff::Report,                         Work::Wait),
+    ]
+};
 
 struct Stage {
     gate: Gate,
@@ -74,7 +66,8 @@ enum CutOff {
 enum Work {
     Wait,
     Remove(Tier),
-    WatchVolumes,
+    /// For the volumes of this tier and of those ahead of it, as later tiers may serve them.
+    WatchVolumes(Tier),
 }
 
 /// What the gates go by, beside the pods.
@@ -105,11 +98,13 @@ pub struct Round {
     /// When the latest stage began.
     since: Moment,
     begun: Option<Tier>,
+    /// Up to which tier volumes are being waited for, and which volumes are not.
+    watched: Option<(Tier, Staying)>,
 }
 
 impl Round {
     pub fn new(plan: Arc<Plan>, is_overdue: bool, is_announced: bool, now: Moment) -> Self {
-        Self { plan, is_overdue, is_announced, ahead: STAGES, since: now, begun: None }
+        Self { plan, is_overdue, is_announced, ahead: STAGES, since: now, begun: None, watched: None }
     }
 
     pub fn is_over(&self) -> bool {
@@ -123,8 +118,14 @@ impl Round {
     /// Begins every stage that is due.
     pub fn advance(&mut self, ledger: &mut Ledger, facts: &mut Facts, cx: &mut Context) {
         ledger.drive(self.begun, &self.plan, self.is_overdue, cx);
+        if let Some((tier, _)) = self.watched
+            && matches!(facts.volumes, Volumes::NotSeenYet | Volumes::InUse)
+        {
+            // A pod that stays may have come since.
+            self.watch_volumes(tier, ledger, facts, cx);
+        }
         while let Some((stage, ahead)) = self.ahead.split_first()
-            && (stage.gate.is_open(ledger, facts, cx.now) || cx.has_passed(self.next_cut_off(facts)))
+            && (self.is_open(stage.gate, ledger, facts, cx.now) || cx.has_passed(self.next_cut_off(facts)))
         {
             (self.ahead, self.since) = (ahead, cx.now);
             if matches!(stage.cut_off, CutOff::Deregistration) {
@@ -133,11 +134,26 @@ impl Round {
             match stage.work {
                 Work::Wait => {}
                 Work::Remove(tier) => self.remove(tier, ledger, cx),
-                Work::WatchVolumes => {
-                    facts.volumes = Volumes::NotSeenYet;
-                    cx.push(Command::WatchVolumes(staying_claims(ledger, cx.now).collect()));
+                Work::WatchVolumes(tier) => {
+                    self.watched = None;
+                    let next = if tier == Tier::Regular { Some(Tier::System) } else { None };
+                    // The last watch also serves the result. An earlier one is only for pods that it holds back.
+                    if next
+                        .is_none_or(|next| ledger.remaining().any(|(_, removal)| removal.plan.tier == next))
+                    {
+                        self.watch_volumes(tier, ledger, facts, cx);
+                    }
                 }
             }
+        }
+    }
+
+    fn watch_volumes(&mut self, tier: Tier, ledger: &Ledger, facts: &mut Facts, cx: &mut Context) {
+        let watched = (tier, staying(tier, ledger, cx.now));
+        if self.watched.as_ref() != Some(&watched) && facts.volumes != Volumes::Hidden {
+            facts.volumes = Volumes::NotSeenYet;
+            cx.push(Command::WatchVolumes(watched.1.clone()));
+            self.watched = Some(watched);
         }
     }
 
@@ -174,16 +190,16 @@ impl Round {
             CutOff::Report => Some(self.plan.spec.deadline? - REPORTING_TIME),
         }
     }
-}
 
-impl Gate {
-    fn is_open(self, ledger: &Ledger, facts: &Facts, now: Moment) -> bool {
-        match self {
-            Self::NodeMarked => facts.labelled.is_some(),
-            Self::NoPods => are_gone(Tier::Node, ledger, now) && !facts.may_lag,
-            Self::Stopped(tier) => have_stopped(tier, ledger, now) && !facts.may_lag,
-            Self::Gone(tier) => are_gone(tier, ledger, now) && !facts.may_lag,
-            Self::VolumesReleased => matches!(facts.volumes, Volumes::Released | Volumes::Hidden),
+    fn is_open(&self, gate: Gate, ledger: &Ledger, facts: &Facts, now: Moment) -> bool {
+        match gate {
+            Gate::NodeMarked => facts.labelled.is_some(),
+            Gate::NoPods => are_gone(Tier::Node, ledger, now) && !facts.may_lag,
+            Gate::Stopped(tier) => have_stopped(tier, ledger, now) && !facts.may_lag,
+            Gate::Gone(tier) => are_gone(tier, ledger, now) && !facts.may_lag,
+            Gate::VolumesReleased => {
+                self.watched.is_none() || matches!(facts.volumes, Volumes::Released | Volumes::Hidden)
+            }
         }
     }
 }
@@ -198,13 +214,16 @@ fn are_gone(tier: Tier, ledger: &Ledger, now: Moment) -> bool {
     ledger.remaining().all(|(_, removal)| removal.plan.tier > tier || removal.is_stuck(now))
 }
 
-/// The claims of the pods that still run when the `node` tier is due.
-fn staying_claims(ledger: &Ledger, now: Moment) -> impl Iterator<Item = Claim> {
-    let staying = ledger.running().filter(move |entry| match &entry.role {
-        Role::Skipped(_) => true,
-        Role::Drained(removal) => removal.is_stuck(now) || removal.plan.tier == Tier::Node,
-    });
-    staying.flat_map(|entry| {
-        entry.pod.volume_claims.iter().map(|claim| (entry.pod.id.namespace.clone(), claim.clone()))
-    })
+/// The volumes of the pods that still run when those up to `tier` have gone.
+fn staying(tier: Tier, ledger: &Ledger, now: Moment) -> Staying {
+    let mut staying = Staying::default();
+    for Entry { pod, role, .. } in ledger.running() {
+        if !matches!(role, Role::Drained(removal) if removal.plan.tier <= tier && !removal.is_stuck(now)) {
+            staying
+                .claims
+                .extend(pod.volume_claims.iter().map(|claim| (pod.id.namespace.clone(), claim.clone())));
+            staying.inline += pod.inline_disks;
+        }
+    }
+    staying
 }

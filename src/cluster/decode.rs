@@ -99,10 +99,39 @@ struct Claim {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     phase: String,
     conditions: Conditions,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Deserialize)]
+struct ContainerStatus {
+    name: String,
+    #[serde(default)]
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+struct ContainerState {
+    terminated: Option<Terminated>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Terminated {
+    exit_code: i32,
+    reason: Option<String>,
+}
+
+impl ContainerStatus {
+    fn exit(&self) -> Option<(String, i32)> {
+        // The kubelet makes up a code for a container that never ran.
+        let ran = |terminated: &&Terminated| terminated.reason.as_deref() != Some("ContainerStatusUnknown");
+        Some((self.name.clone(), self.state.terminated.as_ref().filter(ran)?.exit_code))
+    }
 }
 
 pub fn pod(json: &str) -> serde_json::Result<Pod> {
@@ -124,6 +153,12 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         Some(claim) => Some(claim.name.clone()),
         None => volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name)),
     };
+    // A sidecar is listed with the init containers, of which those that did their job are no news.
+    let failed_inits = status
+        .init_container_statuses
+        .iter()
+        .filter_map(ContainerStatus::exit)
+        .filter(|(_, code)| *code != 0);
     let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
     Pod {
         revision: metadata.resource_version,
@@ -145,6 +180,12 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             "Failed" => Phase::Failed,
             _ => Phase::Running,
         },
+        exit_codes: status
+            .container_statuses
+            .iter()
+            .filter_map(ContainerStatus::exit)
+            .chain(failed_inits)
+            .collect(),
         ready: status.conditions.get_true("Ready").is_some(),
         terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds)),
         is_disruption_target: status.conditions.get_true(CONDITION).is_some(),

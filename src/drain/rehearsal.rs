@@ -96,6 +96,7 @@ impl Drainer {
             grace_seconds: Some(step.grace),
             grace_asked_seconds: Some(Grace::within(step.removal_plan.grace_asked)),
             reason,
+            waits_until: step.waits_until,
             budget_overridden: step.overrides().is_some(),
             ..PodReport::new(step.pod.clone(), outcome)
         }

@@ -35,6 +35,8 @@ pub struct Pod {
     pub grace: Duration,
     pub phase: Phase,
     pub ready: bool,
+    /// Of its containers that have ended, by name.
+    pub exit_codes: BTreeMap<String, i32>,
     /// The grace that it was deleted with, once it has been.
     pub terminating: Option<Duration>,
     /// It has the condition `DisruptionTarget`, from whomever.
@@ -71,6 +73,11 @@ pub enum Phase {
 impl Pod {
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
+    }
+
+    /// Whether a container has ended by SIGKILL.
+    pub fn was_killed(&self) -> bool {
+        self.exit_codes.values().any(|code| *code == 128 + libc::SIGKILL)
     }
 
     pub fn is_daemon(&self) -> bool {

@@ -1,5 +1,7 @@
 //! The result of a drain: what `-o json` prints, and every summary is made from.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{DrainSpec, Grace, Method, Outcome, PodId, Skip, Tier};
@@ -44,6 +46,11 @@ pub struct PodReport {
     pub outcome: PodOutcome,
     pub reason: Option<String>,
     pub budget_overridden: bool,
+    pub killed: bool,
+    /// By container, as far as the kubelet has reported them since the delete.
+    pub exit_codes: BTreeMap<String, i32>,
+    /// In a dry run, when it is deleted if a gentler way has not removed it by then.
+    pub waits_until: Option<Moment>,
     pub deleted_at: Option<Moment>,
     pub stopped_at: Option<Moment>,
     pub gone_at: Option<Moment>,
@@ -85,6 +92,11 @@ impl DrainReport {
             .filter(|pod| matches!(pod.outcome, PodOutcome::NotConfirmedGone | PodOutcome::NotRemoved))
     }
 
+    /// Whether a pod was killed, or a budget overridden.
+    pub fn did_harm(&self) -> bool {
+        self.pods.iter().any(|pod| pod.killed || pod.budget_overridden)
+    }
+
     pub fn count(&self, outcome: PodOutcome) -> usize {
         self.pods.iter().filter(|pod| pod.outcome == outcome).count()
     }
@@ -101,6 +113,9 @@ impl PodReport {
             outcome,
             reason: None,
             budget_overridden: false,
+            killed: false,
+            exit_codes: BTreeMap::new(),
+            waits_until: None,
             deleted_at: None,
             stopped_at: None,
             gone_at: None,

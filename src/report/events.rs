@@ -76,6 +76,7 @@ impl Sink for Events {
             Progress::DrainEnded(report) => {
                 self.is_draining = false;
                 match report.outcome {
+                    Outcome::Drained if report.did_harm() => (Severity::Warning, "Drained"),
                     Outcome::Drained => (Severity::Normal, "Drained"),
                     Outcome::Incomplete => (Severity::Warning, "DrainIncomplete"),
                 }

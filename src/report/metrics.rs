@@ -26,6 +26,7 @@ pub struct Metrics {
     drains: Family<Labels, Counter>,
     pods: Family<Labels, Counter>,
     budget_overrides: Counter,
+    pods_killed: Counter,
     to_last_delete: Seconds,
     duration: Seconds,
     api_errors: Family<Labels, Counter>,
@@ -52,6 +53,11 @@ impl Metrics {
             "budget_overrides",
             "Pods deleted against a disruption budget",
             metrics.budget_overrides.clone(),
+        );
+        registry.register(
+            "pods_killed",
+            "Pods in which a container ended by SIGKILL",
+            metrics.pods_killed.clone(),
         );
         registry.register(
             "notice_to_last_delete_seconds",
@@ -98,7 +104,10 @@ impl Metrics {
                 }
             }
             // At once, as the machine may not see another scrape after the drain.
-            Progress::PodGone(pod) => self.count(pod),
+            Progress::PodGone(pod) => {
+                self.pods_killed.inc_by(pod.killed.into());
+                self.count(pod);
+            }
             Progress::DrainEnded(report) => {
                 let left = report.pods.iter().filter(|pod| pod.outcome != PodOutcome::Gone);
                 let key = |pod: &PodReport| (pod.id.uid.clone(), pod.outcome);

@@ -2,7 +2,7 @@
 
 use tracing::Level;
 
-use super::summary::{headline, seconds};
+use super::summary::{exits, headline, seconds};
 use super::text::deadline;
 use crate::clock::Moment;
 use crate::format::{count, span};
@@ -14,6 +14,7 @@ impl Progress {
         match self {
             Self::Armed(Err(_)) => Level::ERROR,
             Self::DrainEnded(report) if report.outcome == Outcome::Incomplete => Level::WARN,
+            Self::PodGone(pod) if pod.killed => Level::WARN,
             Self::PodDeleted(pod) if pod.budget_overridden => Level::WARN,
             Self::Source { state: SourceState::Unknown(_), .. }
             | Self::Noticed(..)
@@ -77,7 +78,9 @@ impl Progress {
             Self::PodDeleted(pod) => format!("{} {}", pod.id, removal(pod)),
             Self::PodGone(pod) => {
                 let took = pod.gone_at.zip(pod.deleted_at).map(|(gone, deleted)| gone.since(deleted));
-                format!("{} is gone after {}", pod.id, span(took.unwrap_or_default()))
+                let killed =
+                    if pod.killed { format!(", and was killed: {}", exits(pod)) } else { String::new() };
+                format!("{} is gone after {}{killed}", pod.id, span(took.unwrap_or_default()))
             }
             Self::JobCutShort(pod) => {
                 format!(

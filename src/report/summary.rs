@@ -25,6 +25,7 @@ pub fn headline(report: &DrainReport) -> String {
         report.error.clone(),
         named("not removed", left(PodOutcome::NotRemoved)),
         named("not confirmed gone", left(PodOutcome::NotConfirmedGone)),
+        named("killed", report.pods.iter().filter(|pod| pod.killed).map(|pod| pod.id.to_string()).collect()),
         named("budgets overridden for", overridden.collect()),
         volumes(report).map(str::to_owned),
     ];
@@ -67,6 +68,9 @@ pub fn summary(report: &DrainReport) -> Vec<String> {
     let mut lines = [
         section(report, "Skipped", MAX_LISTED, |pod| reason(pod, PodOutcome::Skipped)),
         section(report, "Grace shortened", MAX_LISTED, |pod| pod.is_shortened().then(|| shortened(pod))),
+        section(report, "Killed", usize::MAX, |pod| {
+            pod.killed.then(|| format!("grace {}s, {}", seconds(pod.grace_seconds), exits(pod)))
+        }),
         section(report, "Budget overridden", usize::MAX, |pod| {
             pod.budget_overridden.then(|| overridden.into())
         }),
@@ -104,6 +108,11 @@ fn section(
         heading.chain(wrap("  ", &list(pods, most))).chain([String::new()])
     });
     lines.collect()
+}
+
+pub(super) fn exits(pod: &PodReport) -> String {
+    let exits = pod.exit_codes.iter().map(|(container, code)| format!("{container} exited {code}"));
+    exits.collect::<Vec<_>>().join(", ")
 }
 
 pub(super) fn seconds(grace: Option<Grace>) -> u32 {

@@ -113,8 +113,8 @@ fn a_pod_in_a_namespace_that_is_being_deleted_is_deleted_plainly() {
 }
 
 #[test]
-fn the_label_precedes_the_deletes_and_the_pause_yields_to_grace() {
-    for (window, pause) in [(120.0, 4.0..7.0), (10.0, 0.0..2.0)] {
+fn the_label_precedes_the_deletes_and_the_pause_ends_with_a_pods_wait() {
+    for (window, pause) in [(120.0, 4.0..7.0), (10.0, 1.0..3.9)] {
         let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
         let web = scene.pod("web").start();
         let agent = scene.agent(&cloud, "--deregistration-delay 4s");
@@ -128,5 +128,74 @@ fn the_label_precedes_the_deletes_and_the_pause_yields_to_grace() {
             .into_iter()
             .find(|call| call.body["metadata"]["labels"][LOAD_BALANCER_LABEL] == "true");
         assert_within("the pause", calls.removal(&web).at - labelled.unwrap().at, pause);
+        assert_eq!(agent.log().contains("the pause for load balancers ends after"), window == 10.0);
     }
+}
+
+#[test]
+fn a_pod_whose_grace_can_never_fit_still_waits_and_goes_as_its_budget_opens() {
+    let scene = Scene::new();
+    let primaries = scene.pods("db", 3, |pod| pod.grace(1800));
+    let budget = scene.budget("db", "db", 3);
+    let drain = scene.command("drain --deadline 2m -o json").start();
+    wait_until("each to be held", || drain.log().matches("is held up").count() >= 3);
+
+    api::patch(&budget, &json!({"spec": {"minAvailable": 0}}));
+
+    let result = drain.end().with_status(0).json();
+    assert!(primaries.iter().all(|pod| entry(&result, pod)["method"] == "evict"));
+}
+
+#[test]
+fn an_override_is_foreseen_for_an_unready_pod_and_known_without_the_list_of_budgets() {
+    let scene = Scene::new();
+    let db = scene.pod("db").grace(600).annotated("last-call/min-grace", "10m").start();
+    let budget = scene.budget("db", "db", 1);
+    api::patch(
+        &format!("{}/status", db.path()),
+        &json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
+    );
+    wait_until("the budget's status", || api::get(&budget)["status"]["currentHealthy"] == 0);
+
+    let foreseen = scene.command("drain --deadline 60s -o json --dry-run").run().with_status(0).json();
+    scene.deny(&[("list", "poddisruptionbudgets")]);
+    let result = scene.command("drain --deadline 60s -o json").run().with_status(0).json();
+
+    assert_eq!(
+        [&foreseen, &result].map(|result| entry(result, &db)["budgetOverridden"].clone()),
+        [true, true]
+    );
+    assert_eq!(scene.calls().of("create", "pods/eviction").len(), 1, "it had no time to wait");
+}
+
+#[test]
+fn with_a_pause_the_label_goes_on_at_once_although_a_budget_holds_a_pod() {
+    let scene = Scene::new();
+    let [ingress, db] = ["ingress", "db"].map(|name| scene.pod(name).start());
+    scene.budget("db", "db", 1);
+
+    let _drain = scene.command("drain --deadline 2m --deregistration-delay 3s").start();
+
+    wait_until("the delete", || ingress.is_deleted());
+    let calls = scene.calls();
+    let labelled = calls
+        .of("patch", "nodes")
+        .into_iter()
+        .find(|call| call.body["metadata"]["labels"][LOAD_BALANCER_LABEL] == "true" && call.code == 200);
+    assert!(calls.removal(&ingress).at - labelled.unwrap().at >= 3.0 && db.is_untouched());
+}
+
+#[test]
+fn a_pod_that_an_operator_runs_is_evicted_and_its_webhook_has_a_say() {
+    let mut scene = Scene::new();
+    let vm = scene.pod("vm").owned_by("VirtualMachineInstance").start();
+    let proxy = scene.proxy();
+    proxy.only(|request| request.path().ends_with("/eviction"), Fault::Denial(429));
+    let drain = scene.command("drain --deadline 2m -o json").start();
+    drain.wait_for_log("denied the request");
+    assert!(vm.is_untouched());
+
+    proxy.heal();
+
+    assert_eq!(entry(&drain.end().with_status(0).json(), &vm)["method"], "evict");
 }

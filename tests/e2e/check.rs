@@ -119,9 +119,9 @@ fn another_handler_a_long_grace_and_an_exhausted_budget_are_warnings() {
     assert_has(&answer(&report, "other termination"), &["warn", &handler.id()]);
     assert_has(
         &answer(&report, "grace in a window of 30s"),
-        &["warn", &format!("{} gets 26s of 60s", db.id())],
+        &["warn", &format!("{} gets 15s of 60s", db.id())],
     );
-    assert_has(&answer(&report, "budgets overridden"), &["warn", "/shield"]);
+    assert_has(&answer(&report, "budgets overridden"), &["warn", "/shield", "after 13s"]);
     assert!(
         answer(&check(&scene, &format!("{} --window preemption=150s", cloud.flags()), 0), "grace in")
             .starts_with("ok")

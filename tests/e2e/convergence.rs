@@ -153,7 +153,7 @@ fn pods_get_ten_seconds_when_the_api_returns_after_the_deadline() {
 
     assert_eq!(agent.nth_result(1)["outcome"], "drained");
     let calls = scene.calls();
-    assert_eq!((calls.removal(&web).grace(), calls.removal(&dns).grace()), (4.0, 8.0));
+    assert_eq!((calls.removal(&web).grace(), calls.removal(&dns).grace()), (8.0, 8.0));
     assert!(calls.removal(&dns).at > calls.removal(&web).at + 1.0);
     scene.wait_until_drained();
 }

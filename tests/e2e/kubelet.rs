@@ -64,3 +64,24 @@ fn endpoints_turn_terminating_before_sigterm_and_nothing_is_left() {
     drain.end().with_status(0);
     assert!(web.noted(&scene, "finished").is_some() && scene.pods_here().is_empty());
 }
+
+#[test]
+fn a_pod_that_outlasts_its_grace_is_reported_as_killed() {
+    let (scene, cloud, endpoint) = (Scene::real(), Cloud::start("aws"), crate::listen::Endpoint::new());
+    let slow = scene.pod("slow").grace(2).needs(60).start();
+    let quick = scene.pod("quick").start();
+    let agent = scene.agent(&cloud, &endpoint.flag());
+
+    cloud.preempt(120.0);
+
+    let result = agent.result();
+    let facts = |pod| ["outcome", "killed", "exitCodes"].map(|field| entry(&result, pod)[field].clone());
+    assert_eq!(
+        json!([facts(&slow), facts(&quick)]),
+        json!([["gone", true, {"main": 137}], ["gone", false, {"main": 0}]])
+    );
+    assert_has(&endpoint.get("/metrics").1, &["last_call_pods_killed_total 1"]);
+    let names_it = |event: &Value| text(&event["message"]).contains(&format!("killed: {}", slow.id()));
+    let event = wait_for("the Event", || api::events("default", &scene.node).into_iter().find(names_it));
+    assert_eq!([&event["reason"], &event["type"]], ["Drained", "Warning"]);
+}

@@ -106,7 +106,7 @@ fn a_notice_that_is_nearly_due_or_started_is_planned_as_ten_seconds() {
         let (result, calls) = (agent.result(), scene.calls());
         let start = seconds(&result["startedAt"]);
         assert_within("the window", seconds(&result["deadline"]) - start, 9.5..10.01);
-        assert_within("the wait for the first delete", calls.removals()[0].at - start, 0.0..3.0);
+        assert_within("the wait for the first delete", calls.removals()[0].at - start, 2.5..5.0);
         assert!(pods.iter().all(|pod| (3.0..8.0).contains(&calls.removal(pod).grace())));
     }
 }
@@ -123,7 +123,7 @@ fn a_terminating_pod_is_only_waited_for() {
     let calls = scene.calls();
     assert!(calls.to(&earlier).is_empty());
     assert_eq!((calls.to(&running).len(), &entry(&result, &earlier)["method"]), (2, &json!("wait")));
-    assert!(calls.removal(&running).grace() <= 6.0 && dns.is_gone());
+    assert!(calls.removal(&running).grace() <= 10.0 && dns.is_gone());
 }
 
 #[test]

@@ -100,6 +100,8 @@ impl PodRemoval {
             grace_asked_seconds: Some(Grace::within(self.plan.grace_asked)),
             reason,
             budget_overridden: method == Some(Method::Delete) && self.is_under_a_closed_budget(),
+            killed: method.is_some() && pod.was_killed(),
+            exit_codes: method.map(|_| pod.exit_codes.clone()).unwrap_or_default(),
             deleted_at: history.deletion.map(|deletion| deletion.at),
             stopped_at: history.stopped_at,
             gone_at: history.gone_at,

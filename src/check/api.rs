@@ -24,7 +24,7 @@ const REQUESTS: &str = "evictionrequests.lifecycle.k8s.io";
 /// Each with what is lost without it.
 const OPTIONAL: [(&[Permission], &str); 9] = [
     (&[may("patch", "pods/status", Scope::Any)], "pods get no DisruptionTarget, so Jobs are charged"),
-    (&[EVICT], "a pod under a budget waits until its time runs out, and is then deleted"),
+    (&[EVICT], "a pod that would be evicted waits until its time runs out, and is then deleted"),
     (&[may("patch", "nodes", Scope::OwnNode)], "the node is not cordoned, and a restart forgets the drain"),
     (&[may("patch", "nodes/status", Scope::OwnNode)], "the node gets no conditions"),
     (

@@ -132,7 +132,7 @@ fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
             |request| if request.path().ends_with("/eviction") { Fault::Latency(0.9) } else { Fault::None },
         );
 
-    scene.command("drain --deadline 10m").run().with_status(0);
+    scene.command("drain --deadline 4m").run().with_status(0);
 
     let requests = requests.lock().unwrap();
     let last =

@@ -247,7 +247,7 @@ fn a_pod_that_becomes_ready_before_its_turn_is_held_by_its_budget() {
     scene.kubelet = None;
     scene.budget("db", "db", 1);
     let db = scene.pod("db").grace(2).annotated("last-call/tier", "system").create();
-    let drain = scene.command("drain --deadline 10m").start();
+    let drain = scene.command("drain --deadline 4m").start();
     wait_until("the plan", || web.is_deleted());
 
     crate::support::kubelet::run(&db);
@@ -279,7 +279,7 @@ fn a_mark_that_someone_takes_off_is_put_back() {
     let web = scene.pod("web").start();
     let proxy = scene.proxy();
     proxy.only(is_delete, Fault::Status(403));
-    let _drain = scene.command("drain --deadline 10m").start();
+    let _drain = scene.command("drain --deadline 4m").start();
     wait_until("the mark", || web.is_marked());
 
     let unmark = json!({"type": "DisruptionTarget", "$patch": "delete"});

@@ -135,7 +135,7 @@ fn without_a_controller_a_permission_or_the_api_the_pod_goes_another_way() {
             _ => {}
         }
 
-        let ended = scene.command("drain --deadline 10m -o json").run().with_status(0);
+        let ended = scene.command("drain --deadline 4m -o json").run().with_status(0);
 
         assert_has(&ended.stderr, &[said]);
         assert_eq!(entry(&ended.json(), &db)["method"], "delete");

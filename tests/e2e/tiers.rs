@@ -362,7 +362,7 @@ fn a_late_tier_is_marked_just_before_its_delete_by_the_servers_clock() {
     let proxy = scene.proxy();
     proxy.set(|_| Fault::Skew(300.0));
 
-    scene.command("drain --deadline 10m").run().with_status(0);
+    scene.command("drain --deadline 4m").run().with_status(0);
 
     let calls = scene.calls();
     let mark = calls.mark(&dns);

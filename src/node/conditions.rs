@@ -1,11 +1,12 @@
-//! The node conditions `DrainInProgress` and `Drained`.
+//! The node conditions `DrainInProgress`, `Drained` and `MaintenancePlanned`.
 
 use serde_json::{Value, json};
 
-use crate::model::{Condition, Node, Outcome};
+use crate::model::{Condition, Kind, Node, Outcome, Record};
 
 const IN_PROGRESS: &str = "DrainInProgress";
 const DRAINED: &str = "Drained";
+const MAINTENANCE: &str = "MaintenancePlanned";
 /// Anyone may set these conditions. The message tells last-call's own from the others.
 const SIGNATURE: &str = "last-call: ";
 
@@ -35,12 +36,7 @@ pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
                 found.status == "True" && (holds || kind == IN_PROGRESS)
             }
         });
-        (!leave).then(|| {
-            json!({
-                "type": kind, "status": status, "reason": reason, "message": format!("{SIGNATURE}{message}"),
-                "lastHeartbeatTime": now, "lastTransitionTime": now,
-            })
-        })
+        (!leave).then(|| set(kind, status, reason, message, now))
     };
     [(IN_PROGRESS, stage == Stage::InProgress), (DRAINED, stage == Stage::Ended(Outcome::Drained))]
         .into_iter()
@@ -48,12 +44,43 @@ pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
         .collect()
 }
 
-/// The changes that remove last-call's conditions.
+/// The changes that remove the conditions of last-call's drain.
 pub fn cleared(node: &Node) -> Vec<Value> {
     let ours = [IN_PROGRESS, DRAINED]
         .into_iter()
         .filter(|kind| node.status.conditions.get(kind).is_some_and(is_ours));
-    ours.map(|kind| json!({ "type": kind, "$patch": "delete" })).collect()
+    ours.map(delete).collect()
+}
+
+/// The change that makes `MaintenancePlanned` true for as long as the record has a maintenance notice.
+pub fn maintenance(node: &Node, record: &Record, now: &str) -> Option<Value> {
+    let found = node.status.conditions.get(MAINTENANCE);
+    let notices = record.state.notices.iter().filter(|notice| notice.kind == Kind::Maintenance);
+    let Some(next) = notices.min_by_key(|notice| notice.deadline) else {
+        return found.is_some_and(is_ours).then(|| delete(MAINTENANCE));
+    };
+    let when = next.deadline.map(|deadline| format!(" for {:.0}", deadline.wall())).unwrap_or_default();
+    let message = format!("{} has announced maintenance{when}", next.source);
+    let stands =
+        |found: &Condition| found.status == "True" && (!is_ours(found) || found.message.ends_with(&message));
+    (!found.is_some_and(stands)).then(|| set(MAINTENANCE, "True", "MaintenanceScheduled", &message, now))
+}
+
+fn set(kind: &str, status: &str, reason: &str, message: &str, now: &str) -> Value {
+    json!({
+        "type": kind, "status": status, "reason": reason, "message": format!("{SIGNATURE}{message}"),
+        "lastHeartbeatTime": now, "lastTransitionTime": now,
+    })
+}
+
+fn delete(kind: &str) -> Value {
+    json!({ "type": kind, "$patch": "delete" })
+}
+
+/// Whether `MaintenancePlanned` is missing or left over. Another tool may rightly have set it false.
+pub fn belie_maintenance(node: &Node, record: &Record) -> bool {
+    let is_planned = record.state.notices.iter().any(|notice| notice.kind == Kind::Maintenance);
+    node.status.conditions.get(MAINTENANCE).map_or(is_planned, |found| is_ours(found) && !is_planned)
 }
 
 pub fn says_drained(node: &Node) -> bool {

@@ -85,6 +85,7 @@ impl Editor<'_> {
             || !record.state.of_sources(&intent.sources).restored.is_empty()
             || (record.is_claimed_by_hand() && !Mark::Cordon.is_on(node))
             || self.desired.stage(node, &record).is_some_and(|stage| conditions::belie(node, stage))
+            || Record::of(node).is_ok_and(|record| conditions::belie_maintenance(node, &record))
     }
 
     /// Clears this process's part of the record, for `claims` to fill in again.

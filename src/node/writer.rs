@@ -183,12 +183,15 @@ impl Writer {
         if awaits_label && timeout(LABEL_WAIT, self.targets.changed()).await.is_ok() {
             return Ok(Next::Again);
         }
-        let changes = match stage {
+        let mut changes = match stage {
             Some(stage) => conditions::showing(node, stage, &self.cluster.now()),
             // Conditions that are there beside a record that cannot be read may be that record's.
             None if !is_readable || edit.record.claims(&Mark::Conditions) => Vec::new(),
             None => conditions::cleared(node),
         };
+        if Record::of(node).is_ok() {
+            changes.extend(conditions::maintenance(node, &edit.record, &self.cluster.now()));
+        }
         if !changes.is_empty() {
             self.cluster.client.retry(|| self.cluster.patch_node_conditions(node, &changes)).await?;
         }

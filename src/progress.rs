@@ -54,6 +54,8 @@ pub enum Progress {
         pod: PodId,
         why: String,
     },
+    /// The pod is about to be deleted against its budget.
+    Overriding(PodId),
     PodDeleted(PodReport),
     PodGone(PodReport),
     JobCutShort(PodId),

@@ -25,6 +25,8 @@ excludePods: []
 excludeSelector: ""
 minGrace: auto
 removal: auto
+# It needs replace.enabled.
+replaceSelector: ""
 deregistrationDelay: 0s
 taint: last-call/terminating:NoSchedule
 annotation: ""
@@ -54,9 +56,14 @@ apiServer:
   host: ""
   port: 443
 
+# Lets a Deployment's pod serve on until its replacement is Ready. It grants patch on pods, which only the
+# policy below narrows down. See docs/security.md.
+replace:
+  enabled: false
+
 # ValidatingAdmissionPolicies, on Kubernetes 1.30 and later. See docs/security.md.
 confine:
-  # An agent's token can delete, mark and cordon on its own node alone.
+  # An agent's token can write on its own node alone, and there only what the agent writes.
   enabled: true
   # The same for evictions. It slows everyone's evictions down.
   evictions: false

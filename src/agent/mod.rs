@@ -7,19 +7,16 @@ mod ownership;
 mod policy;
 #[cfg(test)]
 mod tests;
-
-use std::time::Duration;
+mod triggers;
 
 pub use self::policy::Policy;
+use self::triggers::DrainTriggers;
 use crate::clock::Moment;
 use crate::model::{
     Action, ActiveNotice, AgentState, Drain, DrainSpec, Ending, Kind, NoticeId, Observation, Outcome,
     Reading, Response,
 };
-use crate::plan::OVERDUE_WINDOW;
 
-/// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
-const TOO_NEAR: Duration = Duration::from_secs(1);
 /// How many notices that have ended are remembered as this agent's own, for as long as the record may still hold them.
 const MAX_ENDED: usize = 64;
 
@@ -52,6 +49,8 @@ pub enum Effect {
     Watch(DrainSpec, Outcome),
     /// No notice calls for the drain any more. Stop it, and take back what can be.
     Stop,
+    /// The terms of the next drain whose notice is waiting for its lead. Always behind the effects above.
+    Forecast(Option<DrainSpec>),
     /// Tell the cloud that it need not wait.
     Release(NoticeId),
     /// Whether a shutdown is under way that has nothing left to wait for.
@@ -80,6 +79,7 @@ pub struct Agent {
     held: Vec<NoticeId>,
     /// The terms of the drain that this process is running, or watching over.
     running: Option<DrainSpec>,
+    forecast: Option<DrainSpec>,
     kept: Option<Intent>,
     /// By the latest reading, never by the record: an event's list of VMs can grow.
     releasable: Vec<NoticeId>,
@@ -98,6 +98,7 @@ impl Agent {
             held: Vec::new(),
             boot,
             running: None,
+            forecast: None,
             kept: None,
             releasable: Vec::new(),
             released: Vec::new(),
@@ -153,6 +154,7 @@ impl Agent {
         let steering = self.steer(now);
         self.reconcile(now);
         self.effects.extend(steering);
+        self.forecast(now);
         self.release();
         self.let_shutdown_proceed(now);
         std::mem::take(&mut self.effects)
@@ -199,7 +201,7 @@ impl Agent {
             }
             _ => (Drain { notices, start: now, deadline: triggers.deadline(now), outcome: None }, true),
         };
-        let (spec, outcome) = (triggers.spec(&drain), drain.outcome);
+        let (spec, outcome) = (triggers.spec(drain.start, drain.deadline), drain.outcome);
         self.state.drain = Some(drain);
         if self.running.replace(spec.clone()).as_ref() == Some(&spec) && !is_new {
             return None;
@@ -226,6 +228,20 @@ impl Agent {
         }
     }
 
+    fn forecast(&mut self, now: Moment) {
+        let will_drain = |notice: &&ActiveNotice| {
+            self.is_early(notice, now) && self.policy.response(notice.kind).action == Action::Drain
+        };
+        let next = self.state.notices.iter().filter(will_drain).min_by_key(|notice| notice.deadline);
+        let forecast = next.and_then(|notice| {
+            Some(DrainTriggers(vec![notice]).spec(notice.acts_at(&self.policy)?, notice.deadline))
+        });
+        if self.forecast != forecast {
+            self.forecast.clone_from(&forecast);
+            self.effects.push(Effect::Forecast(forecast));
+        }
+    }
+
     fn release(&mut self) {
         let notices = &self.state.notices;
         let in_force = |id: &NoticeId| notices.iter().any(|notice| notice.id == *id);
@@ -247,60 +263,6 @@ impl Agent {
         let proceeds = has_result && self.state.notices.iter().any(has_had_its_turn);
         if std::mem::replace(&mut self.shutdown_proceeds, proceeds) != proceeds {
             self.effects.push(Effect::LetShutdownProceed(proceeds));
-        }
-    }
-}
-
-/// The notices that call for a drain.
-struct DrainTriggers<'a>(Vec<&'a ActiveNotice>);
-
-impl DrainTriggers<'_> {
-    /// The earliest deadline for a drain that begins at `start`. One that has passed only counts
-    /// if there is no other: many are merely the earliest time at which the cloud may act.
-    fn deadline(&self, start: Moment) -> Option<Moment> {
-        let any = self.0.iter().any(|notice| notice.deadline.is_some());
-        self.next_deadline(start).or_else(|| any.then(|| start + OVERDUE_WINDOW))
-    }
-
-    fn next_deadline(&self, now: Moment) -> Option<Moment> {
-        self.0.iter().filter_map(|notice| notice.deadline).filter(|deadline| *deadline > now + TOO_NEAR).min()
-    }
-
-    /// Whether `drain` still does for these notices, or must be planned anew from `now`.
-    fn is_met_by(&self, drain: &Drain, running: bool, now: Moment) -> bool {
-        // By the wall clock, as that is what survives the record unchanged.
-        let deadline = self.deadline(drain.start);
-        let moved = deadline.map(Moment::wall) != drain.deadline.map(Moment::wall);
-        let joined = self.0.iter().any(|notice| !drain.notices.contains(&notice.id));
-        let ahead = deadline.is_none_or(|deadline| deadline > now + TOO_NEAR);
-        match drain.outcome {
-            None => !moved && (running || ahead),
-            Some(_) if joined => false,
-            // A later notice leaves time for what the first did not.
-            Some(Outcome::Incomplete) => {
-                !(moved && ahead)
-                    && self.next_deadline(now).map(Moment::wall) <= drain.deadline.map(Moment::wall)
-            }
-            // Only a drain with no deadline leaves pods that one with a deadline would take.
-            Some(Outcome::Drained) => drain.deadline.is_some() || deadline.is_none(),
-        }
-    }
-
-    fn spec(&self, drain: &Drain) -> DrainSpec {
-        // A shutdown is often the effect of another notice, which then explains more.
-        let urgency = |n: &&&ActiveNotice| (n.kind == Kind::Shutdown, n.deadline.is_none(), n.deadline);
-        DrainSpec {
-            cause: self
-                .0
-                .iter()
-                .min_by_key(urgency)
-                .map(|notice| notice.kind.to_string())
-                .unwrap_or_default(),
-            start: drain.start,
-            shown_at: None,
-            deadline: drain.deadline,
-            held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
-            may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
         }
     }
 }

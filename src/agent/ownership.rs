@@ -2,11 +2,18 @@
 
 use std::time::Duration;
 
-use super::Intent;
+use super::{Agent, Intent};
 use crate::model::{ActiveNotice, AgentState, Drain};
 
 /// How much later one agent may see a notice than another that reads the same source.
 const SIGHTING_SPREAD: Duration = Duration::from_secs(10);
+
+impl Agent {
+    /// Whether `recorded` has a drain for a notice from a source that this agent does not read.
+    pub fn leaves_a_drain_to_others(&self, recorded: &AgentState) -> bool {
+        recorded.filtered(|notice| !self.reads(&notice.source), |_| false).drain.is_some()
+    }
+}
 
 impl AgentState {
     /// The part that comes from `sources`.

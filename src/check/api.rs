@@ -20,6 +20,7 @@ const ESSENTIAL: [Permission; 3] = [
     may("delete", "pods", Scope::Any),
 ];
 const EVICT: Permission = may("create", "pods/eviction", Scope::Any);
+const RELEASE: Permission = may("patch", "pods", Scope::Any);
 const REQUESTS: &str = "evictionrequests.lifecycle.k8s.io";
 /// Each with what is lost without it.
 const OPTIONAL: [(&[Permission], &str); 9] = [
@@ -94,6 +95,21 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
         )
     }));
     findings
+}
+
+/// Only worth asking where a pod is to be replaced first.
+pub async fn may_replace(cluster: &Cluster) -> Finding {
+    let question = format!("may {}", describe(&[RELEASE]));
+    match missing(cluster, &[RELEASE]).await {
+        Ok(missing) if missing.is_empty() => Finding::ok(question, "yes"),
+        Ok(_) => Finding::bad(
+            Verdict::Warning,
+            question,
+            "no, so pods that are to be replaced first are evicted",
+            "set the chart's replace.enabled, or see docs/security.md",
+        ),
+        Err(error) => Finding::bad(Verdict::Warning, question, format!("unknown: {error}"), "check again"),
+    }
 }
 
 /// The permissions that are not granted, in words.

@@ -75,6 +75,11 @@ async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Setting
         Some(cloud) => cloud.provider.preemption_window.or(policy.window(Kind::Preemption)),
         None => policy.window(Kind::Shutdown),
     };
-    let fit = pods::fit(&survey, &settings.rules, window.unwrap_or_default());
-    [pods::other_handlers(&survey)].into_iter().chain(fit).collect()
+    let (rules, mut findings) = (&settings.rules, Vec::new());
+    if rules.replace.is_some() || survey.pods.iter().any(|pod| rules.wants_replacement(pod)) {
+        findings.push(api::may_replace(cluster).await);
+    }
+    findings.push(pods::other_handlers(&survey));
+    findings.extend(pods::fit(&survey, rules, window.unwrap_or_default()));
+    findings
 }

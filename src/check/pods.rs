@@ -33,7 +33,7 @@ pub fn other_handlers(survey: &Survey) -> Finding {
     )
 }
 
-pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 2] {
+pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 3] {
     let now = Moment::now();
     let plan = survey.plan(rules, &DrainSpec::manual(now, Some(now + window)));
     let shortened = plan.steps.iter().filter(|step| step.is_shortened()).map(|step| {
@@ -47,6 +47,10 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 2] {
     let overridden = plan.steps.iter().filter_map(|step| {
         Some(format!("{} for {} after {}", step.overrides()?, step.pod, span(step.waits_until?.since(now))))
     });
+    let waits = plan.steps.iter().filter_map(|step| {
+        Some(format!("{} up to {} ({})", step.pod, span(step.waits_until?.since(now)), step.method))
+    });
+    let waits = Some(waits.collect::<Vec<_>>().join(", ")).filter(|waits| !waits.is_empty());
     let finding = |question: &str, found: Vec<String>, fine: &str, remedy: &str| {
         let question = format!("{question} in a window of {}", span(window));
         if found.is_empty() {
@@ -58,6 +62,7 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 2] {
     let budgets_fine =
         if survey.knows_budgets() { "none would be overridden" } else { "unknown, as they cannot be listed" };
     [
+        Finding::ok(format!("waits in a window of {}", span(window)), waits.unwrap_or("no pod waits".into())),
         finding(
             "grace",
             shortened.collect(),

@@ -143,6 +143,10 @@ pub struct PodFlags {
     #[arg(long, value_name = "HOW", default_value = "auto", value_parser = values::choice::<Removal>)]
     removal: Removal,
 
+    /// Keep the Deployments' pods that match this label selector serving until a replacement is Ready
+    #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
+    replace_selector: Option<Selector>,
+
     /// A pause for load balancers before the first delete. It ends early when a regular pod's wait is over
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
     deregistration_delay: Duration,
@@ -162,6 +166,7 @@ impl PodFlags {
                 .zip(variable("POD_NAME"))
                 .map(|(namespace, name)| PodName { namespace, name }),
             removal: self.removal,
+            replace: self.replace_selector.clone(),
             grace: None,
             min_grace: self.min_grace,
             deregistration_delay: self.deregistration_delay,

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::pods::{CONDITION, REASON};
-use crate::model::{Conditions, Controller, PackedBudget, Phase, Pod, PodId};
+use super::pods::{CONDITION, OVERRIDE, REASON};
+use crate::model::{Conditions, Controller, PackedBudget, Phase, Pod, PodId, keys};
 
 const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// The API's default for `terminationGracePeriodSeconds`.
@@ -51,6 +51,7 @@ struct Owner {
 struct PodSpec {
     containers: Vec<Container>,
     priority: i32,
+    restart_policy: String,
     termination_grace_period_seconds: Option<i64>,
     volumes: Vec<Volume>,
     eviction_responders: Vec<IgnoredAny>,
@@ -65,6 +66,9 @@ struct Container {
 #[serde(rename_all = "camelCase")]
 struct Volume {
     name: String,
+    #[serde(rename = "downwardAPI")]
+    downward_api: Option<DownwardApi>,
+    projected: Option<Projected>,
     empty_dir: Option<IgnoredAny>,
     ephemeral: Option<IgnoredAny>,
     host_path: Option<HostPath>,
@@ -85,6 +89,44 @@ struct Volume {
         alias = "vsphereVolume"
     )]
     disk: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Projected {
+    sources: Option<Vec<Projection>>,
+}
+
+#[derive(Deserialize)]
+struct Projection {
+    #[serde(rename = "downwardAPI")]
+    downward_api: Option<DownwardApi>,
+}
+
+#[derive(Deserialize)]
+struct DownwardApi {
+    #[serde(default)]
+    items: Vec<DownwardItem>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DownwardItem {
+    field_ref: Option<FieldRef>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct FieldRef {
+    field_path: String,
+}
+
+impl Volume {
+    fn shows_annotation(&self, key: &str) -> bool {
+        let projections = self.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
+        let sources = self.downward_api.iter().chain(projections.flat_map(|source| &source.downward_api));
+        let mut fields = sources.flat_map(|source| &source.items).flat_map(|item| &item.field_ref);
+        fields.any(|field| field.field_path == format!("metadata.annotations['{key}']"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -159,6 +201,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         .iter()
         .filter_map(ContainerStatus::exit)
         .filter(|(_, code)| *code != 0);
+    let mark = status.conditions.get_true(CONDITION).filter(|condition| condition.reason == REASON);
     let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
     Pod {
         revision: metadata.resource_version,
@@ -168,7 +211,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         annotations: metadata
             .annotations
             .into_iter()
-            .filter(|(key, _)| key.starts_with("last-call/"))
+            .filter(|(key, _)| key.starts_with("last-call/") || key == keys::DO_NOT_DISRUPT)
             .collect(),
         controller: controller.map(|owner| Controller { kind: owner.kind, uid: owner.uid }),
         images: spec.containers.into_iter().filter_map(|container| container.image).collect(),
@@ -189,7 +232,10 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         ready: status.conditions.get_true("Ready").is_some(),
         terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds)),
         is_disruption_target: status.conditions.get_true(CONDITION).is_some(),
-        marked: status.conditions.get_true(CONDITION).is_some_and(|condition| condition.reason == REASON),
+        marked: mark.is_some(),
+        marked_as_override: mark.is_some_and(|mark| mark.message.ends_with(OVERRIDE)),
+        can_complete: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
+        reads_deadline: spec.volumes.iter().any(|volume| volume.shows_annotation(keys::DEADLINE)),
         has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
         has_responders: !spec.eviction_responders.is_empty(),
         mounts_plugin_folder: host_paths.any(|host| is_plugin_folder(&host.path)),
@@ -250,6 +296,23 @@ mod tests {
         for path in ["/var/lib/kubelet", "/var/lib/kubelet/pods", "/opt/grafana/plugins"] {
             assert!(!is_plugin_folder(path), "{path}");
         }
+    }
+
+    #[test]
+    fn a_deadline_is_read_through_a_downward_api_volume_or_a_projected_one() {
+        let source =
+            |path: &str| json!({"items": [{"resourceFieldRef": {}}, {"fieldRef": {"fieldPath": path}}]});
+        let named = source("metadata.annotations['last-call/deadline']");
+        let volumes = [
+            json!({"name": "a", "downwardAPI": named}),
+            json!({"name": "a", "projected": {"sources": [{"secret": {}}, {"downwardAPI": named}]}}),
+            json!({"name": "a", "downwardAPI": source("metadata.namespace")}),
+            json!({"name": "a", "projected": {"sources": null}}),
+        ];
+        let reads = |volume| {
+            pod(&json!({"metadata": {}, "spec": {"volumes": [volume]}}).to_string()).unwrap().reads_deadline
+        };
+        assert_eq!(volumes.map(reads), [true, true, false, false]);
     }
 
     /// The testbed's API server predates the field and drops it.

@@ -24,7 +24,7 @@ pub use self::client::Transport;
 pub use self::client::{ApiError, Client, Connection, Credentials, CredentialsError, Lane};
 pub use self::events::{Event, Severity};
 pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
-pub use self::pods::Written;
+pub use self::pods::{OVERRIDE, Written};
 pub use self::requests::{EvictionRequest, RequestState};
 pub use self::watch::{Change, Watch};
 use crate::model::DryRun;

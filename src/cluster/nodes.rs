@@ -87,12 +87,13 @@ impl Cluster {
 
     /// For the length of a drain. Begins with the Node as it is now.
     pub fn watch_node(&self) -> Watch<Node> {
-        self.watch(self.own_node(), Pace::CLOSE, None)
+        self.watch(self.own_node(), Pace::CLOSE)
     }
 
-    /// For an agent's whole life. Begins with the Node in the API server's cache, as a change.
+    /// For an agent's whole life. Begins with the Node in the API server's cache.
     pub fn watch_node_for_long(&self) -> Watch<Node> {
-        self.watch(self.own_node(), Pace::LONG, Some("0".into()))
+        let query = self.own_node();
+        self.watch(Query { params: query.params.match_any(), ..query }, Pace::LONG)
     }
 
     fn own_node(&self) -> Query<Node> {

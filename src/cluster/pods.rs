@@ -1,5 +1,7 @@
 //! The node's pods and their budgets. Every write is pinned to a pod's UID.
 
+use std::collections::BTreeMap;
+
 use http::StatusCode;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -9,11 +11,13 @@ use tracing::debug;
 
 use super::list::Query;
 use super::watch::Pace;
-use super::{ApiError, Cluster, Watch, api, decode};
-use crate::model::{Budgets, Grace, Pod, PodId};
+use super::{ApiError, Change, Cluster, Watch, api, decode};
+use crate::model::{Budgets, Grace, Pod, PodId, ReplicaSet, keys};
 
 pub(super) const CONDITION: &str = "DisruptionTarget";
 pub(super) const REASON: &str = "NodeTermination";
+/// How the condition's message ends if the delete goes against a budget.
+pub const OVERRIDE: &str = "; its disruption budget is overridden";
 /// The most budgets that are kept. They take about 200 bytes each.
 const MAX_BUDGETS: usize = 25_000;
 
@@ -42,15 +46,37 @@ impl Cluster {
         Ok(self.list(&self.pods_here()).await?.items)
     }
 
+    fn cached_pods_here(&self) -> Query<Pod> {
+        let query = self.pods_here();
+        Query { params: query.params.match_any(), ..query }
+    }
+
+    pub async fn cached_pods(&self) -> Result<Vec<Pod>, ApiError> {
+        Ok(self.list(&self.cached_pods_here()).await?.items)
+    }
+
     /// Begins with a list that is sure to be current, for which the server may read every pod of the cluster from etcd.
     pub fn watch_pods(&self) -> Watch<Pod> {
-        self.watch(self.pods_here(), Pace::CLOSE, None)
+        self.watch(self.pods_here(), Pace::CLOSE)
     }
 
     /// Begins with the pods in the API server's cache, which is cheap, and may lag.
     pub fn watch_cached_pods(&self) -> Watch<Pod> {
-        let query = self.pods_here();
-        self.watch(Query { params: query.params.match_any(), ..query }, Pace::CLOSE, None)
+        self.watch(self.cached_pods_here(), Pace::CLOSE)
+    }
+
+    /// The same, for a notice that may stand for days.
+    pub fn watch_pods_for_long(&self) -> Watch<Pod> {
+        self.watch(self.cached_pods_here(), Pace::LONG)
+    }
+
+    /// The ReplicaSet's pods that are on other nodes, or on none yet.
+    pub fn watch_replicas(&self, ReplicaSet { namespace, template_hash }: &ReplicaSet) -> Watch<Pod> {
+        let params = ListParams::default()
+            .labels(&format!("{}={template_hash}", keys::TEMPLATE_HASH))
+            .fields(&format!("spec.nodeName!={}", self.node));
+        let api = api::<core::Pod>(Some(namespace));
+        self.watch(Query::new(api, ["list replicas", "watch replicas"], params, decode::pod), Pace::CLOSE)
     }
 
     /// Retries. `None` if they cannot all be known.
@@ -78,12 +104,7 @@ impl Cluster {
         let condition = json!({
             "type": CONDITION, "status": "True", "reason": REASON, "message": message, "lastTransitionTime": self.now(),
         });
-        match self.patch_condition("mark pod", pod, json!({ "uid": pod.uid }), condition).await {
-            Ok(()) => Ok(Written::Accepted),
-            // Another UID fails as a change to an immutable field.
-            Err(error) if error.is_missing("pods") || error.has_cause("metadata.uid") => Ok(Written::Absent),
-            Err(error) => Err(error),
-        }
+        patched(self.patch_condition("mark pod", pod, json!({ "uid": pod.uid }), condition).await)
     }
 
     /// Takes `DisruptionTarget` back. Conflicts if the pod has changed, as it may have been deleted after all.
@@ -106,6 +127,40 @@ impl Cluster {
             pods_beside(pod).patch_subresource("status", &pod.name, &self.patch_params(), &patch)?,
         )
         .await
+    }
+
+    /// Sets or removes the deadline that a pod can read. It goes through the status, so it needs no `patch` on pods.
+    pub async fn announce(&self, pod: &PodId, deadline: Option<&str>) -> Result<Written, ApiError> {
+        let patch = Patch::Merge(
+            json!({ "metadata": { "uid": pod.uid, "annotations": { keys::DEADLINE: deadline } } }),
+        );
+        let request =
+            pods_beside(pod).patch_subresource("status", &pod.name, &self.patch_params(), &patch)?;
+        patched(self.write("annotate pod", request).await)
+    }
+
+    /// Makes its ReplicaSet let go of the pod, and start another. Services still select it.
+    pub async fn release(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
+        self.move_template_hash("release pod", pod, None, Some(template_hash)).await
+    }
+
+    /// Makes its ReplicaSet adopt a released pod again.
+    pub async fn put_back(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
+        self.move_template_hash("put pod back", pod, Some(template_hash), None).await
+    }
+
+    /// In one write, so that the hash is never lost.
+    async fn move_template_hash(
+        &self,
+        operation: &'static str,
+        pod: &PodId,
+        label: Option<&str>,
+        annotation: Option<&str>,
+    ) -> Result<Written, ApiError> {
+        let patch = Patch::Merge(json!({ "metadata": {
+            "uid": pod.uid, "labels": { keys::TEMPLATE_HASH: label }, "annotations": { keys::RELEASED: annotation },
+        } }));
+        patched(self.write(operation, pods_beside(pod).patch(&pod.name, &self.patch_params(), &patch)?).await)
     }
 
     pub async fn delete(&self, pod: &PodId, grace: Grace) -> Result<Written, ApiError> {
@@ -136,8 +191,29 @@ impl Cluster {
     }
 }
 
+impl Change<Pod> {
+    /// Brings `pods`, which are by UID, up to date.
+    pub fn apply_to(self, pods: &mut BTreeMap<String, Pod>) {
+        match self {
+            Self::Listed(listed) => *pods = listed.into_iter().map(|pod| (pod.id.uid.clone(), pod)).collect(),
+            Self::Changed(pod) => drop(pods.insert(pod.id.uid.clone(), pod)),
+            Self::Removed(pod) => drop(pods.remove(&pod.id.uid)),
+            Self::Unreadable | Self::Failed(_) => {}
+        }
+    }
+}
+
 fn pods_beside(pod: &PodId) -> kube::core::Request {
     api::<core::Pod>(Some(&pod.namespace))
+}
+
+fn patched(reply: Result<(), ApiError>) -> Result<Written, ApiError> {
+    match reply {
+        Ok(()) => Ok(Written::Accepted),
+        // Another UID fails as a change to an immutable field.
+        Err(error) if error.is_missing("pods") || error.has_cause("metadata.uid") => Ok(Written::Absent),
+        Err(error) => Err(error),
+    }
 }
 
 fn written(reply: Result<(), ApiError>) -> Result<Written, ApiError> {

@@ -96,7 +96,7 @@ impl Cluster {
     }
 
     pub fn watch_eviction_requests(&self) -> Watch<EvictionRequest> {
-        self.watch(self.requests_from_here(), Pace::CLOSE, None)
+        self.watch(self.requests_from_here(), Pace::CLOSE)
     }
 
     fn requests_from_here(&self) -> Query<EvictionRequest> {

@@ -79,19 +79,20 @@ impl<T> Watch<T> {
 }
 
 impl Cluster {
-    /// Begins with a list, unless `version` says where to watch from.
+    /// Begins with a list. A watch from version 0 would save that, but fails on 1.34 with an etcd before 3.4.31.
     ///
     /// The query may let the first list come from the server's cache. No later one does: it could be
     /// older than what has been seen.
-    pub(super) fn watch<T: Send + 'static>(
-        &self,
-        query: Query<T>,
-        pace: Pace,
-        version: Option<String>,
-    ) -> Watch<T> {
+    pub(super) fn watch<T: Send + 'static>(&self, query: Query<T>, pace: Pace) -> Watch<T> {
         let (sender, changes) = mpsc::unbounded_channel();
-        let watcher =
-            Watcher { cluster: self.clone(), query, pace, changes: sender, version, heard: Instant::now() };
+        let watcher = Watcher {
+            cluster: self.clone(),
+            query,
+            pace,
+            changes: sender,
+            version: None,
+            heard: Instant::now(),
+        };
         Watch { changes, _task: AbortOnDropHandle::new(tokio::spawn(watcher.run())) }
     }
 }

@@ -10,8 +10,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::{Effect, Input};
-use crate::drain::{Drainer, Runner, Status, Terms, Whose, rollback};
-use crate::model::{NoticeId, Outcome};
+use crate::drain::{Drainer, LANDING, Occasion, Runner, Status, Terms, Whose, rollback};
+use crate::model::{DrainSpec, NoticeId, Outcome};
 use crate::node::DesiredState;
 use crate::notice::Cloud;
 use crate::notice::shutdown::Shutdown;
@@ -19,8 +19,6 @@ use crate::progress::{FLUSH_TIMEOUT, Progress};
 
 /// How long the result may keep a drained machine waiting, so that it is on record before the machine goes.
 const RECORDING: Duration = Duration::from_secs(1);
-/// How long a rollback waits to begin. A write that was in flight when its drain was called off has landed by then.
-const LANDING: Duration = Duration::from_millis(250);
 /// How often a rollback is tried, and how far apart. After two minutes the control plane erases a mark itself.
 const ROLLBACK_ATTEMPTS: usize = 12;
 const ROLLBACK_BACKOFF: Duration = Duration::from_secs(10);
@@ -34,6 +32,10 @@ pub struct Effects {
     background: TaskTracker,
     rolling_back: Option<AbortOnDropHandle<()>>,
     letting_go: Option<AbortOnDropHandle<()>>,
+    forecast: Option<DrainSpec>,
+    /// Whether the Node shows a drain by hand, or another agent's. `None` until it has been seen.
+    has_foreign_drain: Option<bool>,
+    upkeep: Option<AbortOnDropHandle<()>>,
 }
 
 enum Running {
@@ -51,6 +53,9 @@ impl Effects {
             background: TaskTracker::new(),
             rolling_back: None,
             letting_go: None,
+            forecast: None,
+            has_foreign_drain: None,
+            upkeep: None,
         }
     }
 
@@ -64,6 +69,12 @@ impl Effects {
             Effect::Drain(spec) => self.drain(Terms { spec, outcome: None }),
             Effect::Watch(spec, outcome) => self.drain(Terms { spec, outcome: Some(outcome) }),
             Effect::Stop => self.stop(),
+            Effect::Forecast(forecast) => {
+                self.forecast = forecast;
+                if self.has_foreign_drain != Some(true) {
+                    self.begin_upkeep(Occasion::Change);
+                }
+            }
             Effect::Release(id) => self.release(id),
             Effect::LetShutdownProceed(proceed) => {
                 let (recorded, shutdown) = (self.recorded(), self.shutdown.clone());
@@ -78,8 +89,25 @@ impl Effects {
         }
     }
 
+    /// The pods are another drain's to look after while it is on. What it leaves behind is swept up.
+    pub fn set_foreign_drain(&mut self, is_on: bool) {
+        match (self.has_foreign_drain.replace(is_on), is_on) {
+            (None, false) => self.begin_upkeep(Occasion::Start),
+            (Some(true), false) => self.begin_upkeep(Occasion::Change),
+            (Some(false), true) => self.upkeep = None,
+            _ => {}
+        }
+    }
+
+    fn begin_upkeep(&mut self, occasion: Occasion) {
+        if self.drain.is_none() && self.drainer.cluster.dry_run().is_none() {
+            let upkeep = self.drainer.clone().upkeep(self.forecast.clone(), occasion);
+            self.upkeep = Some(AbortOnDropHandle::new(tokio::spawn(upkeep)));
+        }
+    }
+
     fn drain(&mut self, terms: Terms) {
-        self.rolling_back = None;
+        (self.rolling_back, self.upkeep) = (None, None);
         if let Some(Running::Drain(runner)) = &mut self.drain {
             runner.set_terms(terms);
         } else if self.drainer.cluster.dry_run().is_none() {
@@ -95,6 +123,7 @@ impl Effects {
         let Drainer { cluster, reporter, .. } = self.drainer.clone();
         reporter.emit_if(self.is_busy(), Progress::DrainCalledOff);
         self.drain = None;
+        self.begin_upkeep(Occasion::Change);
         self.rolling_back = Some(AbortOnDropHandle::new(self.background.spawn(async move {
             sleep(LANDING).await;
             for attempt in 0..ROLLBACK_ATTEMPTS {

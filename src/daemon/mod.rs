@@ -195,7 +195,9 @@ impl Daemon {
         if let (Err(error), None) = (&record, &self.agent) {
             self.reporter.warn(error.to_string());
         }
-        self.recorded = record.unwrap_or_default().state;
+        let record = record.unwrap_or_default();
+        let is_drained_by_hand = record.is_claimed_by_hand() && node.spec.unschedulable;
+        self.recorded = record.state;
         if self.agent.is_none() && self.recorded.boot_id != self.boot.id {
             // A shutdown of an earlier boot is over, whether or not logind can be heard.
             self.new_sources.push(notice::shutdown::LOGIND);
@@ -204,6 +206,7 @@ impl Daemon {
         if !self.new_sources.is_empty() {
             agent.adopt(&std::mem::take(&mut self.new_sources), &self.recorded);
         }
+        self.effects.set_foreign_drain(is_drained_by_hand || agent.leaves_a_drain_to_others(&self.recorded));
         self.effects.drainer.node.review(node);
         Ok(())
     }

@@ -80,8 +80,9 @@ impl Sender {
     async fn remove(&self) -> Result<Written, ApiError> {
         let grace = self.attempt.timing.grace(Moment::now());
         self.send(match self.attempt.method {
-            Method::Wait => Write::Mark,
+            Method::Wait | Method::Finish => Write::Mark,
             Method::Request => Write::Request,
+            Method::Replace => Write::Release,
             Method::Evict => Write::Evict(grace),
             Method::Delete => Write::Delete(grace),
         })
@@ -92,7 +93,7 @@ impl Sender {
         if self.cancelled.is_cancelled() {
             return Ok(Written::Absent);
         }
-        let Attempt { pod, serial, .. } = &*self.attempt;
+        let Attempt { pod, serial, replica_set, .. } = &*self.attempt;
         let tell = |reply| self.tell(Event::Replied { uid: pod.uid.clone(), attempt: *serial, write, reply });
         self.tell(Event::Sent { uid: pod.uid.clone(), write });
         let mut request = Box::pin(async {
@@ -101,6 +102,10 @@ impl Sender {
                 Write::Request => {
                     self.cluster.request_eviction(pod, self.by_hand).await.map(|()| Written::Accepted)
                 }
+                Write::Release => match replica_set {
+                    Some(set) => self.cluster.release(pod, &set.template_hash).await,
+                    None => Ok(Written::Absent),
+                },
                 Write::Evict(grace) => self.cluster.evict(pod, grace).await,
                 Write::Delete(grace) => self.cluster.delete(pod, grace).await,
             }

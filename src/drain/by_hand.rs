@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::time::timeout;
 
+use super::rollback::{Undo, sweep};
 use super::{Drainer, Status, Terms, Whose, rollback};
 use crate::clock::{Moment, until};
 use crate::model::{DrainReport, DrainSpec, Outcome};
@@ -65,10 +66,17 @@ impl Drainer {
             self.mark_by_hand(&spec, Some(report.outcome));
         }
         let undo = async {
+            let has_released = runner.has_released();
             runner.flush().await;
             if matches!(cut, Some(Cut::Interrupted | Cut::CalledOff)) {
                 for problem in rollback(&self.cluster, Whose::ByHand).await {
                     self.reporter.warn(problem);
+                }
+            } else if has_released && report.outcome == Outcome::Incomplete {
+                // Nobody is going to remove a released pod now.
+                let undo = Undo { releases: true, ..Undo::default() };
+                if let Err(error) = sweep(&self.cluster, undo).await {
+                    self.reporter.warn(undo.failure(&error));
                 }
             }
         };

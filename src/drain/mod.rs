@@ -6,6 +6,7 @@ mod machine;
 mod rehearsal;
 mod rollback;
 mod runner;
+mod upkeep;
 mod volumes;
 
 use std::sync::Arc;
@@ -13,8 +14,9 @@ use std::sync::Arc;
 pub use self::by_hand::{Cut, EndedByHand};
 pub use self::machine::{Status, Terms};
 pub use self::rehearsal::Survey;
-pub use self::rollback::{Whose, restore, rollback};
+pub use self::rollback::{LANDING, Whose, restore, rollback};
 pub use self::runner::Runner;
+pub use self::upkeep::Occasion;
 use crate::cluster::Cluster;
 use crate::node::NodeReconciler;
 use crate::plan::Rules;

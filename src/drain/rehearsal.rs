@@ -14,7 +14,7 @@ use crate::cluster::{ApiError, Cluster, Lane, Written};
 use crate::model::{
     Budget, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome, PodReport, Step,
 };
-use crate::plan::{Planner, Rules, misspelt_annotations};
+use crate::plan::{Planner, Rules};
 use crate::progress::Progress;
 
 /// Nothing is at stake, and someone is waiting for the answer.
@@ -63,7 +63,11 @@ impl Drainer {
     }
 
     pub async fn rehearse(&self, survey: &Survey, spec: &DrainSpec) -> (Arc<Plan>, DrainReport) {
-        survey.pods.iter().flat_map(misspelt_annotations).for_each(|warning| self.reporter.warn(warning));
+        survey
+            .pods
+            .iter()
+            .flat_map(|pod| self.rules.warnings(pod))
+            .for_each(|warning| self.reporter.warn(warning));
         let plan = Arc::new(survey.plan(&self.rules, spec));
         let mut pods = join_all(plan.steps.iter().map(|step| self.rehearse_step(step, spec))).await;
         let stuck = pods.iter().any(|pod| pod.outcome == PodOutcome::NotRemoved);
@@ -122,6 +126,13 @@ impl Drainer {
                 return Ok(None);
             };
             remark = Some(format!("no EvictionRequest could be made: {error}"));
+        }
+        if let (Method::Replace, Some(set)) = (method, &removal_plan.replace) {
+            let release = || cluster.release(pod, &set.template_hash);
+            let Err(error) = cluster.client.retry_with_timeout(TIMEOUT, release).await else {
+                return Ok(None);
+            };
+            remark = Some(format!("it cannot be replaced first, and would be evicted: {error}"));
         }
         if *method != Method::Delete && removal_plan.evict {
             let why = match cluster.client.retry_with_timeout(TIMEOUT, || cluster.evict(pod, *grace)).await {

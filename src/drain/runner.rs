@@ -1,6 +1,6 @@
 //! Feeds a drain's machine with events, and carries out its commands. It decides nothing.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use super::machine::{Attempt, Command, Event, Machine, Status, Terms};
 use super::rollback::RETRACT_TIMEOUT;
 use super::{Drainer, volumes};
 use crate::clock::{Moment, until};
-use crate::cluster::{EvictionRequest, Watch};
-use crate::model::Pod;
+use crate::cluster::{EvictionRequest, Lane, OVERRIDE, Watch};
+use crate::model::{Method, Pod, PodId, ReplicaSet};
 use crate::plan::Removal;
 
 /// How many lost requests of one pod stay open: a mark and a delete. Each costs a connection.
@@ -28,13 +28,17 @@ pub struct Runner {
     machine: Machine,
     pods: Watch<Pod>,
     requests: Option<Watch<EvictionRequest>>,
+    replicas: BTreeMap<ReplicaSet, AbortOnDropHandle<()>>,
+    /// By UID.
+    announcements: BTreeMap<String, AbortOnDropHandle<()>>,
     volumes: Option<AbortOnDropHandle<()>>,
     events: (mpsc::UnboundedSender<Event>, mpsc::UnboundedReceiver<Event>),
     /// By UID, the pod's latest attempt and the places for its lost requests.
     attempts: BTreeMap<String, (DropGuard, Arc<Semaphore>)>,
     tasks: JoinSet<()>,
-    /// These go on after the drain is dropped.
-    retractions: TaskTracker,
+    /// Retractions and releases. They go on after the drain is dropped, so that its owner can wait for them.
+    lasting: TaskTracker,
+    has_released: bool,
     statuses: VecDeque<Status>,
 }
 
@@ -46,11 +50,14 @@ impl Drainer {
             pods: if terms.outcome.is_some() { cluster.watch_pods() } else { cluster.watch_cached_pods() },
             machine: Machine::new(cluster.node_name(), self.rules.clone(), terms, fastrand::u64(..)),
             requests: None,
+            replicas: BTreeMap::new(),
+            announcements: BTreeMap::new(),
             volumes: None,
             events: mpsc::unbounded_channel(),
             attempts: BTreeMap::new(),
             tasks: JoinSet::new(),
-            retractions: TaskTracker::new(),
+            lasting: TaskTracker::new(),
+            has_released: false,
             statuses: VecDeque::new(),
         };
         if self.rules.removal != Removal::Delete {
@@ -104,12 +111,17 @@ impl Runner {
         self.machine.is_reopened()
     }
 
-    /// Sends nothing more, and waits for EvictionRequests that are being retracted.
+    /// Whether it may have released a pod from its ReplicaSet.
+    pub fn has_released(&self) -> bool {
+        self.has_released
+    }
+
+    /// Sends nothing more, and waits for the retractions and releases that are on their way.
     pub async fn flush(self) {
-        let retractions = self.retractions.clone();
+        let lasting = self.lasting.clone();
         drop(self);
-        retractions.close();
-        retractions.wait().await;
+        lasting.close();
+        lasting.wait().await;
     }
 
     /// Takes all that has happened in one step. Attempts come ahead of the watch: the news of a request is
@@ -130,10 +142,11 @@ impl Runner {
             Command::Cancel(uid) => drop(self.attempts.remove(&uid)),
             Command::Retract(request) => {
                 let cluster = cluster.clone();
-                self.retractions.spawn(async move {
+                self.lasting.spawn(async move {
                     cluster.client.retry_with_timeout(RETRACT_TIMEOUT, || cluster.retract(&request)).await
                 });
             }
+            Command::Announce { pod, deadline, is_news } => self.announce(pod, deadline, is_news),
             Command::ListPods => {
                 debug!("listing the pods again, as the first list came from a cache");
                 self.pods = cluster.watch_pods();
@@ -145,6 +158,7 @@ impl Runner {
             Command::WatchRequests => {
                 _ = self.requests.get_or_insert_with(|| cluster.watch_eviction_requests());
             }
+            Command::WatchReplicas(sets) => self.watch_replicas(sets),
             Command::WatchVolumes(staying) => {
                 let follow =
                     volumes::follow(cluster.clone(), staying, self.events.0.clone(), reporter.clone());
@@ -170,9 +184,41 @@ impl Runner {
         let earlier = self.attempts.remove(&pod.uid).map(|(_, lingering)| lingering);
         let lingering = earlier.unwrap_or_else(|| Arc::new(Semaphore::new(MAX_LINGERING)));
         self.attempts.insert(pod.uid.clone(), (cancelled.clone().drop_guard(), lingering.clone()));
-        let (message, by_hand, events) =
-            (spec.explain(cluster.node_name()), spec.is_manual(), self.events.0.clone());
-        self.tasks.spawn(Sender { attempt, cluster, events, message, by_hand, cancelled, lingering }.run());
+        let message = spec.explain(cluster.node_name()) + if attempt.overrides { OVERRIDE } else { "" };
+        let (by_hand, events) = (spec.is_manual(), self.events.0.clone());
+        let is_release = attempt.method == Method::Replace;
+        let sending = Sender { attempt, cluster, events, message, by_hand, cancelled, lingering }.run();
+        if is_release {
+            self.has_released = true;
+            self.lasting.spawn(sending);
+        } else {
+            self.tasks.spawn(sending);
+        }
+    }
+
+    /// Takes the place of the pod's last announcement.
+    fn announce(&mut self, pod: PodId, deadline: Option<String>, is_news: bool) {
+        let (Drainer { cluster, reporter, .. }, uid) = (self.drainer.clone(), pod.uid.clone());
+        let sending = async move {
+            let write = cluster.client.retry(|| cluster.announce(&pod, deadline.as_deref()));
+            let permit = cluster.client.permit(&Lane::Removals, !is_news).await;
+            if let (Err(error), true) = (permit.run(write).await, is_news) {
+                reporter.warn(format!("pod {pod} was not told its deadline: {error}"));
+            }
+        };
+        self.announcements.insert(uid, AbortOnDropHandle::new(tokio::spawn(sending)));
+    }
+
+    fn watch_replicas(&mut self, sets: BTreeSet<ReplicaSet>) {
+        self.replicas.retain(|set, _| sets.contains(set));
+        for set in sets {
+            self.replicas.entry(set.clone()).or_insert_with(|| {
+                let (mut watch, events) = (self.drainer.cluster.watch_replicas(&set), self.events.0.clone());
+                AbortOnDropHandle::new(tokio::spawn(async move {
+                    while events.send(Event::Replicas(set.clone(), watch.next().await)).is_ok() {}
+                }))
+            });
+        }
     }
 
     fn spawn(&mut self, event: impl Future<Output = Event> + Send + 'static) {

@@ -2,6 +2,7 @@
 
 mod budget;
 mod finding;
+pub mod keys;
 mod node;
 mod notice;
 mod plan;
@@ -19,6 +20,6 @@ pub use self::notice::{
 pub use self::plan::{
     DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip, Step, Tier,
 };
-pub use self::pod::{Controller, Phase, Pod, PodId};
+pub use self::pod::{Controller, Phase, Pod, PodId, ReplicaSet};
 pub use self::record::{ActiveNotice, AgentState, Drain, Entry, Mark, Record, Served, Taint};
 pub use self::report::{DrainReport, DryRun, PodOutcome, PodReport};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::PodId;
+use super::{PodId, ReplicaSet};
 use crate::clock::Moment;
 
 /// The terms of a drain.
@@ -59,19 +59,25 @@ pub enum Outcome {
 }
 
 /// A way of removing a pod, from the gentlest down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Method {
     /// Someone else has deleted it.
     Wait,
+    /// An EvictionRequest asks its responder to hand the work over.
     Request,
+    /// It serves on until a replacement is Ready on another node.
+    Replace,
+    /// It is left to complete.
+    Finish,
     Evict,
     Delete,
 }
 
 /// The ways in which one pod may go, and until when.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each way is open or closed by itself")]
 pub struct RemovalPlan {
     pub tier: Tier,
     pub grace_asked: Duration,
@@ -80,6 +86,9 @@ pub struct RemovalPlan {
     /// The tier up to whose cut-off its grace may run.
     pub ends_with: Tier,
     pub request: bool,
+    /// Where its replacement will come from.
+    pub replace: Option<ReplicaSet>,
+    pub finish: bool,
     pub evict: bool,
     /// If not, evictions go on to the end.
     pub may_override: bool,
@@ -101,6 +110,8 @@ pub struct Step {
     pub grace: Grace,
     /// When it is deleted, if its method has not removed it by then. `None` if that never happens.
     pub waits_until: Option<Moment>,
+    /// Another tool's label or annotation on it, which has no effect in this drain.
+    pub ignored_key: Option<&'static str>,
 }
 
 impl Step {
@@ -110,7 +121,12 @@ impl Step {
 
     /// The budget that is overridden unless it gives way in time.
     pub fn overrides(&self) -> Option<&str> {
-        self.removal_plan.exhausted_budget.as_deref().filter(|_| self.removal_plan.may_override)
+        self.held_by().filter(|_| self.removal_plan.may_override)
+    }
+
+    /// The budget that it must wait for. A replacement opens a budget by itself.
+    pub fn held_by(&self) -> Option<&str> {
+        self.removal_plan.exhausted_budget.as_deref().filter(|_| self.method != Method::Replace)
     }
 }
 
@@ -146,6 +162,8 @@ pub enum Skip {
     Mirror,
     #[strum(to_string = "finished")]
     Finished,
+    #[strum(to_string = "was left to finish, and has")]
+    LeftToFinish,
     #[strum(to_string = "last-call's agent")]
     Agent,
     #[strum(to_string = "excluded")]

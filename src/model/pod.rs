@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::keys;
+
 /// Names one pod for all time: a successor with the same name has another UID.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct PodId {
@@ -26,7 +28,7 @@ pub struct Pod {
     pub id: PodId,
     pub revision: String,
     pub labels: BTreeMap<String, String>,
-    /// Those under `last-call/` only.
+    /// Only those that [`keys`] names, and any other under `last-call/`.
     pub annotations: BTreeMap<String, String>,
     pub controller: Option<Controller>,
     pub images: Vec<String>,
@@ -43,7 +45,13 @@ pub struct Pod {
     pub is_disruption_target: bool,
     /// It carries last-call's `DisruptionTarget` condition.
     pub marked: bool,
+    /// That condition says that its budget is being overridden, for an agent that restarts after the delete.
+    pub marked_as_override: bool,
     pub mirror: bool,
+    /// Its `restartPolicy` is not `Always`.
+    pub can_complete: bool,
+    /// A downward API volume shows it the annotation [`keys::DEADLINE`].
+    pub reads_deadline: bool,
     pub has_empty_dir: bool,
     pub has_responders: bool,
     pub mounts_plugin_folder: bool,
@@ -61,6 +69,13 @@ pub struct Controller {
     pub uid: String,
 }
 
+/// One of a Deployment's ReplicaSets, as its pods show it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReplicaSet {
+    pub namespace: String,
+    pub template_hash: String,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     Pending,
@@ -73,6 +88,53 @@ pub enum Phase {
 impl Pod {
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
+    }
+
+    /// The ReplicaSet that owns it, or that it was released from, if that is a Deployment's.
+    pub fn replica_set(&self) -> Option<ReplicaSet> {
+        let owned = self.label(keys::TEMPLATE_HASH).filter(|_| self.is_owned_by("ReplicaSet"));
+        let template_hash = owned.or(self.released_hash())?.into();
+        Some(ReplicaSet { namespace: self.id.namespace.clone(), template_hash })
+    }
+
+    /// The label that last-call has taken off it, so that its ReplicaSet starts another pod.
+    pub fn released_hash(&self) -> Option<&str> {
+        let is_hash = |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric());
+        self.annotation(keys::RELEASED).filter(is_hash).filter(|_| self.label(keys::TEMPLATE_HASH).is_none())
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.released_hash().is_some()
+    }
+
+    /// Whether no controller would replace it.
+    pub fn is_bare(&self) -> bool {
+        self.controller.is_none() && !self.is_released()
+    }
+
+    pub fn shares_owner_with(&self, other: &Self) -> bool {
+        if self.is_released() {
+            self.replica_set() == other.replica_set()
+        } else {
+            self.controller.is_some() && self.controller == other.controller
+        }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn has_persistent_volume(&self) -> bool {
+        !self.volume_claims.is_empty() || self.inline_disks > 0
+    }
+
+    /// Whether it has neither stopped nor been told to.
+    pub fn is_active(&self) -> bool {
+        self.terminating.is_none() && !self.has_stopped()
     }
 
     /// Whether a container has ended by SIGKILL.

@@ -123,7 +123,8 @@ impl PodReport {
     }
 
     pub fn skipped(id: PodId, skip: Skip) -> Self {
-        Self { reason: Some(skip.to_string()), ..Self::new(id, PodOutcome::Skipped) }
+        let method = (skip == Skip::LeftToFinish).then_some(Method::Finish);
+        Self { reason: Some(skip.to_string()), method, ..Self::new(id, PodOutcome::Skipped) }
     }
 
     /// Whether last-call gave it less grace than it asks for.

@@ -9,12 +9,13 @@ mod schedule;
 #[cfg(test)]
 pub mod tests;
 mod timing;
+mod wishes;
 
 use std::time::Duration;
 
 use strum::VariantArray;
 
-pub use self::rules::{DaemonSets, PodName, Removal, Rules, misspelt_annotations};
+pub use self::rules::{DaemonSets, PodName, Removal, Rules};
 pub use self::timing::{LAST_RESORT, Timing};
 use crate::clock::Moment;
 use crate::model::{
@@ -28,6 +29,14 @@ pub const OVERDUE_WINDOW: Duration = Duration::from_secs(10);
 const LONG_WINDOW: Duration = Duration::from_mins(5);
 
 impl Plan {
+    /// What a pod is told as its deadline, in RFC 3339: its own end, or the machine's if it is not removed.
+    pub fn deadline_for(&self, removal: Option<&RemovalPlan>) -> Option<String> {
+        let deadline = self.spec.deadline?;
+        let end = removal.and_then(|removal| self.schedule.cut_off(removal.ends_with)).unwrap_or(deadline);
+        // Counted back from the deadline, so that the clocks' drift since the start cannot round a second off.
+        Some(format!("{:.0}", (deadline - deadline.since(end)).wall()))
+    }
+
     /// Whether whoever agreed to `shown` might not agree to this: a pod has lost over a quarter of its grace,
     /// is deleted where a gentler way was shown, or goes against a budget that was not named.
     pub fn is_much_worse_than(&self, shown: &Self) -> bool {
@@ -93,7 +102,7 @@ impl Planner<'_> {
         for &tier in Tier::VARIANTS {
             let mut ends = begins;
             for (pod, plan) in of_tier(tier) {
-                let (step, sent) = step(pod, plan, &schedule, begins);
+                let (step, sent) = self.step(pod, plan, &schedule, begins);
                 // A grace that was shortened runs to the cut-off, but for its rounding.
                 ends = ends.max(sent + pod.terminating.unwrap_or(Grace::within(plan.grace_asked).duration()));
                 steps.push(step);
@@ -123,18 +132,25 @@ impl Planner<'_> {
         let name = |budget: &&Budget| format!("{}/{}", budget.namespace, budget.name);
         let voluntary = self.spec.deadline.is_none();
         let is_long = self.spec.deadline.is_none_or(|deadline| deadline.since(self.spec.start) > LONG_WINDOW);
+        let wants_replacement = self.rules.wants_replacement(pod);
         // Operators rely on eviction webhooks as well as on budgets.
-        let always_evicts = is_long || self.rules.removal == Removal::Evict || pod.is_run_by_an_operator();
+        let always_evicts = is_long
+            || self.rules.removal == Removal::Evict
+            || pod.is_run_by_an_operator()
+            || wants_replacement;
+        let wants_to_finish = wishes::method(pod) == Some(Method::Finish)
+            || (!voluntary && wishes::foreign_finish(pod).is_some());
         // A volume must be unmounted, and a StatefulSet's pod gone, before the power goes.
-        let is_stateful =
-            !pod.volume_claims.is_empty() || pod.inline_disks > 0 || pod.is_owned_by("StatefulSet");
+        let is_stateful = pod.has_persistent_volume() || pod.is_owned_by("StatefulSet");
         let may_straggle = tier == Tier::Regular && !is_stateful && self.rules.reserve.is_none();
         RemovalPlan {
             tier,
             min_grace: self.rules.min_grace_of(pod),
             ends_with: if may_straggle { Tier::System } else { tier },
             grace_asked: self.rules.grace_asked(pod),
-            request: gentle && rules::wants_request(pod),
+            request: gentle && (pod.has_responders || wishes::method(pod) == Some(Method::Request)),
+            replace: rules::source_of_replacement(pod).ok().filter(|_| gentle && wants_replacement),
+            finish: gentle && wants_to_finish && pod.can_complete,
             // Also if it is still pending: it may be serving by the time of its turn.
             evict: gentle && (always_evicts || selecting.as_ref().is_none_or(|budgets| !budgets.is_empty())),
             budget: selecting.as_ref().and_then(|budgets| budgets.first()).map(name),
@@ -152,19 +168,30 @@ impl Planner<'_> {
         };
         self.budgets.unwrap_or_default().iter().filter(is_exhausted).collect()
     }
-}
 
-/// Also returns when the pod's removal is sent, if its tier `begins` then and no closed budget opens.
-fn step(pod: &Pod, plan: &RemovalPlan, schedule: &Schedule, begins: Moment) -> (Step, Moment) {
-    let timing = Timing::new(schedule, plan, begins);
-    let method = if pod.terminating.is_some() { Method::Wait } else { timing.method(plan, begins) };
-    let waits_until = match method {
-        Method::Request if !plan.evict => timing.hands_over_until(),
-        Method::Request | Method::Evict if plan.may_override => timing.waits_until(),
-        _ => None,
-    };
-    let waits_until = waits_until.map(|until| until.max(begins));
-    let sent = waits_until.filter(|_| plan.exhausted_budget.is_some()).unwrap_or(begins);
-    let grace = pod.terminating.map_or(timing.grace(sent), Grace::within);
-    (Step { pod: pod.id.clone(), removal_plan: plan.clone(), method, grace, waits_until }, sent)
+    /// Also returns when the pod's removal is sent, if its tier `begins` then and it waits in vain.
+    fn step(&self, pod: &Pod, plan: &RemovalPlan, schedule: &Schedule, begins: Moment) -> (Step, Moment) {
+        let timing = Timing::new(schedule, plan, begins);
+        let method = if pod.terminating.is_some() {
+            Method::Wait
+        } else {
+            timing.method(pod, plan, Method::Request, begins)
+        };
+        let is_held = plan.exhausted_budget.is_some();
+        let waits_until = match method {
+            Method::Request if !plan.evict => timing.fits_until(),
+            Method::Finish if !is_held => timing.fits_until(),
+            Method::Replace => timing.waits_until(),
+            Method::Request | Method::Finish | Method::Evict if plan.may_override => timing.waits_until(),
+            _ => None,
+        };
+        let waits_until = waits_until.map(|until| until.max(begins));
+        let takes_long = is_held || matches!(method, Method::Replace | Method::Finish);
+        let sent = waits_until.filter(|_| takes_long).unwrap_or(begins);
+        let grace = pod.terminating.map_or(timing.grace(sent), Grace::within);
+        let ignored_key = wishes::foreign_skip(pod).or(wishes::foreign_finish(pod));
+        let ignored_key = ignored_key.filter(|_| self.spec.deadline.is_none() && method != Method::Finish);
+        let removal_plan = plan.clone();
+        (Step { pod: pod.id.clone(), removal_plan, method, grace, waits_until, ignored_key }, sent)
+    }
 }

@@ -122,6 +122,33 @@ fn the_annotation_beats_the_flag_which_beats_the_table() {
     assert_eq!(tiers, [Tier::Node, Tier::System, Tier::Regular].map(Ok));
 }
 
+/// Each pod has the owner, priority, labels and host paths of its product's own manifest.
+#[test]
+fn the_storage_and_network_of_well_known_products_outlive_their_users() {
+    let labelled = |key: &str, value: &str, pod| Pod { labels: [(key.into(), value.into())].into(), ..pod };
+    let critical = |pod| Pod { priority: 2_000_001_000, ..pod };
+    let plugin = |id| Pod { mounts_plugin_folder: true, ..daemon(id, 30) };
+    let placed = [
+        (
+            labelled(
+                "longhorn.io/component",
+                "instance-manager",
+                pod("longhorn-system/instance-manager", 30),
+            ),
+            Tier::Node,
+        ),
+        (plugin("longhorn-system/longhorn-csi-plugin"), Tier::Node),
+        (plugin("rook-ceph/csi-rbdplugin"), Tier::Node),
+        (critical(pod("rook-ceph/rook-ceph-osd-0", 30)), Tier::System),
+        (labelled("app", "io-engine", daemon("openebs/io-engine", 30)), Tier::Node),
+        (plugin("openebs/csi-node"), Tier::Node),
+        (critical(daemon("kube-system/cilium", 1)), Tier::Node),
+    ];
+    for (pod, tier) in placed {
+        assert_eq!(Rules::for_tests().place(&pod, &within(Duration::from_secs(30))), Ok(tier), "{}", pod.id);
+    }
+}
+
 #[test]
 fn a_budget_is_exhausted_if_it_allows_fewer_than_are_here() {
     let db = |id| Pod { labels: [("app".into(), "db".into())].into(), ..pod(id, 5) };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::model::{Grace, Method, RemovalPlan, Schedule, Tier};
+use crate::model::{Grace, Method, Pod, RemovalPlan, Schedule, Tier};
 
 /// The time allowed for marking and deleting a pod, once the gentler ways have been given up.
 pub const LAST_RESORT: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl Timing {
         Grace::within(self.asked.min(end.since(now).max(min_grace.min(last_cut_off.since(now)))))
     }
 
-    /// When its time for a budget, an eviction webhook or a hand-over runs out. `None` is never.
+    /// When its time for a budget, an eviction webhook or a replacement runs out. `None` is never.
     ///
     /// It waits while its whole grace still fits its tier, and beyond that while its minimum grace is left.
     pub fn waits_until(&self) -> Option<Moment> {
@@ -74,21 +74,26 @@ impl Timing {
         by_deadline.into_iter().chain(self.hurry).min()
     }
 
-    /// When its time for a hand-over runs out. Kubernetes's default evictor would give it its whole grace, so that must fit.
-    pub fn hands_over_until(&self) -> Option<Moment> {
+    /// When its time for a way that needs its whole grace runs out. Kubernetes's default evictor would give it
+    /// that after a hand-over, and a pod that does not finish may need it for a checkpoint.
+    pub fn fits_until(&self) -> Option<Moment> {
         let fits_until = self.limits.map(|limits| limits.end - self.asked - LAST_RESORT);
         fits_until.into_iter().chain(self.waits_until()).min()
     }
 
-    /// The way in which its removal begins at `now`. An eviction is offered even with no time to wait,
-    /// so that an override is known.
-    pub fn method(&self, plan: &RemovalPlan, now: Moment) -> Method {
-        if plan.request && self.hands_over_until().is_none_or(|until| now < until) {
-            Method::Request
-        } else if plan.evict {
-            Method::Evict
-        } else {
-            Method::Delete
-        }
+    /// The first way, from `gentlest` down, that is open to it at `now`. An eviction is offered even with no
+    /// time to wait, so that an override is known.
+    pub fn method(&self, pod: &Pod, plan: &RemovalPlan, gentlest: Method, now: Moment) -> Method {
+        let [fits, may_wait] =
+            [self.fits_until(), self.waits_until()].map(|end| end.is_none_or(|end| now < end));
+        let ways = [
+            (Method::Request, plan.request && fits),
+            // A pod that is not Ready serves nobody meanwhile.
+            (Method::Replace, plan.replace.is_some() && pod.ready && may_wait),
+            (Method::Finish, plan.finish && fits),
+            (Method::Evict, plan.evict),
+        ];
+        let open = ways.into_iter().find(|(method, is_open)| *is_open && *method >= gentlest);
+        open.map_or(Method::Delete, |(method, _)| method)
     }
 }

@@ -18,6 +18,7 @@ impl Progress {
             Self::PodDeleted(pod) if pod.budget_overridden => Level::WARN,
             Self::Source { state: SourceState::Unknown(_), .. }
             | Self::Noticed(..)
+            | Self::Overriding(_)
             | Self::JobCutShort(_)
             | Self::ApiFailed { .. }
             | Self::Warning(_) => Level::WARN,
@@ -30,6 +31,7 @@ impl Progress {
             Self::PodAdded { pod, .. }
             | Self::PodSkipped { pod, .. }
             | Self::PodHeld { pod, .. }
+            | Self::Overriding(pod)
             | Self::JobCutShort(pod) => Some(pod),
             Self::PodDeleted(pod) | Self::PodGone(pod) => Some(&pod.id),
             _ => None,
@@ -75,6 +77,7 @@ impl Progress {
             Self::PodAdded { pod, tier } => format!("{pod} joins the {tier} tier"),
             Self::PodSkipped { pod, skip } => format!("{pod} is skipped: {skip}"),
             Self::PodHeld { pod, why } => format!("{pod} is held up: {why}"),
+            Self::Overriding(pod) => format!("{pod} can wait no longer for its disruption budget"),
             Self::PodDeleted(pod) => format!("{} {}", pod.id, removal(pod)),
             Self::PodGone(pod) => {
                 let took = pod.gone_at.zip(pod.deleted_at).map(|(gone, deleted)| gone.since(deleted));
@@ -115,8 +118,9 @@ pub(super) fn removal(pod: &PodReport) -> String {
     let verb = match pod.method {
         Some(Method::Delete) => "deleted",
         Some(Method::Evict) => "evicted",
+        Some(Method::Replace) => "replaced, and then removed",
         Some(Method::Request) => return "handed over to its responder".into(),
-        Some(Method::Wait) | None => return "is already terminating".into(),
+        Some(Method::Wait | Method::Finish) | None => return "is already terminating".into(),
     };
     let shortened = if pod.is_shortened() { format!(" of {asked}s") } else { String::new() };
     let overridden = if pod.budget_overridden { ", overriding its disruption budget" } else { "" };

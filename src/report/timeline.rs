@@ -47,9 +47,9 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
             ));
             let answer =
                 answers.and_then(|report| report.pods.iter().find(|pod| pod.id == step.pod)?.reason.clone());
-            lines.extend(
-                caveat(plan, step).into_iter().chain(answer).flat_map(|remark| wrap("    ! ", &remark)),
-            );
+            let ignored = step.ignored_key.map(|key| format!("{key} has no effect without a deadline"));
+            let remarks = [caveat(plan, step), ignored, answer];
+            lines.extend(remarks.into_iter().flatten().flat_map(|remark| wrap("    ! ", &remark)));
         }
     }
     if plan.steps.is_empty() {
@@ -65,7 +65,7 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
 }
 
 fn caveat(plan: &Plan, step: &Step) -> Option<String> {
-    let budget = step.removal_plan.exhausted_budget.as_ref()?;
+    let budget = step.held_by()?;
     Some(match step.waits_until {
         Some(until) if until <= plan.first_delete => format!("budget {budget} is overridden at once"),
         Some(until) => format!(

@@ -14,6 +14,10 @@ fn render(values: &str) -> Result<String, String> {
     helm(&format!("template last-call {} {values}", packaged(".tgz")))
 }
 
+fn token_of(agent: &Pod) -> String {
+    tool("sh", &["-c", "cat /var/lib/kubelet/pods/$0/volumes/*projected/*/token", &agent.uid])
+}
+
 struct Release<'a> {
     scene: &'a Scene,
     values: String,
@@ -129,7 +133,7 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
             && !spec.to_string().contains("hostPath")
             && !spec.to_string().contains("hunter2")
     );
-    let token = tool("sh", &["-c", "cat /var/lib/kubelet/pods/$0/volumes/*projected/*/token", &agent.uid]);
+    let token = token_of(&agent);
     let unbound = tool("kubectl", &["create", "token", "last-call", "-n", "kube-system"]);
     let status = |token: &str, method, path: String, body: &Value| {
         api::call(token.trim(), method, &format!("{path}?dryRun=All"), body).0
@@ -166,6 +170,51 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
     wait_until("both webhooks", || receiver.requests().len() == 2);
 }
 
+#[test]
+fn with_replace_enabled_the_token_may_change_one_label_and_its_own_annotations() {
+    let (scene, cloud) = (Scene::real(), Cloud::start("aws"));
+    let there = scene.pod("there").on(&scene.add_node("other")).create();
+    scene.pod("web").scheduled().annotated("a", "b").deploy("Deployment", json!({}));
+    let web = scene.deployed("web", 1).remove(0);
+    let release = Release::install(&scene, &cloud, "--set replace.enabled=true,replaceSelector=app=web");
+    let token = token_of(&release.agent(None));
+    let status = |path: String, change: &Value| {
+        api::call(&token, Method::PATCH, &format!("{path}?dryRun=All"), change).0
+    };
+    let unlabel = json!({"metadata": {"labels": {"pod-template-hash": null}, "annotations": {"last-call/released": "x"}}});
+    let forbidden = [
+        json!({"metadata": {"labels": {"app": "db"}}}),
+        json!({"metadata": {"labels": {"app": null}}}),
+        json!({"metadata": {"labels": {"admin": "true"}}}),
+        json!({"metadata": {"annotations": {"a": null}}}),
+        json!({"metadata": {"annotations": {"last-call/tier": "node"}}}),
+        json!({"metadata": {"finalizers": ["example.com/keep"]}}),
+    ];
+
+    wait_until("the policies", || {
+        status(there.path(), &unlabel) == 403 && status(web.path(), &forbidden[0]) == 403
+    });
+
+    for change in &forbidden {
+        assert_eq!(
+            [web.path(), web.path() + "/status"].map(|path| status(path, change)),
+            [403; 2],
+            "{change}"
+        );
+    }
+    let image = json!({"spec": {"containers": [{"name": "main", "image": "other"}]}});
+    let disown = json!({"metadata": {"ownerReferences": null}});
+    assert_eq!([&image, &disown, &unlabel].map(|change| status(web.path(), change)), [403, 403, 200]);
+    let announce = json!({"metadata": {"annotations": {"last-call/deadline": "x"}}});
+    assert_eq!([&unlabel, &announce].map(|change| status(web.path() + "/status", change)), [403, 200]);
+
+    let is_owned = || !web.read().unwrap()["metadata"]["ownerReferences"].is_null();
+    cloud.preempt(120.0);
+    wait_until("the release", || !is_owned());
+    cloud.withdraw();
+    wait_until("the pod to be adopted again", is_owned);
+}
+
 /// This logind cannot see the pod's process, as a host's can, and so refuses it the lock. Another stands in.
 #[test]
 fn the_pod_hears_the_hosts_shutdown_on_its_bus() {
@@ -198,8 +247,9 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     ] {
         assert_has(&render(&format!("--set {wrong}")).unwrap_err(), &["schema"]);
     }
+    assert_has(&render("--set replaceSelector=app").unwrap_err(), &["needs replace.enabled"]);
     let values = "on: {pause: drain, maintenance: 'drain:10m'}\nwindow: [preemption=150s]\nmetadataUrl: http://127.0.0.1:1\nregularVmTimeout: 60\n\
-        pollInterval: 2s\ntier: ['node=a=b,c=d', system=e]\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
+        pollInterval: 2s\ntier: ['node=a=b,c=d', system=e]\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nreplaceSelector: a=b\nreplace: {enabled: true}\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
         dryRun: server\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
         extraEnv: [{name: LAST_CALL_TAINT, value: none}]\nnodeSelector: {pool: spot}\nimagePullSecrets: [{name: pull}]\n\
         image: {tag: 20250101}\nextraVolumes: [{name: ca}]\nextraVolumeMounts: [{name: ca, mountPath: /ca}]\n";
@@ -245,7 +295,8 @@ fn each_value_changes_what_is_rendered() {
         ("removal=evict", "REMOVAL, value: \"evict\""),
         ("deregistrationDelay=7s", "DELAY, value: \"7s\""),
         ("taint=none", "TAINT, value: \"none\""),
-        ("logLevel=warn", "LEVEL, value: \"warn\""),
+        ("logLevel=debug", "LEVEL, value: \"debug\""),
+        ("replace.enabled=true", "resources: [pods], verbs: [patch]"),
         ("listen=127.0.0.1:7", "httpGet: {host: \"127.0.0.1\""),
         ("webhookSecret.urlKey=a", "key: \"a\"}"),
         ("webhookSecret.headersKey=a", "key: \"a\", optional"),

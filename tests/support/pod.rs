@@ -109,6 +109,19 @@ impl<'a> Draft<'a> {
         self
     }
 
+    /// It finds its deadline in the file `/info/deadline`.
+    pub fn reading_its_deadline(mut self) -> Self {
+        let item = json!({"path": "deadline", "fieldRef": {"fieldPath": "metadata.annotations['last-call/deadline']"}});
+        if let Some(mounts) = self.object["spec"]["containers"][0]["volumeMounts"].as_array_mut() {
+            mounts.push(json!({"name": "info", "mountPath": "/info"}));
+        }
+        self.volume(&json!({"name": "info", "downwardAPI": {"items": [item]}}))
+    }
+
+    pub fn that_can_complete(self) -> Self {
+        self.set(&["spec", "restartPolicy"], "Never")
+    }
+
     pub fn empty_dir(self) -> Self {
         self.volume(&json!({"name": "scratch", "emptyDir": {}}))
     }
@@ -186,6 +199,10 @@ impl Pod {
 
     pub fn is_marked(&self) -> bool {
         self.read().is_some_and(|object| api::condition(&object, "DisruptionTarget")["status"] == "True")
+    }
+
+    pub fn annotation(&self, key: &str) -> Value {
+        self.read().unwrap_or_default()["metadata"]["annotations"][key].clone()
     }
 
     pub fn is_untouched(&self) -> bool {

@@ -17,6 +17,7 @@ use super::proxy::Proxy;
 use super::{repository, testbed, tool, wait_for, wait_until};
 
 const REAL_NODE: &str = "node-1";
+const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
 /// The role that ships for the systemd unit. A test holds the chart's against it.
 pub const SHIPPED_ROLE: &str = "last-call-host";
 
@@ -109,9 +110,19 @@ impl Scene {
         });
     }
 
+    /// Gives the scene's credential the shipped role, and `patch` on pods.
+    pub fn allow_replace(&self) {
+        let mut rules = api::get(&format!("{ROLES}/{SHIPPED_ROLE}"))["rules"].take();
+        rules
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}));
+        let role = api::create(ROLES, &json!({"metadata": {"generateName": "more-"}, "rules": rules}));
+        self.bind(&text(&role["metadata"]["name"]));
+    }
+
     /// Gives the scene's credential the shipped role, less some `(verb, resource)`.
     pub fn deny(&self, denied: &[(&str, &str)]) {
-        const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
         let mut rules = Vec::new();
         for rule in api::get(&format!("{ROLES}/{SHIPPED_ROLE}"))["rules"].as_array().unwrap() {
             for resource in rule["resources"].as_array().unwrap() {
@@ -207,7 +218,8 @@ impl Scene {
         let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
         // The controller manager adds this in its own time.
         annotations.remove("node.alpha.kubernetes.io/ttl");
-        let conditions = ["DrainInProgress", "Drained"].map(|kind| api::condition(&node, kind));
+        let conditions =
+            ["DrainInProgress", "Drained", "MaintenancePlanned"].map(|kind| api::condition(&node, kind));
         json!([spec["unschedulable"], spec["taints"], metadata["labels"], annotations, conditions])
     }
 

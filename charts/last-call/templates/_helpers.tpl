@@ -36,10 +36,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "last-call.settings" -}}
 {{- $settings := pick .Values "provider" "metadataUrl" "window" "regularVmTimeout" "pollInterval" "release"
   "systemPodGracePeriod" "systemNamespaces" "daemonsets" "excludePods" "excludeSelector" "minGrace" "removal" "deregistrationDelay"
-  "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
+  "replaceSelector" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
 {{- $_ := set $settings "on" (default (index .Values "true") (index .Values "on")) -}}
 {{- $_ = set $settings "listen" (default "" .Values.listen) -}}
 {{- $_ = set $settings "tier" (join ";" .Values.tier) -}}
+{{- if and .Values.replaceSelector (not .Values.replace.enabled) }}{{ fail "replaceSelector needs replace.enabled=true" }}{{ end -}}
 {{- $overridden := list -}}
 {{- range .Values.extraEnv }}{{ $overridden = append $overridden .name }}{{ end -}}
 {{- range $key, $setting := $settings }}

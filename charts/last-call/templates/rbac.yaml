@@ -20,6 +20,9 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [lifecycle.k8s.io], resources: [evictionrequests], verbs: [create, list, watch, patch, delete]}
+  {{- if .Values.replace.enabled }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

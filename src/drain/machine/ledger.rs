@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::entry::{Entry, Role};
 use super::messages::Context;
 use super::removal::{PodRemoval, State};
+use super::replacements::Replacements;
 use crate::clock::Moment;
 use crate::cluster::Change;
-use crate::model::{Budget, Budgets, DrainSpec, Phase, Plan, Pod, PodId, PodReport, RemovalPlan, Skip, Tier};
-use crate::plan::{Planner, Removal, Rules, misspelt_annotations};
+use crate::model::{Budget, Budgets, DrainSpec, Plan, Pod, PodReport, Skip, Tier};
+use crate::plan::{Planner, Removal, Rules};
 use crate::progress::Progress;
 
 /// How long the list of budgets is relied on. After that a pod may be under a new one, so the Eviction API is asked.
@@ -21,26 +23,12 @@ pub struct Ledger {
     budgets: Option<(Budgets, Moment)>,
     /// By UID.
     entries: BTreeMap<String, Entry>,
-}
-
-pub struct Entry {
-    /// As last seen.
-    pub pod: Pod,
-    pub role: Role,
-    is_gone: bool,
-    /// How many pods its owner has put on the node before it, in the same place, during this drain.
-    generation: u32,
-    is_replaced: bool,
-}
-
-pub enum Role {
-    Skipped(Skip),
-    Drained(Box<PodRemoval>),
+    pub replacements: Replacements,
 }
 
 impl Ledger {
     pub fn new(rules: Arc<Rules>) -> Self {
-        Self { rules, budgets: None, entries: BTreeMap::new() }
+        Self { rules, budgets: None, entries: BTreeMap::new(), replacements: Replacements::default() }
     }
 
     pub fn set_budgets(&mut self, budgets: Option<Budgets>, now: Moment) {
@@ -92,7 +80,7 @@ impl Ledger {
                     entry.observe(true, cx);
                 }
                 // Those that are leaving come first, so that their replacements are known for what they are.
-                pods.sort_by_key(|pod| pod.terminating.is_none());
+                pods.sort_by_key(|pod| pod.terminating.is_none() && !pod.is_released());
                 for pod in pods {
                     self.update(pod, false, spec, cx);
                 }
@@ -118,10 +106,10 @@ impl Ledger {
     fn admit(&mut self, pod: Pod, spec: &DrainSpec, cx: &mut Context) {
         let left_a_gap = |entry: &&mut Entry| {
             !entry.is_replaced
-                && (entry.is_gone || entry.pod.terminating.is_some())
-                && entry.pod.controller == pod.controller
+                && (entry.is_gone || entry.pod.terminating.is_some() || entry.pod.is_released())
+                && entry.pod.shares_owner_with(&pod)
         };
-        let gaps = self.entries.values_mut().filter(|_| pod.controller.is_some()).filter(left_a_gap);
+        let gaps = self.entries.values_mut().filter(left_a_gap);
         let generation = gaps.min_by_key(|entry| entry.generation).map_or(0, |earlier| {
             earlier.is_replaced = true;
             earlier.generation + 1
@@ -140,10 +128,10 @@ impl Ledger {
     }
 
     fn insert(&mut self, pod: Pod, role: Role, generation: u32, cx: &mut Context) {
-        for warning in misspelt_annotations(&pod) {
+        for warning in self.rules.warnings(&pod) {
             cx.report(Progress::Warning(warning));
         }
-        let mut entry = Entry { pod, role, is_gone: false, generation, is_replaced: false };
+        let mut entry = Entry::new(pod, role, generation);
         entry.observe(false, cx);
         self.entries.insert(entry.pod.id.uid.clone(), entry);
     }
@@ -190,13 +178,27 @@ impl Ledger {
     /// Begins the removal of each waiting pod up to the tier `begun`, and moves the others on.
     pub fn drive(&mut self, begun: Option<Tier>, plan: &Plan, is_overdue: bool, cx: &mut Context) {
         let may_have_new_budget = self.budgets_are_stale(cx.now);
+        for entry in self.entries.values_mut() {
+            entry.announce(plan, cx);
+            let is_held = entry.announcement.holds(cx.now);
+            let Some((pod, removal)) = entry.removal() else { continue };
+            removal.tick(pod, cx);
+            if removal.state == State::Waiting && Some(removal.plan.tier) <= begun && !is_held {
+                removal.plan.evict |= may_have_new_budget;
+                removal.begin(pod, plan.schedule, is_overdue, cx);
+            }
+            removal.await_replacement(pod, &mut self.replacements, cx);
+        }
+        let removals = self.entries.values_mut().filter_map(Entry::removal);
+        let awaited =
+            removals.filter_map(|(pod, removal)| Some((PodRemoval::awaited(removal)?, pod.is_released())));
+        self.replacements.follow(awaited, cx);
+        self.appoint_scouts(cx);
+    }
+
+    fn appoint_scouts(&mut self, cx: &mut Context) {
         let mut scouted = BTreeSet::new();
         for (pod, removal) in self.remaining_mut() {
-            removal.tick(cx);
-            if removal.state == State::Waiting && Some(removal.plan.tier) <= begun {
-                removal.plan.evict |= may_have_new_budget;
-                removal.begin(plan.schedule, is_overdue, cx);
-            }
             // Where the budget is not known, pods of one controller are taken to share it.
             let group = removal
                 .plan
@@ -208,6 +210,12 @@ impl Ledger {
                 removal.become_scout(cx);
             }
         }
+    }
+
+    /// When [`Self::drive`] has news even if nothing happens.
+    pub fn timers(&self) -> impl Iterator<Item = Option<Moment>> {
+        let announcements = self.running().flat_map(|entry| entry.announcement.timers());
+        self.remaining().flat_map(|(_, removal)| removal.timers()).chain(announcements)
     }
 
     /// Whether a pod may be under a budget that is not known.
@@ -250,67 +258,5 @@ impl Ledger {
         let mut pods: Vec<_> = self.entries.values().map(report).collect();
         pods.sort_by(|a, b| (a.tier.is_none(), a.tier, &a.id).cmp(&(b.tier.is_none(), b.tier, &b.id)));
         pods
-    }
-}
-
-impl Role {
-    fn drained(id: &PodId, plan: RemovalPlan) -> Self {
-        Self::Drained(Box::new(PodRemoval::new(id.clone(), plan)))
-    }
-}
-
-impl Entry {
-    fn removal(&mut self) -> Option<(&Pod, &mut PodRemoval)> {
-        match &mut self.role {
-            Role::Drained(removal) if !self.is_gone => Some((&self.pod, removal)),
-            _ => None,
-        }
-    }
-
-    /// A pod that has been deleted keeps its role. One that is being removed keeps its history.
-    fn assign(&mut self, role: Role, cx: &mut Context) {
-        match (&mut self.role, role) {
-            (Role::Drained(removal), _) if removal.is_deleted() => {}
-            (Role::Drained(removal), Role::Drained(new)) => removal.replan(new.plan, cx),
-            (old, new) => {
-                if let Role::Drained(removal) = old {
-                    removal.close(false, cx);
-                }
-                *old = new;
-            }
-        }
-        self.observe(false, cx);
-    }
-
-    /// Takes in what the watch shows.
-    fn observe(&mut self, is_absent: bool, cx: &mut Context) {
-        if self.is_gone {
-            return;
-        }
-        self.is_gone = is_absent || self.pod.is_held_only_by_finalizers();
-        let (pod, Role::Drained(removal)) = (&self.pod, &mut self.role) else { return };
-        if self.is_gone || pod.terminating.is_some() {
-            removal.terminating(pod, cx);
-        }
-        if !self.is_gone && !pod.has_stopped() {
-            return;
-        }
-        removal.close(true, cx);
-        if !removal.is_deleted() {
-            // It ended by itself. A mark would disguise that, and a delete would lose its status.
-            cx.report(Progress::PodSkipped { pod: pod.id.clone(), skip: Skip::Finished });
-            self.role = Role::Skipped(Skip::Finished);
-            return;
-        }
-        if removal.history.stopped_at.is_none() {
-            removal.history.stopped_at = Some(cx.now);
-            if removal.history.was_interrupted() && pod.phase == Phase::Succeeded && pod.is_owned_by("Job") {
-                cx.report(Progress::JobCutShort(pod.id.clone()));
-            }
-        }
-        if self.is_gone {
-            removal.history.gone_at = Some(cx.now);
-            cx.report(Progress::PodGone(removal.report(pod)));
-        }
     }
 }

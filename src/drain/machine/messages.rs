@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Change, EvictionRequest, Lane, Written};
-use crate::model::{Budgets, DrainReport, DrainSpec, Grace, Method, Outcome, Pod, PodId};
+use crate::model::{Budgets, DrainReport, DrainSpec, Grace, Method, Outcome, Pod, PodId, ReplicaSet};
 use crate::plan::Timing;
 use crate::progress::Progress;
 
@@ -24,6 +24,7 @@ pub enum Event {
     /// `None` if they cannot be known.
     Budgets(Option<Budgets>),
     Requests(Change<EvictionRequest>),
+    Replicas(ReplicaSet, Change<Pod>),
     Volumes(Volumes),
     /// The node's marks have been written, or refused.
     NodeMarked,
@@ -50,10 +51,18 @@ pub enum Command {
     /// Send nothing more for the pod of this UID. What is in flight may finish.
     Cancel(String),
     Retract(EvictionRequest),
+    /// Write the deadline that the pod can read. A refusal is worth a warning if it `is_news`.
+    Announce {
+        pod: PodId,
+        deadline: Option<String>,
+        is_news: bool,
+    },
     /// Follow the pods anew, from a list that does not come from a cache.
     ListPods,
     ListBudgets,
     WatchRequests,
+    /// Follow the pods that these have elsewhere, and no others.
+    WatchReplicas(BTreeSet<ReplicaSet>),
     /// Follow the node until it uses no volume but these.
     WatchVolumes(Staying),
     ExcludeFromLoadBalancers(bool),
@@ -74,6 +83,7 @@ pub enum Status {
 pub enum Write {
     Mark,
     Request,
+    Release,
     Evict(Grace),
     Delete(Grace),
 }
@@ -89,8 +99,12 @@ pub struct Attempt {
     /// Whether the last one has failed, so that this one draws on the retry budget.
     pub is_retry: bool,
     pub mark: Option<HeadStart>,
+    /// Whether a delete would go against a budget.
+    pub overrides: bool,
     /// [`Method::Wait`] sends only the mark.
     pub method: Method,
+    /// The one that [`Method::Replace`] releases it from.
+    pub replica_set: Option<ReplicaSet>,
     /// Gives the grace at the moment of sending, which may be long after the decision.
     pub timing: Timing,
 }

@@ -5,10 +5,13 @@
 
 #![deny(clippy::disallowed_methods)]
 
+mod announcement;
+mod entry;
 mod ledger;
 mod messages;
 mod pace;
 mod removal;
+mod replacements;
 mod stages;
 mod view;
 
@@ -105,8 +108,7 @@ impl Machine {
             Phase::Listing { .. } => [self.view.listed.map(|listed| listed + BUDGETS_WAIT), self.report_by()],
             Phase::Draining(round) => [round.next_cut_off(&self.facts), round.plan.spec.deadline],
         };
-        let pods = self.ledger.remaining().flat_map(|(_, removal)| removal.timers());
-        own.into_iter().chain(pods).flatten().filter(|time| *time > self.cx.now).min()
+        own.into_iter().chain(self.ledger.timers()).flatten().filter(|time| *time > self.cx.now).min()
     }
 
     pub fn spec(&self) -> &DrainSpec {
@@ -133,6 +135,7 @@ impl Machine {
                 }
             }
             Event::Requests(change) => self.take_requests(change),
+            Event::Replicas(set, change) => self.ledger.replacements.take(&set, change),
             Event::Volumes(volumes) => self.facts.volumes = volumes,
             Event::NodeMarked => _ = self.facts.labelled.get_or_insert(self.cx.now),
             Event::Sent { uid, write } => {

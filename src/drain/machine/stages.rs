@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ledger::{Entry, Ledger, Role};
+use super::entry::{Entry, Role};
+use super::ledger::Ledger;
 use super::messages::{Command, Context, Staying, Volumes};
 use crate::clock::Moment;
 use crate::format::span;

@@ -9,6 +9,7 @@ use crate::drain::machine::messages::Write;
 use crate::model::{Grace, Method, Pod, PodOutcome, PodReport};
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct History {
     /// The request that has no reply yet.
     in_flight: Option<Write>,
@@ -26,6 +27,10 @@ pub struct History {
     /// A webhook or a policy has turned down its delete.
     pub is_denied: bool,
     pub mark_was_refused: bool,
+    /// It has been reported that its budget is overridden.
+    pub is_overriding: bool,
+    /// Its replacement was Ready before it was told to stop.
+    pub was_replaced: bool,
     deletion: Option<Deletion>,
     pub stopped_at: Option<Moment>,
     pub gone_at: Option<Moment>,
@@ -36,6 +41,8 @@ struct Deletion {
     method: Method,
     grace: Grace,
     at: Moment,
+    /// The kubelet may rewrite the mark later.
+    was_marked_as_override: bool,
 }
 
 impl History {
@@ -75,11 +82,13 @@ impl History {
             Some(Write::Delete(grace)) => (Method::Delete, grace),
             Some(Write::Evict(grace)) => (Method::Evict, grace),
             Some(Write::Request) => (Method::Request, Grace::within(grace_asked)),
-            Some(Write::Mark) | None => (Method::Wait, Grace::within(grace_asked)),
+            Some(Write::Mark | Write::Release) | None => (Method::Wait, Grace::within(grace_asked)),
         };
         // The first delete is final, so the grace that the API server shows is the one that counts.
         let grace = pod.terminating.filter(|stored| !stored.is_zero()).map_or(grace, Grace::within);
-        self.deletion.replace(Deletion { method, grace, at: now }).is_none()
+        self.deletion
+            .replace(Deletion { method, grace, at: now, was_marked_as_override: pod.marked_as_override })
+            .is_none()
     }
 
     /// Whether it was last-call that told the pod to stop.
@@ -95,11 +104,21 @@ impl PodRemoval {
         let (outcome, reason) = self.outcome(pod);
         PodReport {
             tier: Some(self.plan.tier),
-            method,
+            method: if history.was_replaced && history.was_interrupted() {
+                Some(Method::Replace)
+            } else {
+                method
+            },
             grace_seconds: history.deletion.map(|deletion| deletion.grace),
             grace_asked_seconds: Some(Grace::within(self.plan.grace_asked)),
             reason,
-            budget_overridden: method == Some(Method::Delete) && self.is_under_a_closed_budget(),
+            budget_overridden: match method {
+                Some(Method::Delete) => self.is_under_a_closed_budget(),
+                Some(Method::Wait) => {
+                    history.deletion.is_some_and(|deletion| deletion.was_marked_as_override)
+                }
+                _ => false,
+            },
             killed: method.is_some() && pod.was_killed(),
             exit_codes: method.map(|_| pod.exit_codes.clone()).unwrap_or_default(),
             deleted_at: history.deletion.map(|deletion| deletion.at),
@@ -109,12 +128,13 @@ impl PodRemoval {
         }
     }
 
-    /// Whether a budget is keeping it alive.
+    /// Whether it is being kept alive, by a budget or until it has a replacement.
     pub fn is_protected(&self) -> bool {
-        self.is_under_a_closed_budget() && !self.is_deleted() && !matches!(self.state, State::Deleting { .. })
+        let is_going = self.is_deleted() || matches!(self.state, State::Deleting { .. });
+        self.awaited().is_some() || (self.is_under_a_closed_budget() && !is_going)
     }
 
-    fn is_under_a_closed_budget(&self) -> bool {
+    pub(super) fn is_under_a_closed_budget(&self) -> bool {
         self.history.was_blocked || self.plan.exhausted_budget.is_some()
     }
 
@@ -129,6 +149,7 @@ impl PodRemoval {
             (State::HandingOver { .. }, ..) => {
                 (PodOutcome::NotRemoved, "its hand-over has not finished".into())
             }
+            (State::Replacing { .. }, ..) => (PodOutcome::NotRemoved, "no replacement is Ready yet".into()),
             (State::Deleting { .. }, _, Some(failure)) | (_, None, Some(failure)) => {
                 (PodOutcome::NotRemoved, format!("its removal failed: {failure}"))
             }

@@ -2,6 +2,7 @@
 
 mod history;
 mod mark;
+mod replace;
 mod replies;
 
 use std::time::Duration;
@@ -31,6 +32,10 @@ pub enum State {
     Waiting,
     /// An EvictionRequest asks its own operator to remove it.
     HandingOver { answer_by: Moment },
+    /// It serves on, released from its ReplicaSet. `release_at` is `None` while that write is on its way.
+    Replacing { until: Moment, release_at: Option<Moment> },
+    /// It is left to complete.
+    Finishing,
     /// The Eviction API is asked, until the pod is deleted instead, if it ever is.
     Evicting { until: Option<Moment>, is_scout: bool },
     /// It is marked and deleted.
@@ -90,7 +95,9 @@ impl PodRemoval {
     /// When [`Self::tick`] or [`Self::is_stuck`] has news even if nothing happens.
     pub fn timers(&self) -> [Option<Moment>; 2] {
         match self.state {
-            State::HandingOver { answer_by } => [Some(answer_by), self.hands_over_until()],
+            State::HandingOver { answer_by } => [Some(answer_by), self.fits_until()],
+            State::Replacing { until, release_at } => [Some(until), release_at],
+            State::Finishing => [self.fits_until(), None],
             State::Evicting { until, .. } => [self.stuck_at(), until],
             State::Deleting { .. } => [self.stuck_at(), None],
             State::Accepted { confirm_by } => [Some(confirm_by), None],
@@ -98,8 +105,8 @@ impl PodRemoval {
         }
     }
 
-    fn hands_over_until(&self) -> Option<Moment> {
-        self.timing?.hands_over_until()
+    fn fits_until(&self) -> Option<Moment> {
+        self.timing?.fits_until()
     }
 
     fn waits_until(&self) -> Option<Moment> {
@@ -113,23 +120,42 @@ impl PodRemoval {
     }
 
     /// Its tier has begun: it takes the gentlest way that is open.
-    pub fn begin(&mut self, schedule: Schedule, is_overdue: bool, cx: &mut Context) {
+    pub fn begin(&mut self, pod: &Pod, schedule: Schedule, is_overdue: bool, cx: &mut Context) {
         let timing = Timing::new(&schedule, &self.plan, cx.now);
         self.timing = Some(if is_overdue { timing.frozen_at(schedule.start) } else { timing });
         if let Some(objection) = self.plan.objection {
             self.state = State::GivenUp;
             self.hold(objection.to_string(), cx);
-        } else if timing.method(&self.plan, cx.now) == Method::Request && !self.history.is_denied {
-            self.state = State::HandingOver { answer_by: cx.now + ANSWER_TIMEOUT };
-            self.request.get_or_insert(RequestState::Unanswered);
-            self.attempt(Method::Request, Delay::None, cx);
         } else {
-            self.evict_or_delete(cx);
+            // Every other way would get round the denial of a delete, or has had its turn.
+            let has_waited = self.history.is_denied || self.history.was_replaced;
+            self.proceed(pod, if has_waited { Method::Evict } else { Method::Request }, cx);
+        }
+    }
+
+    /// Takes the first way that is open, from `gentlest` down.
+    fn proceed(&mut self, pod: &Pod, gentlest: Method, cx: &mut Context) {
+        let Some(timing) = self.timing else { return };
+        let method = timing.method(pod, &self.plan, gentlest, cx.now);
+        if method != Method::Request {
+            self.retract(RequestState::InProgress, cx);
+        }
+        match method {
+            Method::Request => {
+                self.state = State::HandingOver { answer_by: cx.now + ANSWER_TIMEOUT };
+                self.request.get_or_insert(RequestState::Unanswered);
+                self.attempt(Method::Request, Delay::None, cx);
+            }
+            Method::Replace => self.replace(cx),
+            Method::Finish => {
+                self.state = State::Finishing;
+                self.hold("it is left to finish".into(), cx);
+            }
+            Method::Wait | Method::Evict | Method::Delete => self.evict_or_delete(cx),
         }
     }
 
     fn evict_or_delete(&mut self, cx: &mut Context) {
-        self.retract(RequestState::InProgress, cx);
         // An eviction would get round the denial of a delete. Such a pod only waits out its budget's time.
         let is_denied = self.history.is_denied && self.plan.may_override;
         let has_no_wait = self.plan.budget.is_none() || cx.has_passed(self.waits_until());
@@ -156,6 +182,10 @@ impl PodRemoval {
     }
 
     fn delete(&mut self, cx: &mut Context) {
+        // Ahead of the delete, as the process may not live to see its reply.
+        if self.is_under_a_closed_budget() && !std::mem::replace(&mut self.history.is_overriding, true) {
+            cx.report(Progress::Overriding(self.id.clone()));
+        }
         let cut_off = self.timing.and_then(|timing| timing.cut_off());
         let share = cut_off.map_or(SLOW_MARK_WAIT, |cut_off| cut_off.since(cx.now) / SLOW_MARK_DIVISOR);
         let head_start = HeadStart { if_failing: cx.now + MARK_WAIT, if_slow: cx.now + share };
@@ -164,7 +194,7 @@ impl PodRemoval {
     }
 
     /// Does what is due by the clock, or by the state of its EvictionRequest.
-    pub fn tick(&mut self, cx: &mut Context) {
+    pub fn tick(&mut self, pod: &Pod, cx: &mut Context) {
         match self.state {
             State::HandingOver { answer_by } => {
                 let why = match &self.request {
@@ -173,12 +203,14 @@ impl PodRemoval {
                         Some(failure) => format!("no EvictionRequest could be made: {failure}"),
                         None => "no controller answers its EvictionRequest".into(),
                     },
-                    _ if cx.has_passed(self.hands_over_until()) => {
-                        "the hand-over did not finish in time".into()
-                    }
+                    _ if cx.has_passed(self.fits_until()) => "the hand-over did not finish in time".into(),
                     _ => return,
                 };
-                self.end_hand_over(why, cx);
+                self.end_hand_over(pod, why, cx);
+            }
+            State::Finishing if cx.has_passed(self.fits_until()) => {
+                self.hold("it did not finish in time".into(), cx);
+                self.proceed(pod, Method::Evict, cx);
             }
             State::Evicting { until, .. } if cx.has_passed(until) => self.delete(cx),
             State::Accepted { confirm_by } if confirm_by <= cx.now => self.state = State::Waiting,
@@ -186,10 +218,11 @@ impl PodRemoval {
         }
     }
 
-    fn end_hand_over(&mut self, why: String, cx: &mut Context) {
+    fn end_hand_over(&mut self, pod: &Pod, why: String, cx: &mut Context) {
         self.history.forget_request();
         self.hold(why, cx);
-        self.evict_or_delete(cx);
+        self.cancel(cx);
+        self.proceed(pod, Method::Replace, cx);
     }
 
     pub fn request_changed(&mut self, state: RequestState) {
@@ -263,7 +296,9 @@ impl PodRemoval {
             lane,
             is_retry: matches!(delay, Delay::Failure(_)),
             mark,
+            overrides: self.is_under_a_closed_budget(),
             method,
+            replica_set: self.plan.replace.clone(),
             timing,
         };
         cx.push(Command::Attempt(Box::new(attempt)));

@@ -19,6 +19,7 @@ impl PodRemoval {
     pub fn sent(&mut self, write: Write) {
         match write {
             Write::Mark => self.mark = Mark::InFlight,
+            Write::Release => {}
             write => self.history.sent(write),
         }
     }
@@ -31,8 +32,11 @@ impl PodRemoval {
         reply: Result<Written, ApiError>,
         cx: &mut Context,
     ) {
-        if write == Write::Mark {
-            return self.mark_replied(pod, reply, cx);
+        match write {
+            Write::Mark => return self.mark_replied(pod, reply, cx),
+            Write::Release if attempt == self.attempts => return self.release_replied(pod, reply, cx),
+            Write::Release => return,
+            Write::Request | Write::Evict(_) | Write::Delete(_) => {}
         }
         let is_accepted = matches!(reply, Ok(Written::Accepted)) && write != Write::Request;
         // A denial holds, however late it comes.
@@ -50,7 +54,7 @@ impl PodRemoval {
         } else if attempt == self.attempts || (is_denied && matches!(self.state, State::Deleting { .. })) {
             self.history.replied(write, &reply);
             match self.state {
-                State::HandingOver { .. } => self.request_replied(reply, cx),
+                State::HandingOver { .. } => self.request_replied(pod, reply, cx),
                 State::Evicting { is_scout, .. } => {
                     self.eviction_replied(reply, is_scout, cx);
                     if matches!(self.state, State::Evicting { .. }) && cx.has_passed(self.waits_until()) {
@@ -58,18 +62,18 @@ impl PodRemoval {
                     }
                 }
                 State::Deleting { .. } => self.deletion_replied(write, reply, cx),
-                State::Waiting | State::GivenUp | State::Accepted { .. } | State::Terminating => {}
+                _ => {}
             }
         }
     }
 
-    fn request_replied(&mut self, reply: Result<Written, ApiError>, cx: &mut Context) {
+    fn request_replied(&mut self, pod: &Pod, reply: Result<Written, ApiError>, cx: &mut Context) {
         match reply {
             Ok(_) => cx.push(Command::WatchRequests),
             Err(error) if error.is_transient() => self.attempt(Method::Request, Delay::after(&error), cx),
             Err(error) => {
                 self.request = None;
-                self.end_hand_over(format!("no EvictionRequest could be made: {error}"), cx);
+                self.end_hand_over(pod, format!("no EvictionRequest could be made: {error}"), cx);
             }
         }
     }

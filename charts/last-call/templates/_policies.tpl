@@ -1,0 +1,66 @@
+{{/* A token that is not bound to a pod names no node, and may do nothing. */}}
+{{- define "last-call.policy.nodes" -}}
+variables:
+  - name: nodes
+    expression: >-
+      has(request.userInfo.extra) && 'authentication.kubernetes.io/node-name' in request.userInfo.extra
+      ? request.userInfo.extra['authentication.kubernetes.io/node-name'] : []
+{{- end -}}
+
+{{- define "last-call.policy.own-node" -}}
+{{ include "last-call.policy.nodes" . }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status, nodes, nodes/status]}
+validations:
+  - expression: >-
+      request.resource.resource == 'nodes' ? request.name in variables.nodes
+      : has(dyn(oldObject).spec.nodeName) && dyn(oldObject).spec.nodeName in variables.nodes
+    reason: Forbidden
+    message: last-call may act on its own node only
+{{- end -}}
+
+{{/* An eviction does not show its pod, so the policy is run once for each pod of the namespace. */}}
+{{- define "last-call.policy.evictions" -}}
+{{ include "last-call.policy.nodes" . }}
+paramKind: {apiVersion: v1, kind: Pod}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+validations:
+  - expression: >-
+      params.metadata.name != request.name || has(params.spec.nodeName) && params.spec.nodeName in variables.nodes
+    reason: Forbidden
+    message: last-call may act on its own node only
+{{- end -}}
+
+{{/* True if the labels or the annotations differ in no key but those of a list. Takes the field and that list. */}}
+{{- define "last-call.policy.unchanged" -}}
+[[object.metadata.?{{ first . }}.orValue({}), oldObject.metadata.?{{ first . }}.orValue({})]].all(pair, pair.all(map, map.all(key, key in {{ last . }} || pair[0][?key] == pair[1][?key])))
+{{- end -}}
+
+{{- define "last-call.policy.pod-fields" -}}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+variables:
+  - {name: isStatus, expression: "request.?subResource.orValue('') == 'status'"}
+  - {name: labels, expression: "variables.isStatus ? [] : ['pod-template-hash']"}
+validations:
+  - expression: >-
+      {{ include "last-call.policy.unchanged" (list "labels" "variables.labels") }}
+    reason: Forbidden
+    message: last-call may change no label of a pod but pod-template-hash
+  - expression: >-
+      {{ include "last-call.policy.unchanged" (list "annotations" "['last-call/deadline', 'last-call/released']") }}
+    reason: Forbidden
+    message: last-call may change no annotation of a pod but its own
+  - expression: >-
+      (variables.isStatus || object.spec == oldObject.spec)
+      && object.metadata.?finalizers == oldObject.metadata.?finalizers
+      && object.metadata.?generateName == oldObject.metadata.?generateName
+      && dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences
+    reason: Forbidden
+    message: last-call may not change a pod's spec, finalizers or owners
+{{- end -}}

@@ -1,0 +1,63 @@
+//! The notices that call for a drain, and the terms that they set for it.
+
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::model::{ActiveNotice, Drain, DrainSpec, Kind, Outcome};
+use crate::plan::OVERDUE_WINDOW;
+
+/// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
+const TOO_NEAR: Duration = Duration::from_secs(1);
+
+pub struct DrainTriggers<'a>(pub Vec<&'a ActiveNotice>);
+
+impl DrainTriggers<'_> {
+    /// The earliest deadline for a drain that begins at `start`. One that has passed only counts
+    /// if there is no other: many are merely the earliest time at which the cloud may act.
+    pub fn deadline(&self, start: Moment) -> Option<Moment> {
+        let any = self.0.iter().any(|notice| notice.deadline.is_some());
+        self.next_deadline(start).or_else(|| any.then(|| start + OVERDUE_WINDOW))
+    }
+
+    pub fn next_deadline(&self, now: Moment) -> Option<Moment> {
+        self.0.iter().filter_map(|notice| notice.deadline).filter(|deadline| *deadline > now + TOO_NEAR).min()
+    }
+
+    /// Whether `drain` still does for these notices, or must be planned anew from `now`.
+    pub fn is_met_by(&self, drain: &Drain, running: bool, now: Moment) -> bool {
+        // By the wall clock, as that is what survives the record unchanged.
+        let deadline = self.deadline(drain.start);
+        let moved = deadline.map(Moment::wall) != drain.deadline.map(Moment::wall);
+        let joined = self.0.iter().any(|notice| !drain.notices.contains(&notice.id));
+        let ahead = deadline.is_none_or(|deadline| deadline > now + TOO_NEAR);
+        match drain.outcome {
+            None => !moved && (running || ahead),
+            Some(_) if joined => false,
+            // A later notice leaves time for what the first did not.
+            Some(Outcome::Incomplete) => {
+                !(moved && ahead)
+                    && self.next_deadline(now).map(Moment::wall) <= drain.deadline.map(Moment::wall)
+            }
+            // Only a drain with no deadline leaves pods that one with a deadline would take.
+            Some(Outcome::Drained) => drain.deadline.is_some() || deadline.is_none(),
+        }
+    }
+
+    pub fn spec(&self, start: Moment, deadline: Option<Moment>) -> DrainSpec {
+        // A shutdown is often the effect of another notice, which then explains more.
+        let urgency = |n: &&&ActiveNotice| (n.kind == Kind::Shutdown, n.deadline.is_none(), n.deadline);
+        DrainSpec {
+            cause: self
+                .0
+                .iter()
+                .min_by_key(urgency)
+                .map(|notice| notice.kind.to_string())
+                .unwrap_or_default(),
+            start,
+            shown_at: None,
+            deadline,
+            held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
+            may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
+        }
+    }
+}

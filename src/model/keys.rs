@@ -1,0 +1,18 @@
+//! The labels and annotations of pods that last-call reads or writes.
+
+/// Annotations by which a pod says how it wants to be drained.
+pub const TIER: &str = "last-call/tier";
+pub const REMOVAL: &str = "last-call/removal";
+pub const MIN_GRACE: &str = "last-call/min-grace";
+
+/// The annotation that tells a pod by when it must have stopped.
+pub const DEADLINE: &str = "last-call/deadline";
+/// The annotation that keeps a released pod's [`TEMPLATE_HASH`].
+pub const RELEASED: &str = "last-call/released";
+/// The label that ties a pod to one of its Deployment's ReplicaSets.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
+/// Cluster API's label.
+pub const CLUSTER_API_DRAIN: &str = "cluster.x-k8s.io/drain";
+/// Karpenter's annotation.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";

@@ -20,6 +20,7 @@ struct Logged {
     key: Key,
     event: &'static str,
     node: String,
+    template_hash: String,
     json: String,
 }
 
@@ -52,9 +53,13 @@ impl Call {
     }
 
     fn selects(&self, logged: &Logged) -> bool {
-        let on_node =
-            self.parameter("fieldSelector").and_then(|selector| selector.strip_prefix("spec.nodeName%3D"));
-        logged.key.0 == self.key.0 && on_node.is_none_or(|node| node == logged.node)
+        let selected = |selector, prefix| self.parameter(selector)?.strip_prefix(prefix);
+        logged.key.0 == self.key.0
+            && (self.key.1.is_empty() || self.key.1 == logged.key.1)
+            && selected("fieldSelector", "spec.nodeName%3D").is_none_or(|node| node == logged.node)
+            && selected("fieldSelector", "spec.nodeName%21%3D").is_none_or(|node| node != logged.node)
+            && selected("labelSelector", "pod-template-hash%3D")
+                .is_none_or(|hash| hash == logged.template_hash)
     }
 }
 
@@ -110,7 +115,9 @@ impl Api {
         object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
         let (node, json) =
             (object["spec"]["nodeName"].as_str().unwrap_or_default().into(), object.to_string());
-        self.log.push(Logged { key: key.clone(), event, node, json: json.clone() });
+        let template_hash =
+            object["metadata"]["labels"]["pod-template-hash"].as_str().unwrap_or_default().into();
+        self.log.push(Logged { key: key.clone(), event, node, template_hash, json: json.clone() });
         if event != "DELETED" {
             self.objects.insert(key.clone(), object);
         }
@@ -173,8 +180,8 @@ impl Api {
             let cause = json!({"reason": "FieldValueInvalid", "field": "metadata.uid"});
             return status(422, "Invalid", "field is immutable", &json!({"kind": "Pod", "causes": [cause]}));
         }
-        if call.subresource == "status" {
-            for condition in call.body["status"]["conditions"].as_array().unwrap() {
+        if let Some(conditions) = call.body["status"]["conditions"].as_array() {
+            for condition in conditions {
                 set_condition(&mut object, condition);
             }
         } else {

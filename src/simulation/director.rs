@@ -266,8 +266,10 @@ impl Sink for Witness {
         if killed.is_cancelled() {
             return;
         }
-        if let Progress::DrainEnded(report) = progress {
-            world.state().results.push((world.now(), report.outcome));
+        match progress {
+            Progress::Overriding(pod) => _ = world.state().reported_overrides.insert(pod.uid.clone()),
+            Progress::DrainEnded(report) => world.state().results.push((world.now(), report.outcome)),
+            _ => {}
         }
         let is_traced = world.state().trace.is_some();
         if let Some(sentence) = is_traced.then(|| progress.sentence()).flatten() {

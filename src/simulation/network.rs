@@ -81,8 +81,11 @@ pub fn connect(world: &World, killed: Option<CancellationToken>, reporter: &Repo
 fn kind_of(call: &Call) -> Kind {
     match (&*call.method, &*call.key.0) {
         _ if call.parameter("watch").is_some() => Kind::Watch,
+        ("GET", "pods") if call.parameter("labelSelector").is_some() => Kind::ListReplicas,
         ("GET", "pods") => Kind::ListPods,
         ("GET", "poddisruptionbudgets") => Kind::ListBudgets,
+        ("PATCH", "pods") if call.subresource.is_empty() => Kind::Release,
+        ("PATCH", "pods") if call.body["status"].is_null() => Kind::Announce,
         ("PATCH", "pods") => Kind::Mark,
         ("DELETE", "pods") => Kind::Delete,
         ("POST", "pods") => Kind::Evict,
@@ -193,11 +196,18 @@ impl Link {
             .get(&call.key)
             .and_then(|pod| pod["metadata"]["uid"].as_str().map(String::from));
         let reply = world.write(|api| api.handle(call));
-        if let (Kind::Delete | Kind::Evict, ..300, Some(uid)) = (kind, reply.0, uid) {
-            world.deleted(&call.key, &uid, options(call)["gracePeriodSeconds"].as_f64().unwrap());
+        match (kind, reply.0, uid) {
+            (Kind::Delete | Kind::Evict, ..300, Some(uid)) => {
+                world.deleted(&call.key, &uid, options(call)["gracePeriodSeconds"].as_f64().unwrap(), kind);
+            }
+            (Kind::Release, ..300, Some(uid)) => world.relabelled(&call.key, &uid),
+            _ => {}
         }
         if let Some(killed) = &self.killed
-            && matches!(kind, Kind::Mark | Kind::Delete | Kind::Evict | Kind::WriteNode)
+            && matches!(
+                kind,
+                Kind::Mark | Kind::Announce | Kind::Release | Kind::Delete | Kind::Evict | Kind::WriteNode
+            )
         {
             let mut state = world.state();
             state.network.writes += 1;
@@ -278,6 +288,7 @@ pub fn options(call: &Call) -> &Value {
 fn summary(body: &Value, resource: &str) -> String {
     match (resource, body.get("deleteOptions").unwrap_or(body).get("gracePeriodSeconds")) {
         ("nodes", _) => body.to_string(),
+        _ if body["metadata"]["annotations"].is_object() => body["metadata"]["annotations"].to_string(),
         (_, Some(grace)) => format!("grace {grace}"),
         _ => String::new(),
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::api;
 use super::director::Story;
 use super::network::{Audited, options};
-use super::scenario::{BUDGETED_GRACE, Fault, Incident, Kind, Owner, START, Scenario};
+use super::scenario::{BUDGETED_GRACE, Fault, Incident, Kind, Owner, START, Scenario, Wish};
 use super::world::{Life, State};
 use crate::drain::Cut;
 use crate::model::{Outcome, Tier};
@@ -19,13 +19,20 @@ type Rule = fn(&Judge) -> bool;
 
 const RULES: &[(&str, Rule)] = &[
     ("no pod of another node or UID is touched", |judge| {
-        judge.pod_writes().all(|write| judge.target(write).is_some())
+        judge
+            .pod_writes()
+            .chain(judge.calls(&[Kind::Announce, Kind::Release]))
+            .all(|write| judge.target(write).is_some())
     }),
     ("grace 0 is never sent", |judge| {
         judge.removals().all(|write| options(&write.call)["gracePeriodSeconds"].as_u64() >= Some(1))
     }),
     ("no tier starts before the one ahead has stopped or is cut off", Judge::tiers_wait),
     ("no budget is overridden early", Judge::budgets_hold),
+    ("every override is reported", Judge::overrides_are_reported),
+    ("a pod is replaced first, or left to finish, for as long as it may wait", Judge::wishes_are_met),
+    ("a pod is told its deadline ahead of its removal", Judge::deadlines_come_first),
+    ("no pod is left released, or with a deadline, once all notices are gone", Judge::pods_are_put_back),
     ("success is never reported with a pod left", Judge::successes_are_true),
     ("a tier is deleted if the API is back 5 s before its cut-off", Judge::deletes_are_in_time),
     ("every pod goes in the end, and the result says drained", Judge::converges),
@@ -78,7 +85,7 @@ impl Judge {
 
     /// The pod of this node to which a write is pinned.
     fn target(&self, write: &Audited) -> Option<&Life> {
-        let pin = if write.kind == Kind::Mark {
+        let pin = if write.call.method == "PATCH" {
             &write.call.body["metadata"]
         } else {
             &options(&write.call)["preconditions"]
@@ -147,10 +154,57 @@ impl Judge {
 
     fn budgets_hold(&self) -> bool {
         let is_budgeted = |write: &&Audited| self.target(write).is_some_and(|life| life.workload.is_budgeted);
-        let wait_ends = |time| self.deadline(time) - lead(Tier::Regular) - f64::from(BUDGETED_GRACE) - 1.0;
-        self.calls(&[Kind::Delete])
-            .filter(is_budgeted)
-            .all(|write| by(Some(wait_ends(write.sent)), write.sent))
+        self.calls(&[Kind::Delete]).filter(is_budgeted).all(|write| self.may_have_waited_enough(write.sent))
+    }
+
+    /// Whether the whole grace of a pod that asks for [`BUDGETED_GRACE`] is about to stop fitting its tier.
+    fn may_have_waited_enough(&self, time: f64) -> bool {
+        by(Some(self.deadline(time) - lead(Tier::Regular) - f64::from(BUDGETED_GRACE) - 1.0), time)
+    }
+
+    /// Unless faults have hidden the budget, or its refusal.
+    fn overrides_are_reported(&self) -> bool {
+        self.state.pods.iter().filter(|(_, life)| life.was_overridden).all(|(uid, life)| {
+            let mut evictions =
+                self.calls(&[Kind::Evict]).filter(|write| write.call.key.2 == life.workload.name);
+            self.state.reported_overrides.contains(uid) || evictions.any(|write| write.fault.is_some())
+        })
+    }
+
+    fn wishes_are_met(&self) -> bool {
+        let is_refused =
+            self.calls(&[Kind::Release, Kind::ListReplicas]).any(|call| matches!(call.code, Some(400..500)));
+        self.removals().all(|write| {
+            let is_met = self.target(write).is_none_or(|life| match life.workload.wish {
+                Some(Wish::Replace(_)) => by(life.replaced, write.sent) || is_refused,
+                Some(Wish::Finish(_)) => false,
+                None => true,
+            });
+            is_met || self.may_have_waited_enough(write.sent)
+        })
+    }
+
+    fn deadlines_come_first(&self) -> bool {
+        let is_quiet = self.only_incidents(|_| false)
+            || self.only_incidents(|incident| matches!(incident, Incident::MoveNotice(_)));
+        let mut readers = self
+            .removals()
+            .filter(|write| self.target(write).is_some_and(|life| life.workload.reads_deadline));
+        !(is_quiet && self.scenario.window.is_some())
+            || readers.all(|removal| {
+                self.calls(&[Kind::Announce])
+                    .any(|told| told.call.key == removal.call.key && told.at + 0.5 <= removal.sent)
+            })
+    }
+
+    fn pods_are_put_back(&self) -> bool {
+        let all = api::Call::parse("GET", "/api/v1/pods", Value::Null);
+        let list: Value = serde_json::from_str(&self.state.api.list(&all, self.state.api.version())).unwrap();
+        let pods = list["items"].as_array().unwrap().iter();
+        pods.filter(|pod| !api::is_terminating(pod) && pod["status"]["phase"] != "Succeeded").all(|pod| {
+            !pod["metadata"]["ownerReferences"][0].is_null()
+                && pod["metadata"]["annotations"]["last-call/deadline"].is_null()
+        })
     }
 
     fn successes_are_true(&self) -> bool {

@@ -38,6 +38,16 @@ pub struct Workload {
     /// How long it is pending.
     pub starts_in: f64,
     pub is_budgeted: bool,
+    pub wish: Option<Wish>,
+    pub reads_deadline: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Wish {
+    /// With how long its replacement takes to be ready.
+    Replace(f64),
+    /// With the time at which it completes.
+    Finish(f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,6 +118,10 @@ pub enum Kind {
     ListBudgets,
     Watch,
     Mark,
+    Announce,
+    /// Also a write that puts the pod back.
+    Release,
+    ListReplicas,
     Delete,
     Evict,
     WriteNode,
@@ -124,6 +138,8 @@ impl Workload {
             needs: Some(rng.f64() * 3.0),
             starts_in: 0.0,
             is_budgeted: false,
+            wish: None,
+            reads_deadline: one_in(rng, 10),
         }
     }
 
@@ -226,6 +242,13 @@ fn pods(has_deadline: bool, rng: &mut Rng) -> Vec<Workload> {
             ..pod
         });
     }
+    let longest = if has_deadline { 30.0 } else { 10.0 };
+    let wishes =
+        [("solo", Wish::Replace(rng.f64() * longest)), ("task", Wish::Finish(START + rng.f64() * longest))];
+    for (name, wish) in wishes {
+        let pod = Workload::new(name, Tier::Regular, Owner::ReplicaSet, BUDGETED_GRACE, rng);
+        pods.extend(one_in(rng, 3).then_some(Workload { wish: Some(wish), ..pod }));
+    }
     if rng.bool() {
         pods.push(Workload::new("store-0", Tier::Regular, Owner::StatefulSet, 30, rng));
     }
@@ -281,6 +304,9 @@ fn trouble(rng: &mut Rng) -> Trouble {
             Kind::ListBudgets,
             Kind::Watch,
             Kind::Mark,
+            Kind::Announce,
+            Kind::Release,
+            Kind::ListReplicas,
             Kind::Delete,
             Kind::Evict,
             Kind::WriteNode,

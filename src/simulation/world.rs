@@ -1,6 +1,6 @@
 //! The state of one simulated run, and the cluster's own actors: a kubelet, a budget and the pods' controllers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::api::{self, Api, Key};
 use super::network::{Audited, Conditions};
-use super::scenario::{Owner, Scenario, Workload};
+use super::scenario::{Kind, Owner, Scenario, Wish, Workload};
 use crate::model::{Outcome, Tier};
 
 pub const NODE: &str = "node-1";
@@ -36,6 +36,8 @@ pub struct State {
     pub pods: BTreeMap<String, Life>,
     pub audit: Vec<Audited>,
     pub results: Vec<(f64, Outcome)>,
+    /// The UIDs of the pods whose budget last-call has said that it overrides.
+    pub reported_overrides: BTreeSet<String>,
     /// When the latest fault ended, or will.
     pub calm: f64,
     /// `None` unless someone is going to read it.
@@ -51,6 +53,10 @@ pub struct Life {
     pub deleted: Option<f64>,
     pub stopped: Option<f64>,
     pub gone: Option<f64>,
+    /// When a replacement was first ready while it still ran.
+    pub replaced: Option<f64>,
+    /// It was deleted while its budget allowed no eviction.
+    pub was_overridden: bool,
 }
 
 pub fn node_key() -> Key {
@@ -154,10 +160,23 @@ impl World {
                 api.update(&node_key(), |node| node["status"]["volumesInUse"] = json!([VOLUME]));
             });
         }
+        if let Some(Wish::Finish(at)) = workload.wish {
+            tokio::spawn(self.clone().finish(key.clone(), uid.clone(), at));
+        }
         let (world, starts_in, created) = (self.clone(), workload.starts_in, self.now());
-        self.state()
-            .pods
-            .insert(uid, Life { workload, generation, created, deleted: None, stopped: None, gone: None });
+        self.state().pods.insert(
+            uid,
+            Life {
+                workload,
+                generation,
+                created,
+                deleted: None,
+                stopped: None,
+                gone: None,
+                replaced: None,
+                was_overridden: false,
+            },
+        );
         if starts_in > 0.0 {
             tokio::spawn(async move {
                 wait(starts_in).await;
@@ -173,17 +192,63 @@ impl World {
     }
 
     /// The kubelet and the controllers learn that a delete or an eviction of the pod `uid` has been accepted.
-    pub fn deleted(&self, key: &Key, uid: &str, grace: f64) {
+    pub fn deleted(&self, key: &Key, uid: &str, grace: f64, how: Kind) {
         let mut state = self.state();
+        let is_closed = state.api.get(&budget_key()).unwrap()["status"]["disruptionsAllowed"] == 0;
         if state.api.get(key).is_none()
             && let Some(life) = state.pods.get_mut(uid)
         {
-            life.gone = Some(self.now());
+            life.gone.get_or_insert(self.now());
         }
         if let Some(life) = state.pods.get_mut(uid).filter(|life| life.deleted.is_none()) {
             life.deleted = Some(self.now());
+            life.was_overridden = how == Kind::Delete && life.workload.is_budgeted && is_closed;
             tokio::spawn(self.clone().replace(life.clone()));
             tokio::spawn(self.clone().stop(key.clone(), uid.into(), life.workload.clone(), grace));
+        }
+    }
+
+    /// The ReplicaSet lets go of a pod that has lost its label and starts another, or adopts it and drops that one.
+    pub fn relabelled(&self, key: &Key, uid: &str) {
+        let workload = self.state().pods[uid].workload.clone();
+        let pod = self.state().api.get(key).unwrap().clone();
+        let is_released = pod["metadata"]["labels"]["pod-template-hash"].is_null();
+        if is_released == pod["metadata"]["ownerReferences"][0].is_null() || api::is_terminating(&pod) {
+            return;
+        }
+        let spare_uid = format!("spare@{}", self.now());
+        let mut spare = manifest(&workload, 1, &spare_uid, "node-2");
+        let (spare_key, owners) = (api::key_of("pods", &spare), spare["metadata"]["ownerReferences"].clone());
+        set_phase(&mut spare, "Pending");
+        self.write(|api| {
+            api.update(key, |pod| {
+                pod["metadata"]["ownerReferences"] = if is_released { json!([]) } else { owners }
+            });
+            if is_released { drop(api.put(&spare_key, spare)) } else { api.remove(&spare_key) }
+        });
+        let (world, uid, Some(Wish::Replace(ready_in))) = (self.clone(), uid.to_owned(), workload.wish)
+        else {
+            panic!("{uid} did not ask to be replaced");
+        };
+        tokio::spawn(async move {
+            wait(ready_in).await;
+            if world.state().api.get(&spare_key).is_some_and(|spare| spare["metadata"]["uid"] == *spare_uid) {
+                world.note(format_args!("the replacement of {uid} is ready"));
+                world.write(|api| api.update(&spare_key, |spare| set_phase(spare, "Running")));
+                world.state().pods.get_mut(&uid).unwrap().replaced.get_or_insert(world.now());
+            }
+        });
+    }
+
+    /// A pod that has completed by itself is as good as gone.
+    async fn finish(self, key: Key, uid: String, at: f64) {
+        wait(at - self.now()).await;
+        if self.state().pods[&uid].deleted.is_none() {
+            self.note(format_args!("kubelet: {uid} has completed"));
+            self.write(|api| api.update(&key, |pod| set_phase(pod, "Succeeded")));
+            let (now, mut state) = (Some(self.now()), self.state());
+            let life = state.pods.get_mut(&uid).unwrap();
+            (life.deleted, life.stopped, life.gone) = (now, now, now);
         }
     }
 
@@ -237,8 +302,22 @@ fn manifest(workload: &Workload, generation: u32, uid: &str, node: &str) -> Valu
             "priority": if workload.tier == Tier::Node { 2_000_001_000 } else { 0 },
         },
     });
-    if workload.owner == Owner::StatefulSet {
-        pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "store"}}]);
+    let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "store"}});
+    let item = json!({"fieldRef": {"fieldPath": "metadata.annotations['last-call/deadline']"}});
+    let info = json!({"name": "info", "downwardAPI": {"items": [item]}});
+    let volumes =
+        [(workload.owner == Owner::StatefulSet).then_some(claim), workload.reads_deadline.then_some(info)];
+    pod["spec"]["volumes"] = volumes.into_iter().flatten().collect();
+    match workload.wish {
+        Some(Wish::Replace(_)) => {
+            pod["metadata"]["annotations"]["last-call/removal"] = "replace".into();
+            pod["metadata"]["labels"]["pod-template-hash"] = "5d4f7c9b8".into();
+        }
+        Some(Wish::Finish(_)) => {
+            pod["metadata"]["annotations"]["last-call/removal"] = "finish".into();
+            pod["spec"]["restartPolicy"] = "Never".into();
+        }
+        None => {}
     }
     set_phase(&mut pod, if workload.starts_in > 0.0 { "Pending" } else { "Running" });
     pod

@@ -37,6 +37,7 @@ fn state(object: &Value) -> Value {
         is_terminating,
         metadata["deletionGracePeriodSeconds"],
         metadata["labels"],
+        metadata["annotations"]["last-call/deadline"],
         spec["unschedulable"],
         spec["taints"],
         conditions
@@ -117,6 +118,23 @@ fn marks_and_deletes_get_the_same_replies() {
     pair.agree("PATCH", &web.path(), "/status", &patch(json!({"uid": web.uid}), &unmark), 200);
     for (pod, grace, code) in [(&absent, 9, 404), (&other_uid, 9, 409), (&web, 9, 200), (&web, 20, 200)] {
         pair.agree("DELETE", &pod.path(), "", &options(pod, grace), code);
+    }
+}
+
+#[test]
+fn releases_and_deadlines_get_the_same_replies() {
+    let mut pair = Pair::new();
+    let web = pair.pod("web");
+    let [other_uid, absent] = strangers(&web);
+
+    for value in [json!("x"), Value::Null] {
+        for (pod, code) in [(&absent, 404), (&other_uid, 422), (&web, 200)] {
+            let label = json!({"metadata": {"uid": pod.uid, "labels": {"pod-template-hash": value}}});
+            pair.agree("PATCH", &pod.path(), "", &label, code);
+            let deadline =
+                json!({"metadata": {"uid": pod.uid, "annotations": {"last-call/deadline": value}}});
+            pair.agree("PATCH", &pod.path(), "/status", &deadline, code);
+        }
     }
 }
 

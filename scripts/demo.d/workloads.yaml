@@ -11,10 +11,11 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: shop}
 spec:
-  replicas: 2
   selector: {matchLabels: {app: web}}
   template:
-    metadata: {labels: {app: web}}
+    metadata:
+      labels: {app: web}
+      annotations: {last-call/removal: replace}
     spec:
       terminationGracePeriodSeconds: 30
       volumes: [{name: diary, hostPath: {path: "@DIARY@"}}]
@@ -22,13 +23,20 @@ spec:
         - name: main
           image: testbed.local/busybox:1
           volumeMounts: [{name: diary, mountPath: /diary}]
+          readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 1}
           command:
             - sh
             - -c
             - |
               note() { echo "$1 $(cut -d' ' -f1 /proc/uptime)" >>/diary/$HOSTNAME; }
-              trap 'note sigterm; sleep 8; note finished; exit 0' TERM
+              trap 'note sigterm; sleep 3; note finished; exit 0' TERM
+              sleep 3; mkdir /www; echo ok >/www/index.html; httpd -h /www
               note started; sleep 3600 & wait
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web, namespace: shop}
+spec: {selector: {app: web}, ports: [{port: 80}]}
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -7,6 +7,7 @@ mod cpu;
 mod floor;
 mod footprint;
 mod lists;
+mod outage;
 mod speed;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/mod.rs"]
@@ -20,7 +21,8 @@ static MISSED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 8] = [
+    let measures: [(&str, fn()); 9] = [
+        ("outage", outage::outage),
         ("idle", footprint::idle),
         ("soak", footprint::soak),
         ("drain", speed::drain),

@@ -1,6 +1,7 @@
 //! What comes of real containers on the real kubelet.
 
 use crate::prelude::*;
+use crate::support::outage::{Handler, Outage};
 use crate::support::survival::Survival;
 
 #[test]
@@ -13,6 +14,15 @@ fn every_workload_survives_a_thirty_second_notice() {
 
     assert_eq!(agent.result()["outcome"], "drained");
     assert_eq!(workloads.misses(&scene), [""; 0]);
+}
+
+#[test]
+fn a_machine_is_taken_away_and_no_client_notices() {
+    let harm = Outage::prepare().play(Some(Handler::LastCall), 120.0, true, 2.0);
+
+    assert!(harm.requests.values().all(|tally| tally.sent > 100), "{harm:?}");
+    assert_eq!([harm.failed_requests(), harm.pods_killed, harm.work_lost], [0; 3], "{harm:?}");
+    assert!(harm.store_is_back.is_some());
 }
 
 #[test]

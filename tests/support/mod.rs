@@ -5,12 +5,15 @@ pub mod audit;
 pub mod cloud;
 pub mod http;
 pub mod kubelet;
+pub mod machine;
+pub mod outage;
 pub mod pki;
 pub mod pod;
 pub mod process;
 pub mod proxy;
 pub mod scene;
 pub mod survival;
+pub mod traffic;
 // The product's own, so that the benchmark's bare client pays the same for a handshake.
 #[path = "../../src/tls.rs"]
 mod tls;

@@ -19,6 +19,10 @@ wait_for() {
 
 start() { "$@" </dev/null &>"$TESTBED/log/${LOG_PREFIX:-}$1.log" & }
 
+# Those that the kubelet sets, for the whole machine.
+# shellcheck disable=SC2034 # for the scripts that source this
+KUBELET_SYSCTLS=(vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys kernel/keys/root_maxbytes)
+
 cgroup_roots() { findmnt -rn -t cgroup,cgroup2 -o TARGET; }
 
 make_cgroup() { # PATH

@@ -22,7 +22,7 @@ impl Agent {
             let due = match notice.due {
                 Due::At(named) => Some(seen.at(listing.skew.to_ours(named))),
                 Due::Started => Some(seen),
-                Due::Unnamed | Due::Held(_) => None,
+                Due::Unnamed | Due::Imminent | Due::Held(_) => None,
             };
             // A source may use an ID again for a new time.
             let is_ahead = due.is_some_and(|due| due > seen);
@@ -52,7 +52,7 @@ impl Agent {
     fn admit(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {
         let (deadline, held_until) = match due {
             Some(due) => (Some(due.max(seen + OVERDUE_WINDOW)), None),
-            None => by_window(self.policy.window(notice.kind), notice.due, seen),
+            None => by_window(self.policy.window_after(notice), notice.due, seen),
         };
         let active = ActiveNotice {
             id: notice.id.clone(),
@@ -65,7 +65,8 @@ impl Agent {
             held_until,
         };
         let just_booted = seen.since(self.boot.at) < JUST_BOOTED;
-        if notice.kind == Kind::Maintenance && just_booted && due.is_some_and(|due| due <= seen) {
+        let has_begun = notice.due == Due::Imminent || due.is_some_and(|due| due <= seen);
+        if notice.kind == Kind::Maintenance && just_booted && has_begun {
             self.serve(&active);
             let over = Response { action: Action::Report, lead: None };
             self.effects.push(Effect::Noticed(ActiveNotice { deadline: None, ..active }, over));
@@ -135,18 +136,22 @@ impl ActiveNotice {
     ) -> Option<Effect> {
         if matches!(notice.due, Due::Held(_)) && self.source != source {
             // logind has taken up a shutdown that SIGPWR announced. Its delay, and its cancellation, now apply.
-            let (deadline, held_until) = by_window(policy.window(notice.kind), notice.due, seen);
+            let (deadline, held_until) = by_window(policy.window_after(notice), notice.due, seen);
             (self.source, self.held_until) = (source.into(), held_until);
             self.deadline = self.deadline.min(deadline);
         }
-        match notice.due {
-            Due::At(named) if self.named_time != Some(named) => self.named_time = Some(named),
-            // Begun early, say because someone approved it. The time that it named no longer holds.
-            Due::Started if self.deadline.is_some_and(|deadline| deadline > seen + OVERDUE_WINDOW) => {}
-            _ => return None,
-        }
         let shortest = seen + OVERDUE_WINDOW;
-        let deadline = Some(due?.max(self.deadline.map_or(shortest, |old| old.min(shortest))));
+        let due = match notice.due {
+            Due::At(named) if self.named_time != Some(named) => {
+                self.named_time = Some(named);
+                due?
+            }
+            // Begun early, say because someone approved it. The time that it named no longer holds.
+            Due::Started if self.deadline.is_some_and(|deadline| deadline > shortest) => due?,
+            Due::Imminent => self.deadline?.min(seen + policy.window_after(notice)?),
+            _ => return None,
+        };
+        let deadline = Some(due.max(self.deadline.map_or(shortest, |old| old.min(shortest))));
         (std::mem::replace(&mut self.deadline, deadline) != deadline).then(|| Effect::Moved(self.clone()))
     }
 

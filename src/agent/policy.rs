@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Action, Kind, Response};
+use crate::model::{Action, Kind, Notice, Response};
 
 /// The operator's departures from the defaults.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,12 @@ impl Policy {
         })
     }
 
-    /// The time left after a notice that names none.
+    /// The time left after `notice`, if it names none.
+    pub fn window_after(&self, notice: &Notice) -> Option<Duration> {
+        self.windows.get(&notice.kind).copied().or(notice.window).or(self.window(notice.kind))
+    }
+
+    /// The same for any notice of a kind.
     pub fn window(&self, kind: Kind) -> Option<Duration> {
         self.windows.get(&kind).copied().or(match kind {
             Kind::Preemption => Some(Self::PREEMPTION_WINDOW),

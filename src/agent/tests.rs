@@ -141,6 +141,22 @@ fn a_start_brings_a_later_deadline_forward_also_in_mid_drain() {
 }
 
 #[test]
+fn a_warning_that_begins_early_leaves_the_window_of_its_kind() {
+    let mut world = World::new(Policy::default());
+    world.list("a", &[("m", Kind::Maintenance, world.at(7 * 86_400))]);
+
+    let effects = world.list("a", &[("m", Kind::Maintenance, Due::Imminent)]);
+
+    assert_eq!(world.window(&effects), Some(3600));
+    world.wait(seconds(60));
+    assert_eq!(world.list("a", &[("m", Kind::Maintenance, Due::Imminent)]), []);
+
+    let mut rebooted = World::new(Policy::default());
+    rebooted.restart(true);
+    assert!(spec(&rebooted.list("a", &[("m", Kind::Maintenance, Due::Imminent)])).is_none());
+}
+
+#[test]
 fn a_passed_deadline_ends_nothing_and_does_not_rush_the_next_notice() {
     let mut world = World::new(Policy::default());
     world.list("a", &[("m", Kind::Maintenance, world.at(60))]);

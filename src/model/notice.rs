@@ -45,6 +45,8 @@ pub enum Due {
     At(Timestamp),
     /// The event has begun.
     Started,
+    /// The warning has begun. The window of the notice's kind applies from now, unless less time was named before.
+    Imminent,
     /// logind holds the shutdown back for this long at most.
     Held(Duration),
 }
@@ -67,6 +69,8 @@ pub struct Notice {
     pub description: String,
     /// Whether the cloud can be told that it need not wait, with no effect on another machine.
     pub releasable: bool,
+    /// What this machine gets in place of its kind's default window.
+    pub window: Option<Duration>,
 }
 
 impl Notice {
@@ -75,7 +79,7 @@ impl Notice {
 
     pub fn new(id: NoticeId, kind: Kind, due: Due, description: &str) -> Self {
         let description = description.trim().chars().take(Self::MAX_DESCRIPTION).collect();
-        Self { id, kind, due, description, releasable: false }
+        Self { id, kind, due, description, releasable: false, window: None }
     }
 }
 

@@ -9,8 +9,9 @@ use tokio::sync::{oneshot, watch};
 
 use super::{Cloud, Readings};
 use crate::backoff::backoff;
+use crate::clock::Moment;
 use crate::host::{self, Announcement, BusError, Lock, Logind};
-use crate::model::{Due, Kind, Listing, Notice, Observation, SIGPWR, SourceState};
+use crate::model::{Due, Kind, Listing, Notice, Observation, Reading, SIGPWR, SourceState};
 use crate::progress::{Progress, Reporter};
 
 pub const LOGIND: &str = "logind";
@@ -128,14 +129,17 @@ impl Shutdown {
     /// A shutdown may be the first sign of a preemption, which drains differently, so the cloud speaks first.
     async fn announce(&self, source: &'static str, due: Due, description: &str) {
         // One ID for all three signs: a shutdown that shows them in turn is still one notice.
-        let notice = Notice::new(format!("shutdown/{}", self.boot_id), Kind::Shutdown, due, description);
-        let shutdown = Observation::now(source, Ok(Listing::of([notice])));
+        let mut notice = Notice::new(format!("shutdown/{}", self.boot_id), Kind::Shutdown, due, description);
+        let at = Moment::now();
         if let Some(cloud) = self.cloud.get() {
-            for observation in cloud.ask_urgent(ASK_TIMEOUT).await {
+            let (urgent, window) =
+                tokio::join!(cloud.ask_urgent(ASK_TIMEOUT), cloud.shutdown_window(ASK_TIMEOUT));
+            notice.window = window;
+            for observation in urgent {
                 self.send(observation).await;
             }
         }
-        self.send(shutdown).await;
+        self.send(Observation { source, reading: Reading::Known(Listing::of([notice])), at }).await;
     }
 
     async fn send(&self, observation: Observation) {

@@ -272,3 +272,61 @@ fn a_provider_id_that_is_set_later_is_picked_up() {
 
     agent.wait_for_log("source aws/spot is up");
 }
+
+#[test]
+fn gce_maintenance_that_is_started_by_hand_leaves_an_hour() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let trainer = scene.pod("trainer").grace(600).start();
+    cloud.set(GCE_ON_MAINTENANCE, 200, "TERMINATE");
+    cloud.set(
+        GCE_UPCOMING,
+        200,
+        json!({"maintenanceStatus": "PENDING", "windowStartTime": timestamp(now() + 604_800.0)}),
+    );
+    let agent = scene.agent(&cloud, "");
+    agent.wait_for_log("maintenance notice");
+
+    cloud.set(
+        GCE_UPCOMING,
+        200,
+        json!({"maintenanceStatus": "ONGOING", "windowStartTime": timestamp(now())}),
+    );
+
+    assert_eq!(entry(&agent.result(), &trainer)["graceSeconds"], 600);
+    cloud.set(GCE_UPCOMING, 200, "{ }");
+    agent.wait_for_log("was withdrawn");
+}
+
+#[test]
+fn gce_graceful_shutdown_is_a_scale_in() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let (agent, requested) = (scene.agent(&cloud, ""), now().floor());
+
+    let details =
+        json!({"stopState": "PENDING_STOP", "maxDuration": "600", "requestTimestamp": timestamp(requested)});
+    cloud.set(GCE_SHUTDOWN, 200, details);
+
+    let result = agent.result();
+    assert_eq!(result["cause"], "scale-in");
+    assert_within("the window", seconds(&result["deadline"]) - requested, 599.0..601.0);
+}
+
+#[test]
+fn a_shutdown_of_a_gce_spot_vm_has_thirty_seconds_unless_a_flag_says_more() {
+    for (preemptible, flags, window) in
+        [("TRUE", "", 30.0), ("FALSE", "", 120.0), ("TRUE", "--window shutdown=90s", 90.0)]
+    {
+        let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+        cloud.set(GCE_PREEMPTIBLE, 200, preemptible);
+        let agent = scene.agent(&cloud, flags);
+
+        agent.signal("PWR");
+
+        let result = agent.result();
+        assert_within(
+            "the window",
+            seconds(&result["deadline"]) - seconds(&result["startedAt"]),
+            window - 1.0..window + 0.1,
+        );
+    }
+}

@@ -17,6 +17,8 @@ pub const GCE_PREEMPTED: &str = "/computeMetadata/v1/instance/preempted";
 pub const GCE_MAINTENANCE: &str = "/computeMetadata/v1/instance/maintenance-event";
 pub const GCE_UPCOMING: &str = "/computeMetadata/v1/instance/upcoming-maintenance";
 pub const GCE_ON_MAINTENANCE: &str = "/computeMetadata/v1/instance/scheduling/on-host-maintenance";
+pub const GCE_PREEMPTIBLE: &str = "/computeMetadata/v1/instance/scheduling/preemptible";
+pub const GCE_SHUTDOWN: &str = "/computeMetadata/v1/instance/shutdown-details/";
 pub const AZURE_EVENTS: &str = "/metadata/scheduledevents";
 pub const AZURE_VM: &str = "vmss_1";
 pub const TOKEN: &str = "/latest/api/token";
@@ -38,6 +40,8 @@ pub struct State {
     /// Only the latest token is good.
     pub token: u32,
     pub allows_no_token: bool,
+    /// The life that a token is granted, if not the one that is asked for.
+    pub token_life: Option<u32>,
     /// Seconds by which the cloud's clock is ahead of the machine's.
     pub skew: f64,
     /// How many requests each path has had.
@@ -174,9 +178,10 @@ fn gate(provider: &str, state: &mut State, request: &Request) -> Option<Reply> {
             let lifetime = format!("{header}-ttl-seconds");
             match request.header(&lifetime).and_then(|seconds| seconds.parse::<u32>().ok()) {
                 _ if request.method != "PUT" => refuse(405),
-                Some(seconds @ 1..=21600) => {
-                    Some(Reply::text(200, format!("token-{}", state.token)).with(&lifetime, seconds))
-                }
+                Some(seconds @ 1..=21600) => Some(
+                    Reply::text(200, format!("token-{}", state.token))
+                        .with(&lifetime, state.token_life.unwrap_or(seconds)),
+                ),
                 _ => refuse(400),
             }
         }

@@ -19,6 +19,7 @@ pub const ALIBABA: Provider = Provider {
     owns_provider_id: |id| id.starts_with("alicloud://") || (id.contains(".i-") && !id.contains('/')),
     sources,
     release: None,
+    shutdown_window: None,
     preemption_window: Some(Duration::from_mins(5)),
 };
 

@@ -19,6 +19,7 @@ pub const AWS: Provider = Provider {
     owns_provider_id: |id| id.starts_with("aws://"),
     sources,
     release: None,
+    shutdown_window: None,
     preemption_window: Some(Duration::from_mins(2)),
 };
 

@@ -19,6 +19,7 @@ pub const AZURE: Provider = Provider {
     owns_provider_id: |id| id.starts_with("azure://"),
     sources,
     release: Some(|metadata, id| Box::pin(approve(metadata, id))),
+    shutdown_window: None,
     preemption_window: Some(Duration::from_secs(30)),
 };
 

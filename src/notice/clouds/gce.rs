@@ -1,4 +1,4 @@
-//! Google Compute Engine: preemption, and host maintenance both imminent and upcoming.
+//! Google Compute Engine: preemption, host maintenance both imminent and upcoming, and graceful shutdown.
 
 use std::time::Duration;
 
@@ -7,17 +7,20 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 
 use super::Provider;
-use super::metadata::{Metadata, REQUEST_TIMEOUT, Reply, object, rfc3339, unknown_value};
+use super::metadata::{Metadata, REQUEST_TIMEOUT, Reply, describe, object, rfc3339, unknown_value};
 use super::poll::{Key, Pace, Source};
+use crate::format::parse_duration;
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 pub const GCE: Provider = Provider {
     name: "gce",
     metadata_url: "http://169.254.169.254",
-    dmi: &[("product_name", "Google Compute Engine")],
+    // Some machines leave out the rest of "Google Compute Engine".
+    dmi: &[("product_name", "Google")],
     owns_provider_id: |id| id.starts_with("gce://"),
     sources,
     release: None,
+    shutdown_window: Some(|metadata| Box::pin(shutdown_window(metadata))),
     preemption_window: None,
 };
 
@@ -25,6 +28,8 @@ pub const GCE: Provider = Provider {
 const HOLD: Duration = Duration::from_secs(10);
 /// Keeps a server that answers long polls at once from being flooded.
 const LONG_POLL: Pace = Pace::Urgent(Duration::from_millis(200));
+/// From the power button to the loss of power on a Spot VM, whatever the cause of its shutdown.
+const SPOT_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
 
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let long_poll = |key, parse| LongPoll { metadata: metadata.clone(), key, parse, etag: None };
@@ -33,6 +38,7 @@ fn sources(metadata: &Metadata) -> Vec<Source> {
         // Google warns of a migration only if this very key has been read since the last one.
         Source::new("gce/maintenance-event", LONG_POLL, long_poll("maintenance-event", maintenance_event)),
         Source::new("gce/upcoming-maintenance", Pace::Slow, Upcoming(metadata.clone())),
+        Source::new("gce/graceful-shutdown", Pace::Slow, GracefulShutdown(metadata.clone())),
     ]
 }
 
@@ -126,15 +132,59 @@ pub(super) fn upcoming(status: StatusCode, text: &str) -> Result<Option<Due>, So
         | (StatusCode::OK | StatusCode::SERVICE_UNAVAILABLE, Ok(Maintenance { error: Some(_), .. })) => {
             return Ok(None);
         }
-        (StatusCode::OK, _) if text.trim_matches('"') == "NONE" => return Ok(None),
+        (StatusCode::OK, _) if matches!(text.replace(['"', ' ', '\n'], "").as_str(), "NONE" | "{}") => {
+            return Ok(None);
+        }
         (StatusCode::OK, found) => found?,
         (status, _) => return Err(SourceError::Status(status)),
     };
     let start = found.start.as_deref().map(rfc3339);
     match (found.kind.or(found.plain_kind).as_deref(), found.status.as_deref(), start) {
         (Some("NONE"), ..) => Ok(None),
-        (_, Some("ONGOING"), _) => Ok(Some(Due::Started)),
+        // Google sets it together with the hour's warning.
+        (_, Some("ONGOING"), _) => Ok(Some(Due::Imminent)),
         (_, _, Some(start)) => Ok(Some(Due::At(start?))),
         (_, _, None) => Err(SourceError::malformed("it has no windowStartTime")),
     }
+}
+
+struct GracefulShutdown(Metadata);
+
+#[async_trait]
+impl Key for GracefulShutdown {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        let reply = Reply::to(get(&self.0, "shutdown-details/?recursive=true")).await?;
+        reply.read(|text| shutdown_details(text, self.0.id("graceful-shutdown")))
+    }
+}
+
+pub(super) fn shutdown_details(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Details {
+        stop_state: Option<String>,
+        target_state: Option<String>,
+        /// Seconds, as a number or as text.
+        max_duration: Option<serde_json::Value>,
+        request_timestamp: Option<String>,
+    }
+
+    let Details { stop_state, target_state, max_duration, request_timestamp } = object(text)?;
+    let due = match (stop_state.as_deref(), max_duration.zip(request_timestamp)) {
+        (None | Some("" | "UNSPECIFIED" | "NONE"), _) => return Ok(Listing::default()),
+        (Some("PENDING_STOP"), Some((duration, requested))) => {
+            let duration =
+                parse_duration(duration.to_string().trim_matches('"')).map_err(SourceError::malformed)?;
+            Due::At(rfc3339(&requested)?.checked_add(duration).map_err(SourceError::malformed)?)
+        }
+        (Some("PENDING_STOP"), None) => Due::Unnamed,
+        (Some("STOPPING"), _) => Due::Started,
+        (Some(state), _) => return unknown_value(state, id),
+    };
+    Ok(Listing::of([Notice::new(id, Kind::ScaleIn, due, &describe("graceful shutdown", target_state))]))
+}
+
+async fn shutdown_window(metadata: Metadata) -> Option<Duration> {
+    let reply = Reply::to(get(&metadata, "scheduling/preemptible")).await.ok()?;
+    (reply.text() == Ok("TRUE")).then_some(SPOT_SHUTDOWN_WINDOW)
 }

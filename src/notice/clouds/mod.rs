@@ -24,6 +24,7 @@ use crate::model::{NoticeId, Observation, Reading, SourceError, SourceState};
 use crate::progress::{Progress, Reporter};
 
 type Release = fn(Metadata, NoticeId) -> BoxFuture<'static, Result<(), SourceError>>;
+type AskWindow = fn(Metadata) -> BoxFuture<'static, Option<Duration>>;
 
 pub struct Provider {
     pub name: &'static str,
@@ -33,6 +34,8 @@ pub struct Provider {
     owns_provider_id: fn(&str) -> bool,
     sources: fn(&Metadata) -> Vec<Source>,
     release: Option<Release>,
+    /// Asks whether this machine's shutdown is cut short, and after how long.
+    shutdown_window: Option<AskWindow>,
     /// How long before a preemption the cloud names its time. `None` if it names none.
     pub preemption_window: Option<Duration>,
 }
@@ -124,6 +127,11 @@ impl Cloud {
         let answers = join_all(urgent.map(|source| tokio::time::timeout(limit, source.observe()))).await;
         let has_notice = |answer: &Observation| matches!(&answer.reading, Reading::Known(listing) if !listing.notices.is_empty());
         answers.into_iter().flatten().filter(has_notice).collect()
+    }
+
+    /// `None` if the cloud gives this machine's shutdown the usual time, or does not say within `limit`.
+    pub(super) async fn shutdown_window(&self, limit: Duration) -> Option<Duration> {
+        tokio::time::timeout(limit, self.provider.shutdown_window?(self.metadata.clone())).await.ok()?
     }
 
     /// Tells the cloud that it need not wait for the deadline of a releasable notice.

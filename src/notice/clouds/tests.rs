@@ -17,6 +17,8 @@ const AZURE: &str = r#"{"DocumentIncarnation": 7, "Events": [
     {"EventId": "c", "EventType": "Reboot", "EventStatus": "Scheduled", "Resources": ["vmss_10"], "NotBefore": ""},
     {"EventId": "d", "EventType": "Novel", "EventStatus": "Scheduled", "Resources": ["vmss_1"], "NotBefore": ""}]}"#;
 const UPCOMING: &str = r#"{"maintenanceType": "SCHEDULED", "maintenanceStatus": "PENDING", "windowStartTime": "2027-03-04T10:00:00Z"}"#;
+const GRACEFUL: &str =
+    r#"{"stopState": "PENDING_STOP", "maxDuration": "600", "requestTimestamp": "2027-03-04T09:50:00Z"}"#;
 
 fn ten_o_clock() -> Due {
     Due::At(Moment::TEST.wall())
@@ -45,6 +47,8 @@ fn providers_are_told_apart_without_a_probe() {
         ("azure", "azure:///subscriptions/1", ("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77")),
         ("alibaba", "cn-hangzhou.i-bp1abc", ("product_name", "Alibaba Cloud ECS")),
         ("tencent", "qcloud:///800001/ins-abc", ("sys_vendor", "Tencent Cloud")),
+        ("gce", "gce://project/zone/name", ("product_name", "Google")),
+        ("tencent", "tencentcloud://kn-abc", ("sys_vendor", "Tencent Cloud")),
         ("", "k3s://node.i-1", ("sys_vendor", "Microsoft Corporation")),
     ];
     for (name, id, (file, text)) in clouds {
@@ -98,13 +102,14 @@ fn upcoming_maintenance_is_read_in_every_documented_shape() {
     let replies = [
         (200, UPCOMING, Ok(Some(ten_o_clock()))),
         (200, snake, Ok(Some(ten_o_clock()))),
-        (200, r#"{"maintenance_status": "ONGOING"}"#, Ok(Some(Due::Started))),
+        (200, r#"{"maintenance_status": "ONGOING"}"#, Ok(Some(Due::Imminent))),
         (200, r#"{"maintenanceType": "NONE"}"#, Ok(None)),
         (200, "NONE", Ok(None)),
         (503, r#"{"error": "no notifications"}"#, Ok(None)),
         (404, "", Ok(None)),
         (503, "busy", Err(())),
-        (200, "{}", Err(())),
+        (200, "{ }", Ok(None)),
+        (200, r#"{"maintenanceStatus": "PENDING"}"#, Err(())),
     ];
     for (status, text, expected) in replies {
         assert_eq!(
@@ -113,6 +118,16 @@ fn upcoming_maintenance_is_read_in_every_documented_shape() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn a_graceful_shutdown_is_a_scale_in_with_its_duration_in_any_form() {
+    let read = |text: &str| dues(gce::shutdown_details(text, "id".into()));
+    for duration in ["600", r#""600""#, r#""600s""#] {
+        assert_eq!(read(&GRACEFUL.replace(r#""600""#, duration)), [(Kind::ScaleIn, ten_o_clock())]);
+    }
+    assert_eq!(read(r#"{"stopState": "STOPPING"}"#), [(Kind::ScaleIn, Due::Started)]);
+    assert_eq!([read("{}"), read(r#"{"stopState": "UNSPECIFIED"}"#)], [[]; 2]);
 }
 
 #[test]
@@ -132,9 +147,9 @@ proptest! {
 
     #[test]
     fn any_reply_is_read_or_refused_in_a_few_words(text in crate::testing::mangled(&[
-        SPOT, SCHEDULED, AZURE, UPCOMING, "TRUE", "Warmed:Stopped", "9999-12-31 23:59:59", r#"{"noticeTime": "-009999-01-02T00:00:00Z"}"#,
+        SPOT, SCHEDULED, AZURE, UPCOMING, GRACEFUL, "TRUE", "Warmed:Stopped", "9999-12-31 23:59:59", r#"{"noticeTime": "-009999-01-02T00:00:00Z"}"#,
     ])) {
-        let parsers = [aws::spot, aws::rebalance, alibaba::spot, tencent::spot, gce::preempted, gce::maintenance_event];
+        let parsers = [aws::spot, aws::rebalance, alibaba::spot, tencent::spot, gce::preempted, gce::maintenance_event, gce::shutdown_details];
         let answers = parsers.map(|parse| parse(&text, "id".into())).into_iter().chain([
             aws::scheduled_events(&text),
             aws::target_state(&text, "id".into(), &mut true),

@@ -330,3 +330,17 @@ fn a_shutdown_of_a_gce_spot_vm_has_thirty_seconds_unless_a_flag_says_more() {
         );
     }
 }
+
+#[test]
+fn a_token_that_cannot_be_renewed_is_used_while_it_is_good() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    cloud.state().token_life = Some(20);
+    let agent = scene.agent(&cloud, "");
+    agent.wait_for_log("source aws/spot is up");
+    cloud.misbehave(|request| (request.path() == TOKEN).then(|| Reply::text(503, "")));
+    cloud.wait_for_polls(TOKEN, 0);
+
+    cloud.preempt(120.0);
+
+    assert_eq!(agent.result()["cause"], "preemption");
+}

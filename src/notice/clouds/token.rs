@@ -16,8 +16,8 @@ use crate::model::{Listing, SourceError};
 const LIFETIME: Duration = Duration::from_hours(6);
 /// Behind the hop limit the reply never comes, and the notice's key is waiting.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long to go on without a token before asking for one again, unless a 401 demands it.
-const TOKENLESS_SPELL: Duration = Duration::from_mins(1);
+/// How long after a failure a token is asked for again, unless a 401 demands it sooner.
+const RENEWAL_BACKOFF: Duration = Duration::from_mins(1);
 const UNANSWERED: &str = "the token request was never answered";
 
 /// A vendor's names for the two headers.
@@ -38,6 +38,7 @@ pub struct Session {
 struct Lease {
     token: Option<HeaderValue>,
     renew_at: Instant,
+    expires_at: Instant,
 }
 
 impl Session {
@@ -82,19 +83,28 @@ impl Session {
 
     async fn lease(&self, refused: Option<&Lease>) -> Lease {
         let mut held = self.lease.lock().await;
-        match &*held {
-            Some(lease) if Some(lease) != refused && Instant::now() < lease.renew_at => lease.clone(),
-            _ => held.insert(self.renew().await).clone(),
-        }
+        let usable = held.clone().filter(|lease| Some(lease) != refused && Instant::now() < lease.expires_at);
+        let lease = match usable {
+            Some(lease) if Instant::now() < lease.renew_at => lease,
+            usable => self.renew(usable.filter(|lease| lease.token.is_some())).await,
+        };
+        held.insert(lease).clone()
     }
 
-    async fn renew(&self) -> Lease {
+    /// If no new token is to be had, the `old` one goes on for as long as it is good.
+    async fn renew(&self, old: Option<Lease>) -> Lease {
         let request = self.metadata.request(Method::PUT, "/latest/api/token");
         let request = request.header(self.headers.lifetime, LIFETIME.as_secs()).header("content-length", 0);
         let reply = Reply::to(request.timeout(TOKEN_TIMEOUT)).await;
-        self.unanswered.store(matches!(reply, Err(SourceError::Silent)), Ordering::Relaxed);
-        let (token, life) = reply.ok().and_then(|reply| granted(&reply, self.headers.lifetime)).unzip();
-        Lease { token, renew_at: Instant::now() + life.unwrap_or(TOKENLESS_SPELL) }
+        self.unanswered.store(old.is_none() && matches!(reply, Err(SourceError::Silent)), Ordering::Relaxed);
+        let (now, retry_at) = (Instant::now(), Instant::now() + RENEWAL_BACKOFF);
+        match (reply.ok().and_then(|reply| granted(&reply, self.headers.lifetime)), old) {
+            (Some((token, half_life)), _) => {
+                Lease { token: Some(token), renew_at: now + half_life, expires_at: now + 2 * half_life }
+            }
+            (None, Some(old)) => Lease { renew_at: retry_at, ..old },
+            (None, None) => Lease { token: None, renew_at: retry_at, expires_at: retry_at },
+        }
     }
 }
 

@@ -17,6 +17,7 @@ mod drain;
 mod error;
 mod format;
 mod host;
+mod http_client;
 mod model;
 mod node;
 mod notice;

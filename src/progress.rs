@@ -31,6 +31,8 @@ pub enum Progress {
     Noticed(ActiveNotice, Response),
     NoticeMoved(ActiveNotice),
     NoticeEnded(ActiveNotice, Ending),
+    /// The notices that call for a drain now, those from before a restart among them.
+    Causes(Vec<ActiveNotice>),
     Released(String),
     NodeMarked(Vec<Mark>),
     NodeRestored,

@@ -69,6 +69,18 @@ pub struct Intent {
     pub sources: Vec<&'static str>,
 }
 
+impl Intent {
+    /// The notices that call for its drain.
+    pub fn causes(&self) -> Vec<ActiveNotice> {
+        let AgentState { notices, drain, .. } = &self.state;
+        notices
+            .iter()
+            .filter(|notice| drain.as_ref().is_some_and(|drain| drain.notices.contains(&notice.id)))
+            .cloned()
+            .collect()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Agent {
     policy: Policy,

@@ -21,7 +21,7 @@ use crate::model::{DrainReport, DrainSpec, Objection, Plan, Record};
 use crate::node::NodeReconciler;
 use crate::plan::{Removal, Rules};
 use crate::progress::{FLUSH_TIMEOUT, Progress, Reporter};
-use crate::report::{self, Events, Format, Webhook, output};
+use crate::report::{self, Context, Events, Format, Webhook, output};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -120,8 +120,10 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     }
 
     reporter.add(Events::new(&cluster, reporter));
+    let context = Context::new(&name);
+    reporter.add(context.clone());
     if let Some(receiver) = receiver {
-        reporter.add(Webhook::new(receiver, &name, reporter));
+        reporter.add(Webhook::new(receiver, context, reporter));
     }
     reporter.emit(Progress::NodeSeen { labels: node.metadata.labels });
     let give_up = (!flags.timeout.is_zero()).then(|| spec.start + flags.timeout);

@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::daemon;
 use crate::progress::Reporter;
 use crate::report::output::JsonLines;
-use crate::report::{Events, Format, Listener, Webhook};
+use crate::report::{Context, Events, Format, Listener, Webhook};
 
 pub const EXAMPLES: &str = "\
 Every flag is also a variable: --node-name is LAST_CALL_NODE_NAME. An empty one is unset.
@@ -76,8 +76,10 @@ impl Flags {
         }
         if self.output.dry_run.is_none() {
             reporter.add(Events::new(&cluster, reporter));
+            let context = Context::new(&name);
+            reporter.add(context.clone());
             if let Some(receiver) = receiver {
-                reporter.add(Webhook::new(receiver, &name, reporter));
+                reporter.add(Webhook::new(receiver, context, reporter));
             }
         }
         reporter.info(format!(

@@ -58,7 +58,7 @@ impl WebhookFlags {
         let url =
             url.ok_or_else(|| invalid(&flag, "expected one URL that begins with https:// or http://"))?;
         let receiver = Receiver { url, headers, template };
-        receiver.client().map_err(|cause| {
+        crate::http_client::build(&receiver.url).map_err(|cause| {
             Failure::Unable(format!("the webhook cannot be called: {cause}; install CA certificates"))
         })?;
         Ok(Some(receiver))

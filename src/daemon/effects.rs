@@ -65,7 +65,10 @@ impl Effects {
             Effect::Noticed(notice, response) => reporter.emit(Progress::Noticed(notice, response)),
             Effect::Moved(notice) => reporter.emit(Progress::NoticeMoved(notice)),
             Effect::Ended(notice, ending) => reporter.emit(Progress::NoticeEnded(notice, ending)),
-            Effect::Reconcile(intent) => node.set_desired(DesiredState::Agent(intent.into())),
+            Effect::Reconcile(intent) => {
+                reporter.emit(Progress::Causes(intent.causes()));
+                node.set_desired(DesiredState::Agent(intent.into()));
+            }
             Effect::Drain(spec) => self.drain(Terms { spec, outcome: None }),
             Effect::Watch(spec, outcome) => self.drain(Terms { spec, outcome: Some(outcome) }),
             Effect::Stop => self.stop(),

@@ -1,25 +1,27 @@
 //! The sinks, which turn progress into logs, terminal output, JSON, metrics, Events and webhooks. None of it can delay a delete.
 
 mod events;
+mod facts;
 mod listen;
 mod live_view;
 mod log;
 mod metrics;
 pub mod output;
-mod payload;
 mod readiness;
 mod sentence;
 mod summary;
+mod template;
 mod terminal;
 mod text;
 mod timeline;
 mod webhook;
 
 pub use self::events::Events;
+pub use self::facts::Context;
 pub use self::listen::Listener;
 pub use self::log::Log;
-pub use self::payload::Template;
 pub use self::summary::{findings, summary};
+pub use self::template::Template;
 pub use self::terminal::Terminal;
 pub use self::text::wrap;
 pub use self::timeline::timeline;

@@ -41,7 +41,10 @@ impl Progress {
     /// One line for people, not yet made safe for any medium. `None` for what only machines need.
     pub fn sentence(&self) -> Option<String> {
         Some(match self {
-            Self::Turned | Self::NodeSeen { .. } | Self::Source { state: SourceState::Starting, .. } => {
+            Self::Turned
+            | Self::NodeSeen { .. }
+            | Self::Causes(_)
+            | Self::Source { state: SourceState::Starting, .. } => {
                 return None;
             }
             // Whoever made the call says what a refusal means.

@@ -19,6 +19,16 @@ pub fn escape_control(text: &str) -> String {
     })
 }
 
+/// Makes a sentence plain text to Slack, for which `<!channel>` is a call to everyone.
+pub fn slack_text(sentence: &str) -> String {
+    sentence.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// The same for a receiver that may be Slack, or may show its entities as they are.
+pub fn inert_text(sentence: &str) -> String {
+    sentence.replace('<', "‹").replace('>', "›")
+}
+
 pub fn deadline(deadline: Option<Moment>, now: Moment) -> String {
     deadline
         .map_or("no deadline".into(), |at| format!("deadline {:.0}, in {}", at.wall(), span(at.since(now))))
@@ -62,6 +72,12 @@ mod tests {
     #[test]
     fn nothing_that_a_terminal_acts_on_gets_through() {
         assert_eq!(escape_control("a\x1b[2J\r\n\u{9b}\u{202e}\"é"), "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}\"é");
+    }
+
+    #[test]
+    fn chat_text_calls_nobody() {
+        assert_eq!(slack_text("<!channel> & co"), "&lt;!channel&gt; &amp; co");
+        assert_eq!(inert_text("<!channel> & co"), "‹!channel› & co");
     }
 
     #[test]

@@ -1,16 +1,18 @@
 //! Calls a webhook at each notice and with each result. Its URL and headers are secrets.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, StatusCode, Url, redirect};
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::{Response, StatusCode, Url};
+use serde_json::json;
 
-use super::payload::{Facts, NoticeFacts, Template, chat_text};
+use super::facts::{Context, Facts};
+use super::template::Template;
+use super::text::{inert_text, slack_text};
 use crate::backoff::backoff;
-use crate::error::root_cause;
-use crate::model::{Action, ActiveNotice};
+use crate::format::parse_duration;
+use crate::http_client;
 use crate::progress::{Progress, Reporter, Sink};
 
 /// Leaves room for several attempts in a window of 30 s.
@@ -18,6 +20,8 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 const ATTEMPTS: usize = 5;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// The longest `Retry-After` that is honoured. Slack asks for up to 30 s.
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(1);
 
 /// Has no `Debug`, so that it cannot be logged by accident.
 pub struct Receiver {
@@ -27,70 +31,51 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// Loads the CA roots, which take a megabyte, so the idle agent keeps no client.
-    pub fn client(&self) -> Result<Client, String> {
-        // A redirect would hand the headers to someone else.
-        let builder = || Client::builder().timeout(ATTEMPT_TIMEOUT).redirect(redirect::Policy::none());
-        let built = match builder().build() {
-            Err(_) if self.url.scheme() == "http" => builder().tls_certs_only([]).build(),
-            built => built,
-        };
-        built.map_err(|error| root_cause(&error))
-    }
-
-    async fn call(self: Arc<Self>, body: String, content_type: &'static str) -> Result<(), String> {
-        let receiver = self.clone();
-        let client = tokio::task::spawn_blocking(move || receiver.client())
-            .await
-            .map_err(|error| error.to_string())??;
+    async fn call(&self, body: String, content_type: &'static str) -> Result<(), String> {
+        let client = http_client::load(&self.url).await?;
         let mut headers = self.headers.clone();
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
         let mut pause = backoff(FIRST_BACKOFF, MAX_BACKOFF);
         for attempt in 1.. {
-            let sent = client.post(self.url.clone()).headers(headers.clone()).body(body.clone()).send().await;
+            let request = client.post(self.url.clone()).timeout(ATTEMPT_TIMEOUT);
+            let sent = request.headers(headers.clone()).body(body.clone()).send().await;
+            let advised = sent.as_ref().ok().and_then(retry_after).unwrap_or_default();
             let (problem, is_transient) = match sent.map(|response| response.status()) {
                 Ok(status) if status.is_success() => break,
                 Ok(status) => {
                     let busy = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
                     (format!("it answered {status}"), busy || status.is_server_error())
                 }
-                // A certificate's fault names the host.
-                Err(error) => (
-                    root_cause(&error.without_url()).replace(self.url.host_str().unwrap_or("\0"), "[host]"),
-                    true,
-                ),
+                Err(error) => (http_client::failure(error, &self.url), true),
             };
             if !is_transient || attempt == ATTEMPTS {
                 return Err(problem);
             }
-            tokio::time::sleep(pause()).await;
+            tokio::time::sleep(advised + pause()).await;
         }
         Ok(())
     }
 }
 
+fn retry_after(response: &Response) -> Option<Duration> {
+    Some(parse_duration(response.headers().get(RETRY_AFTER)?.to_str().ok()?).ok()?.min(MAX_RETRY_AFTER))
+}
+
 pub struct Webhook {
     receiver: Arc<Receiver>,
     reporter: Reporter,
-    node: String,
-    labels: BTreeMap<String, String>,
-    /// The notices in force that call for a drain, at once or later.
-    causes: Vec<ActiveNotice>,
+    context: Context,
 }
 
 impl Webhook {
-    pub fn new(receiver: Receiver, node: &str, reporter: &Reporter) -> Self {
-        Self {
-            receiver: Arc::new(receiver),
-            reporter: reporter.clone(),
-            node: node.into(),
-            labels: BTreeMap::new(),
-            causes: Vec::new(),
-        }
+    pub fn new(receiver: Receiver, context: Context, reporter: &Reporter) -> Self {
+        Self { receiver: Arc::new(receiver), reporter: reporter.clone(), context }
     }
 
-    fn send(&self, facts: &Facts) {
-        let (event, facts) = (facts.event, serde_json::json!(facts));
+    fn send(&self, facts: Facts) {
+        let (event, for_template) =
+            (facts.event, json!(Facts { text: inert_text(&facts.text), ..facts.clone() }));
+        let default_body = json!(Facts { text: slack_text(&facts.text), ..facts }).to_string();
         let (receiver, reporter) = (self.receiver.clone(), self.reporter.clone());
         self.reporter.deliver(async move {
             let rendered = receiver.template.as_ref().and_then(|template| {
@@ -98,9 +83,9 @@ impl Webhook {
                     reporter
                         .warn(format!("the webhook gets the default body, as its template failed: {error}"));
                 };
-                Some((template.render(&facts).inspect_err(failed).ok()?, template.is_json))
+                Some((template.render(&for_template).inspect_err(failed).ok()?, template.is_json))
             });
-            let (body, is_json) = rendered.unwrap_or_else(|| (facts.to_string(), true));
+            let (body, is_json) = rendered.unwrap_or((default_body, true));
             let content_type = if is_json { "application/json" } else { "text/plain; charset=utf-8" };
             if let Err(problem) = receiver.call(body, content_type).await {
                 reporter.warn(format!("the webhook did not get the {event}: {problem}"));
@@ -112,37 +97,14 @@ impl Webhook {
 impl Sink for Webhook {
     fn take(&mut self, progress: &Progress) {
         let sentence = || progress.sentence().unwrap_or_default();
-        let (event, text, notice, result) = match progress {
-            Progress::NodeSeen { labels } => return self.labels.clone_from(labels),
+        match progress {
             Progress::Noticed(notice, response) => {
-                self.causes.extend((response.action == Action::Drain).then(|| notice.clone()));
-                let notice = NoticeFacts::new(notice, response.action);
-                ("notice", format!("node {}: {}", self.node, sentence()), Some(notice), None)
+                self.send(self.context.at_notice(&sentence(), notice, response.action));
             }
-            Progress::NoticeMoved(moved) => {
-                let known = self.causes.iter_mut().filter(|known| known.id == moved.id);
-                return known.for_each(|known| known.clone_from(moved));
-            }
-            Progress::NoticeEnded(ended, _) => return self.causes.retain(|known| known.id != ended.id),
             Progress::DrainEnded(report) => {
-                let causes = self.causes.iter().filter(|known| known.kind.to_string() == report.cause);
-                let cause = causes.min_by_key(|known| (known.deadline.is_none(), known.deadline));
-                (
-                    "result",
-                    sentence(),
-                    cause.map(|cause| NoticeFacts::new(cause, Action::Drain)),
-                    Some(&**report),
-                )
+                self.send(self.context.in_drain("result", &sentence(), &report.cause, Some(report)));
             }
-            _ => return,
-        };
-        self.send(&Facts {
-            event,
-            text: chat_text(&text),
-            node: &self.node,
-            labels: &self.labels,
-            notice,
-            result,
-        });
+            _ => {}
+        }
     }
 }

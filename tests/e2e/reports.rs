@@ -181,3 +181,21 @@ fn the_result_names_the_notice_behind_the_drain_and_tells_a_running_pod_from_a_s
         &[&format!("not removed: {}", db.id()), &format!("not confirmed gone: {}", slow.id())],
     );
 }
+
+#[test]
+fn a_webhook_waits_as_long_as_it_is_asked_to_and_says_who_it_is() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("azure"));
+    let receiver =
+        Recorder::start(None, |nth| Reply::text(if nth == 0 { 429 } else { 200 }, "").with("Retry-After", 3));
+    let flags = format!("--webhook-url {} --webhook-template {{{{text}}}}", receiver.server.url());
+    let _agent = scene.agent(&cloud, &flags);
+    let mut freeze = azure_event("freeze", "Freeze", Some(now() + 900.0));
+    freeze["Description"] = "power & cooling <!channel>".into();
+
+    cloud.schedule(&[freeze]);
+
+    let [first, second] =
+        wait_for("the second attempt", || <[Request; 2]>::try_from(receiver.requests()).ok());
+    assert!(second.at - first.at >= 3.0 && second.header("user-agent").unwrap().starts_with("last-call/"));
+    assert_has(&second.body, &["power & cooling ‹!channel›"]);
+}

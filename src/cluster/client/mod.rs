@@ -128,9 +128,7 @@ impl Client {
         if let Some(authorization) = &transport.authorization {
             request.headers_mut().insert(AUTHORIZATION, authorization.header().await?);
         }
-        request
-            .headers_mut()
-            .insert(USER_AGENT, HeaderValue::from_static(concat!("last-call/", env!("CARGO_PKG_VERSION"))));
+        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::http_client::USER_AGENT));
         let sent = Instant::now();
         // kube's typed calls drop the headers, and with them `Date` and `Retry-After`.
         let response =

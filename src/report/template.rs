@@ -1,49 +1,14 @@
-//! A webhook's body: the facts as JSON, or the operator's template filled with them.
-
-use std::collections::BTreeMap;
+//! The operator's template for a webhook's body.
 
 use minijinja::{Environment, Value};
-use serde::Serialize;
 use serde_json::json;
 
+use super::facts::{Context, Facts};
 use super::text::escape_control;
 use crate::clock::Moment;
 use crate::model::{Action, ActiveNotice, DrainReport, DrainSpec, Kind, Outcome};
 
 const NAME: &str = "webhook template";
-
-#[derive(Serialize)]
-pub struct Facts<'a> {
-    /// `notice` or `result`.
-    pub event: &'static str,
-    pub text: String,
-    pub node: &'a str,
-    pub labels: &'a BTreeMap<String, String>,
-    pub notice: Option<NoticeFacts>,
-    pub result: Option<&'a DrainReport>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct NoticeFacts {
-    id: String,
-    kind: Kind,
-    source: String,
-    description: String,
-    deadline: Option<Moment>,
-    action: Action,
-}
-
-impl NoticeFacts {
-    pub fn new(notice: &ActiveNotice, action: Action) -> Self {
-        let ActiveNotice { id, kind, source, description, deadline, .. } = notice.clone();
-        Self { id, kind, source, description, deadline, action }
-    }
-}
-
-/// Makes a sentence plain text to Slack, for which `<!channel>` is a call to everyone.
-pub fn chat_text(sentence: &str) -> String {
-    escape_control(sentence).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-}
 
 #[derive(Clone, Debug)]
 pub struct Template {
@@ -115,26 +80,19 @@ fn as_text(value: &Value, in_json: bool) -> String {
 
 fn samples() -> [serde_json::Value; 2] {
     let (now, text) = (Moment::now(), "sample \"text\"");
-    let notice = NoticeFacts {
+    let notice = ActiveNotice {
         id: text.into(),
         kind: Kind::Preemption,
         source: text.into(),
         description: text.into(),
+        first_seen: now,
         deadline: Some(now),
-        action: Action::Drain,
+        named_time: None,
+        held_until: None,
     };
     let report = DrainReport::new(text, &DrainSpec::manual(now, Some(now)), Outcome::Drained, now);
-    let labels = BTreeMap::new();
-    [("notice", None), ("result", Some(&report))].map(|(event, result)| {
-        json!(Facts {
-            event,
-            text: text.into(),
-            node: text,
-            labels: &labels,
-            notice: Some(notice.clone()),
-            result
-        })
-    })
+    let at_notice = Context::new(text).at_notice(text, &notice, Action::Drain);
+    [json!(at_notice), json!(Facts { event: "result", result: Some(&report), ..at_notice })]
 }
 
 #[cfg(test)]
@@ -176,10 +134,5 @@ mod tests {
             let error = Template::new(source).unwrap_err();
             assert!(error.contains(fault), "{source}: {error}");
         }
-    }
-
-    #[test]
-    fn chat_text_calls_nobody() {
-        assert_eq!(chat_text("<!channel> & co"), "&lt;!channel&gt; &amp; co");
     }
 }

@@ -1,0 +1,29 @@
+//! The HTTP client for whatever is outside the cluster and the machine: webhooks, hooks and AWS's API.
+
+use reqwest::{Client, Url, redirect};
+
+use crate::error::root_cause;
+
+pub const USER_AGENT: &str = concat!("last-call/", env!("CARGO_PKG_VERSION"));
+
+/// Reads the CA roots if `url` needs them. They take a megabyte, so the idle agent keeps no client.
+pub fn build(url: &Url) -> Result<Client, String> {
+    // A redirect would hand the headers to someone else.
+    let builder = || Client::builder().user_agent(USER_AGENT).redirect(redirect::Policy::none());
+    let built = match builder().build() {
+        Err(_) if url.scheme() == "http" => builder().tls_certs_only([]).build(),
+        built => built,
+    };
+    built.map_err(|error| root_cause(&error))
+}
+
+/// The same, on another thread, so that it holds up no drain.
+pub async fn load(url: &Url) -> Result<Client, String> {
+    let url = url.clone();
+    tokio::task::spawn_blocking(move || build(&url)).await.map_err(|error| error.to_string())?
+}
+
+/// Why a request failed, with no part of a `url` that is a secret. A certificate's fault would name the host.
+pub fn failure(error: reqwest::Error, url: &Url) -> String {
+    root_cause(&error.without_url()).replace(url.host_str().unwrap_or("\0"), "[host]")
+}

@@ -13,6 +13,8 @@ metadataUrl: ""
 "on": null
 # Such as {preemption: 150s}.
 window: null
+# Such as ["preemption=label:example.com/reclaimed"].
+noticeOn: []
 regularVmTimeout: ""
 pollInterval: ""
 release: false

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::{Agent, Effect, Policy};
 use crate::clock::Moment;
-use crate::model::{Action, ActiveNotice, Due, Ending, Kind, Listing, Notice, Response, SIGPWR, Served};
+use crate::model::{
+    Action, ActiveNotice, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, Response, SIGPWR, Served,
+};
 use crate::plan::OVERDUE_WINDOW;
 
 /// Pods outlive logind's delay, until their own units are stopped, so it cuts a window no further.
@@ -104,8 +106,8 @@ impl Agent {
 
     /// Ignores a notice from now on, although its source still lists it.
     pub(super) fn serve(&mut self, ActiveNotice { id, kind, source, named_time, .. }: &ActiveNotice) {
-        // A shutdown or a signal is never listed a second time, so nothing would forget its entry.
-        if !matches!(kind, Kind::Shutdown | Kind::Signal) {
+        // The host's shutdowns and signals are never listed a second time, so nothing would forget their entries.
+        if source == NODE_SOURCE || !matches!(kind, Kind::Shutdown | Kind::Signal) {
             self.state.served.push(Served {
                 id: id.clone(),
                 source: source.clone(),

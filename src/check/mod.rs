@@ -10,6 +10,7 @@ use crate::drain::Survey;
 use crate::host;
 use crate::model::{DryRun, Finding, Kind, SourceError, Verdict};
 use crate::node::Marking;
+use crate::notice::node::NodeRule;
 use crate::notice::{Cloud, CloudSettings};
 use crate::plan::Rules;
 use crate::progress::Reporter;
@@ -18,6 +19,7 @@ use crate::progress::Reporter;
 pub struct Settings {
     pub policy: Policy,
     pub cloud: CloudSettings,
+    pub notice_on: Vec<NodeRule>,
     pub rules: Rules,
     pub marking: Marking,
 }

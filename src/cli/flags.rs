@@ -16,6 +16,7 @@ use crate::cluster::Credentials;
 use crate::host;
 use crate::model::{DryRun, Kind, Response, Taint, Tier};
 use crate::node::Marking;
+use crate::notice::node::NodeRule;
 use crate::notice::{CloudSettings, ProviderChoice};
 use crate::plan::{DaemonSets, PodName, Removal, Rules};
 use crate::progress::Reporter;
@@ -74,6 +75,11 @@ pub struct NoticeFlags {
     /// The time left after a notice that names none [default: preemption=30s,maintenance=1h,shutdown=2m]
     #[arg(long, value_name = "KIND=DURATION", value_delimiter = ',', value_parser = values::window)]
     window: Vec<(Kind, Duration)>,
+
+    /// Take a label, taint or condition that other software puts on the Node as a notice, such as
+    /// preemption=label:example.com/reclaimed=true. Its time comes from --window
+    #[arg(long, value_name = "KIND=PLACE:KEY[=VALUE]", value_delimiter = ',', value_parser = names::node_rule)]
+    pub notice_on: Vec<NodeRule>,
 
     /// The same as --window maintenance=DURATION
     #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]

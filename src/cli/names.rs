@@ -2,9 +2,10 @@
 
 use kube::core::{Expression, Selector};
 
-use super::values::{Maybe, is};
+use super::values::{Maybe, choice, is};
 use crate::model::{Taint, Tier};
-use crate::node::{self};
+use crate::node;
+use crate::notice::node::{NodeRule, Place};
 use crate::plan::PodName;
 
 const MAX_NAME: usize = 253;
@@ -39,7 +40,28 @@ pub fn pod(text: &str) -> Result<PodName, String> {
 pub fn tier(text: &str) -> Result<(Tier, Selector), String> {
     let form = |problem: String| format!("{problem}; the form is TIER=SELECTOR, such as node=app=storage");
     let (tier, pods) = text.split_once('=').ok_or_else(|| form("expected a tier and a selector".into()))?;
-    Ok((super::values::choice(tier).map_err(form)?, selector(pods).map_err(form)?))
+    Ok((choice(tier).map_err(form)?, selector(pods).map_err(form)?))
+}
+
+pub fn node_rule(text: &str) -> Result<NodeRule, String> {
+    let form = |problem: &str| {
+        format!("{problem}; the form is KIND=label:KEY[=VALUE], or taint: or condition: in place of label:")
+    };
+    let (kind, rest) = text.split_once('=').ok_or_else(|| form("expected a kind of notice first"))?;
+    let (place, mark) = rest.split_once(':').ok_or_else(|| form("expected label:, taint: or condition:"))?;
+    let (key, value) =
+        mark.split_once('=').map_or((mark.trim(), None), |(key, value)| (key.trim(), Some(value.trim())));
+    let (kind, place) =
+        (choice(kind).map_err(|problem| form(&problem))?, choice(place).map_err(|problem| form(&problem))?);
+    if !is_key(key) || !value.is_none_or(is_value) {
+        return Err(form("expected a key and a value as Kubernetes writes them, and no taint effect"));
+    }
+    if place == Place::Condition
+        && value.is_some_and(|value| !["True", "False", "Unknown"].iter().any(|status| is(value, status)))
+    {
+        return Err(form("expected True, False or Unknown as a condition's value"));
+    }
+    Ok(NodeRule { kind, place, key: key.into(), value: value.map(String::from) })
 }
 
 pub fn annotation(text: &str) -> Result<String, String> {

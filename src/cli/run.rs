@@ -55,6 +55,7 @@ impl Flags {
         Settings {
             policy: self.notices.policy(),
             cloud: self.notices.cloud(),
+            notice_on: self.notices.notice_on.clone(),
             rules: self.pods.rules(),
             marking: self.node.marking(),
         }

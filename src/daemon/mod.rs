@@ -20,8 +20,9 @@ use crate::clock::{Moment, until};
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::Drainer;
 use crate::host::{self, Service};
-use crate::model::{Action, AgentState, Kind, Node, Observation, Outcome, Record, SourceError};
+use crate::model::{Action, AgentState, Kind, NODE_SOURCE, Node, Observation, Outcome, Record, SourceError};
 use crate::node::NodeReconciler;
+use crate::notice::node::NodeRule;
 use crate::notice::shutdown::Shutdown;
 use crate::notice::{self, Cloud, CloudSettings, Readings};
 use crate::progress::{Progress, Reporter};
@@ -65,6 +66,7 @@ pub async fn run(
 pub struct Daemon {
     policy: Policy,
     cloud_settings: CloudSettings,
+    notice_on: Vec<NodeRule>,
     reporter: Reporter,
     boot: Boot,
     cloud: Arc<OnceLock<Cloud>>,
@@ -82,7 +84,7 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(settings: Settings, cluster: Cluster, boot: Boot, reporter: &Reporter) -> Self {
-        let Settings { policy, cloud: cloud_settings, rules, marking } = settings;
+        let Settings { policy, cloud: cloud_settings, notice_on, rules, marking } = settings;
         let (readings, observations) = mpsc::channel(BACKLOG);
         let cloud = Arc::new(OnceLock::new());
         let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
@@ -98,7 +100,11 @@ impl Daemon {
             shutdown,
             readings,
             observations,
-            new_sources: notice::HOST_SOURCES.into(),
+            new_sources: notice::HOST_SOURCES
+                .into_iter()
+                .chain((!notice_on.is_empty()).then_some(NODE_SOURCE))
+                .collect(),
+            notice_on,
             recorded: AgentState::default(),
             agent: None,
         }
@@ -124,7 +130,7 @@ impl Daemon {
         loop {
             let mut inputs = Vec::new();
             tokio::select! {
-                Some(node) = nodes.next() => self.look_at(node?)?,
+                Some(node) = nodes.next() => inputs = self.look_at(node?)?,
                 notices = reconciler.overruled() => inputs.push(Input::Restored(notices)),
                 Some(observation) = self.observations.recv(), if self.agent.is_some() => inputs.push(Input::Observed(observation)),
                 input = self.effects.next() => {
@@ -181,7 +187,7 @@ impl Daemon {
     }
 
     /// Takes in a view of the Node. The first one starts the agent from its record.
-    fn look_at(&mut self, node: Node) -> Result<(), Error> {
+    fn look_at(&mut self, node: Node) -> Result<Vec<Input>, Error> {
         self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone() });
         if self.cloud.get().is_none() {
             // A cloud's controller may set `providerID` well after the Node has appeared.
@@ -197,6 +203,9 @@ impl Daemon {
         }
         let record = record.unwrap_or_default();
         let is_drained_by_hand = record.is_claimed_by_hand() && node.spec.unschedulable;
+        let marked =
+            (!self.notice_on.is_empty()).then(|| notice::node::read(&self.notice_on, &node, &record));
+        let inputs = marked.map(Input::Observed).into_iter().collect();
         self.recorded = record.state;
         if self.agent.is_none() && self.recorded.boot_id != self.boot.id {
             // A shutdown of an earlier boot is over, whether or not logind can be heard.
@@ -208,7 +217,7 @@ impl Daemon {
         }
         self.effects.set_foreign_drain(is_drained_by_hand || agent.leaves_a_drain_to_others(&self.recorded));
         self.effects.drainer.node.review(node);
-        Ok(())
+        Ok(inputs)
     }
 
     fn watch_cloud(&mut self, provider_id: Option<&str>) -> Result<(), Error> {

@@ -14,8 +14,8 @@ pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
 pub use self::node::{Condition, Conditions, Node, NodeTaint};
 pub use self::notice::{
-    Action, Due, Ending, Kind, Listing, Notice, NoticeId, Observation, Reading, Response, SIGPWR,
-    SourceError, SourceState,
+    Action, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, NoticeId, Observation, Reading, Response,
+    SIGPWR, SourceError, SourceState,
 };
 pub use self::plan::{
     DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip, Step, Tier,

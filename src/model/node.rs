@@ -63,6 +63,15 @@ pub struct Condition {
     pub message: String,
 }
 
+impl Condition {
+    /// Anyone may set a Node's conditions. A message that begins with this tells last-call's own from the others.
+    pub const SIGNATURE: &str = "last-call: ";
+
+    pub fn is_ours(&self) -> bool {
+        self.message.starts_with(Self::SIGNATURE)
+    }
+}
+
 impl Conditions {
     pub fn get(&self, kind: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.kind == kind)

@@ -59,6 +59,8 @@ impl Due {
 
 /// The source of the shutdown that SIGPWR announces, which need not come.
 pub const SIGPWR: &str = "sigpwr";
+/// The source of the notices that other software writes on the Node.
+pub const NODE_SOURCE: &str = "node";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {

@@ -60,6 +60,12 @@ pub enum Mark {
     Conditions,
 }
 
+impl Mark {
+    pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+    /// The taint with which the control plane answers a cordon.
+    pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+}
+
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {

@@ -7,8 +7,6 @@ use crate::model::{Condition, Kind, Node, Outcome, Record};
 const IN_PROGRESS: &str = "DrainInProgress";
 const DRAINED: &str = "Drained";
 const MAINTENANCE: &str = "MaintenancePlanned";
-/// Anyone may set these conditions. The message tells last-call's own from the others.
-const SIGNATURE: &str = "last-call: ";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -29,7 +27,7 @@ pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
     let change = |(kind, holds): (&str, bool)| {
         let status = if holds { "True" } else { "False" };
         let leave = node.status.conditions.get(kind).is_some_and(|found| {
-            if is_ours(found) {
+            if found.is_ours() {
                 found.status == status && found.reason == reason
             } else {
                 // Someone else's drain may be in progress too. But only the pods say whether the node is drained.
@@ -48,7 +46,7 @@ pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
 pub fn cleared(node: &Node) -> Vec<Value> {
     let ours = [IN_PROGRESS, DRAINED]
         .into_iter()
-        .filter(|kind| node.status.conditions.get(kind).is_some_and(is_ours));
+        .filter(|kind| node.status.conditions.get(kind).is_some_and(Condition::is_ours));
     ours.map(delete).collect()
 }
 
@@ -57,18 +55,18 @@ pub fn maintenance(node: &Node, record: &Record, now: &str) -> Option<Value> {
     let found = node.status.conditions.get(MAINTENANCE);
     let notices = record.state.notices.iter().filter(|notice| notice.kind == Kind::Maintenance);
     let Some(next) = notices.min_by_key(|notice| notice.deadline) else {
-        return found.is_some_and(is_ours).then(|| delete(MAINTENANCE));
+        return found.is_some_and(Condition::is_ours).then(|| delete(MAINTENANCE));
     };
     let when = next.deadline.map(|deadline| format!(" for {:.0}", deadline.wall())).unwrap_or_default();
     let message = format!("{} has announced maintenance{when}", next.source);
     let stands =
-        |found: &Condition| found.status == "True" && (!is_ours(found) || found.message.ends_with(&message));
+        |found: &Condition| found.status == "True" && (!found.is_ours() || found.message.ends_with(&message));
     (!found.is_some_and(stands)).then(|| set(MAINTENANCE, "True", "MaintenanceScheduled", &message, now))
 }
 
 fn set(kind: &str, status: &str, reason: &str, message: &str, now: &str) -> Value {
     json!({
-        "type": kind, "status": status, "reason": reason, "message": format!("{SIGNATURE}{message}"),
+        "type": kind, "status": status, "reason": reason, "message": format!("{}{message}", Condition::SIGNATURE),
         "lastHeartbeatTime": now, "lastTransitionTime": now,
     })
 }
@@ -80,7 +78,7 @@ fn delete(kind: &str) -> Value {
 /// Whether `MaintenancePlanned` is missing or left over. Another tool may rightly have set it false.
 pub fn belie_maintenance(node: &Node, record: &Record) -> bool {
     let is_planned = record.state.notices.iter().any(|notice| notice.kind == Kind::Maintenance);
-    node.status.conditions.get(MAINTENANCE).map_or(is_planned, |found| is_ours(found) && !is_planned)
+    node.status.conditions.get(MAINTENANCE).map_or(is_planned, |found| found.is_ours() && !is_planned)
 }
 
 pub fn says_drained(node: &Node) -> bool {
@@ -91,8 +89,4 @@ pub fn says_drained(node: &Node) -> bool {
 pub fn belie(node: &Node, stage: Stage) -> bool {
     node.status.conditions.get(DRAINED).is_none()
         || (says_drained(node) && stage != Stage::Ended(Outcome::Drained))
-}
-
-fn is_ours(condition: &Condition) -> bool {
-    condition.message.starts_with(SIGNATURE)
 }

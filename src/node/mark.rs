@@ -2,7 +2,6 @@
 
 use crate::model::{Mark, Node, NodeTaint, Taint};
 
-const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const TRUE: &str = "true";
 
 /// Which marks the operator wants beside the cordon.
@@ -18,7 +17,7 @@ impl Mark {
     pub fn is_on(&self, node: &Node) -> bool {
         match self {
             Self::Cordon => node.spec.unschedulable,
-            Self::LoadBalancerLabel => node.metadata.labels.contains_key(LOAD_BALANCER_LABEL),
+            Self::LoadBalancerLabel => node.metadata.labels.contains_key(Self::LOAD_BALANCER_LABEL),
             Self::Annotation { key } => node.metadata.annotations.get(key).is_some_and(|value| value == TRUE),
             Self::Taint(ours) => node
                 .spec
@@ -34,7 +33,7 @@ impl Mark {
         match self {
             Self::Cordon => node.spec.unschedulable = true,
             Self::LoadBalancerLabel => {
-                node.metadata.labels.insert(LOAD_BALANCER_LABEL.into(), TRUE.into());
+                node.metadata.labels.insert(Self::LOAD_BALANCER_LABEL.into(), TRUE.into());
             }
             Self::Annotation { key } => return node.metadata.annotations.insert(key.clone(), TRUE.into()),
             Self::Taint(taint) => node.spec.taints.push(NodeTaint { taint: taint.clone(), time_added: None }),
@@ -49,7 +48,7 @@ impl Mark {
             Self::Cordon => return node.spec.unschedulable = false,
             Self::Conditions => return,
             Self::Taint(ours) => return node.spec.taints.retain(|found| found.taint != *ours),
-            Self::LoadBalancerLabel => (&mut node.metadata.labels, LOAD_BALANCER_LABEL),
+            Self::LoadBalancerLabel => (&mut node.metadata.labels, Self::LOAD_BALANCER_LABEL),
             Self::Annotation { key } => (&mut node.metadata.annotations, key.as_str()),
         };
         if map.get(key).is_some_and(|value| value == TRUE) {

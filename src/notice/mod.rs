@@ -1,6 +1,7 @@
 //! Where notices come from. Each source yields its present notices, or says that it does not know.
 
 mod clouds;
+pub mod node;
 pub mod shutdown;
 pub mod signal;
 

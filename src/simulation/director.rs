@@ -299,6 +299,7 @@ async fn supervise(
         let settings = Settings {
             policy: Policy::default(),
             cloud: no_cloud,
+            notice_on: Vec::new(),
             rules: Rules::for_tests(),
             marking: marking(),
         };

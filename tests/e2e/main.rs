@@ -27,6 +27,7 @@ mod hand_over;
 mod input;
 mod kubelet;
 mod listen;
+mod node_notices;
 mod notices;
 mod record;
 mod replace;

@@ -63,6 +63,16 @@ need_promtool() {
   rm -rf "$work"
 }
 
+# moto, an independent implementation of AWS's API, and the linters for the one script that sets it up.
+need_moto() {
+  local venv=$TESTBED_TOOLS-moto
+  [[ ! -x $venv/bin/moto_server ]] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-with-venv=python3-venv
+  echo "Installing moto" >&2
+  python3 -m venv "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check 'moto[autoscaling]==5.2.7' flask flask-cors ruff mypy >&2
+}
+
 need_rust() {
   has cargo || die "Rust 1.95 or later is needed; get it at https://rustup.rs"
   need_packages cc=gcc /usr/include/stdio.h=libc6-dev

@@ -1,10 +1,13 @@
-//! The HTTP client for whatever is outside the cluster and the machine: webhooks, hooks and AWS's API.
+//! The HTTP clients for all but the API server.
 
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, Response, Url, redirect};
 
 use crate::error::root_cause;
 
 pub const USER_AGENT: &str = concat!("last-call/", env!("CARGO_PKG_VERSION"));
+/// Real replies are a few kilobytes at most.
+const MAX_BODY: usize = 1 << 20;
+pub const TOO_LONG: &str = "it is longer than 1 MiB";
 
 /// Reads the CA roots if `url` needs them. They take a megabyte, so the idle agent keeps no client.
 pub fn build(url: &Url) -> Result<Client, String> {
@@ -21,6 +24,23 @@ pub fn build(url: &Url) -> Result<Client, String> {
 pub async fn load(url: &Url) -> Result<Client, String> {
     let url = url.clone();
     tokio::task::spawn_blocking(move || build(&url)).await.map_err(|error| error.to_string())?
+}
+
+/// For a service on this machine or its host: plain HTTP, and never through a proxy.
+pub fn local() -> reqwest::Result<Client> {
+    Client::builder().no_proxy().redirect(redirect::Policy::none()).tls_certs_only([]).build()
+}
+
+/// `None` if it is [`TOO_LONG`].
+pub async fn body(response: &mut Response) -> reqwest::Result<Option<String>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_BODY {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(String::from_utf8_lossy(&body).into()))
 }
 
 /// Why a request failed, with no part of a `url` that is a secret. A certificate's fault would name the host.

@@ -16,6 +16,7 @@ mod daemon;
 mod drain;
 mod error;
 mod format;
+mod hold;
 mod host;
 mod http_client;
 mod model;

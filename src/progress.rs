@@ -33,6 +33,7 @@ pub enum Progress {
     NoticeEnded(ActiveNotice, Ending),
     /// The notices that call for a drain now, those from before a restart among them.
     Causes(Vec<ActiveNotice>),
+    /// The machine has been let go, in this way.
     Released(String),
     NodeMarked(Vec<Mark>),
     NodeRestored,

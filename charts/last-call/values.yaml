@@ -6,6 +6,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Such as {annotations: {eks.amazonaws.com/role-arn: ARN}}, for lifecycleHook.
+serviceAccount:
+  annotations: {}
+
 # The flags of `last-call run`, in camel case. docs/reference.md describes them. Empty is the flag's default.
 provider: auto
 metadataUrl: ""
@@ -18,6 +22,7 @@ noticeOn: []
 regularVmTimeout: ""
 pollInterval: ""
 release: false
+lifecycleHook: ""
 systemPodGracePeriod: auto
 systemNamespaces: [kube-system]
 # Such as ["node=app=storage", "system=app in (cache, proxy)"].
@@ -47,11 +52,13 @@ webhookSecret:
   # Optional in the Secret: one "Name: value" on each line.
   headersKey: headers
 
-# Mounts the host's D-Bus, so that the agent can hold a shutdown back. logind gives its lock to
-# root only. When this is false the pod runs as non-root, and shutdowns are not seen.
+# Mounts the host's D-Bus, so that the agent can hold a shutdown back. The pod then runs as root,
+# as logind gives no one else a lock on a host without polkit. When this is false the pod runs as non-root, and shutdowns are not seen.
 shutdownLock: true
 # The host's folder that holds system_bus_socket.
 dbusFolder: /run/dbus
+# Where SELinux keeps pods off that bus: {type: super_t} on Bottlerocket, {type: spc_t} on RHEL and OpenShift.
+seLinuxOptions: {}
 
 # For nodes on which the kubernetes Service's address does not work at boot, or during a drain.
 apiServer:

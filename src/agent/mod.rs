@@ -9,12 +9,14 @@ mod policy;
 mod tests;
 mod triggers;
 
+use std::time::Duration;
+
 pub use self::policy::Policy;
 use self::triggers::DrainTriggers;
 use crate::clock::Moment;
 use crate::model::{
-    Action, ActiveNotice, AgentState, Drain, DrainSpec, Ending, Kind, NoticeId, Observation, Outcome,
-    Reading, Response,
+    Action, ActiveNotice, AgentState, Clearance, Drain, DrainSpec, Ending, Held, NoticeId, Observation,
+    Outcome, Reading, Response,
 };
 
 /// How many notices that have ended are remembered as this agent's own, for as long as the record may still hold them.
@@ -32,6 +34,8 @@ pub enum Input {
     DrainEnded(Outcome),
     /// A pod has landed on the drained node.
     DrainResumed,
+    /// The timeout of the lifecycle hook that holds this notice, or `None` if that is not to be had for now.
+    HookTimeout(NoticeId, Option<Duration>),
     /// `restore` has called these off.
     Restored(Vec<ActiveNotice>),
 }
@@ -51,10 +55,8 @@ pub enum Effect {
     Stop,
     /// The terms of the next drain whose notice is waiting for its lead. Always behind the effects above.
     Forecast(Option<DrainSpec>),
-    /// Tell the cloud that it need not wait.
-    Release(NoticeId),
-    /// Whether a shutdown is under way that has nothing left to wait for.
-    LetShutdownProceed(bool),
+    /// Every notice in force, for whatever keeps the machine waiting.
+    Hold(Vec<Held>),
 }
 
 /// The state in which the agent wants its node.
@@ -95,8 +97,9 @@ pub struct Agent {
     kept: Option<Intent>,
     /// By the latest reading, never by the record: an event's list of VMs can grow.
     releasable: Vec<NoticeId>,
-    released: Vec<NoticeId>,
-    shutdown_proceeds: bool,
+    /// The scale-ins whose lifecycle hook is being asked for its timeout.
+    awaiting_window: Vec<NoticeId>,
+    holding: Vec<Held>,
     effects: Vec<Effect>,
 }
 
@@ -113,8 +116,8 @@ impl Agent {
             forecast: None,
             kept: None,
             releasable: Vec::new(),
-            released: Vec::new(),
-            shutdown_proceeds: false,
+            awaiting_window: Vec::new(),
+            holding: Vec::new(),
             effects: Vec::new(),
         }
     }
@@ -158,6 +161,7 @@ impl Agent {
                 }
                 Input::Observed(Observation { reading: Reading::Unknown(_), .. }) => {}
                 Input::DrainEnded(outcome) => self.set_outcome(Some(outcome)),
+                Input::HookTimeout(id, timeout) => self.take_hook_timeout(&id, timeout),
                 Input::DrainResumed => self.set_outcome(None),
                 Input::Restored(notices) => self.end(Ending::Restored, |active| active.is_among(&notices)),
             }
@@ -167,15 +171,13 @@ impl Agent {
         self.reconcile(now);
         self.effects.extend(steering);
         self.forecast(now);
-        self.release();
-        self.let_shutdown_proceed(now);
+        self.hold(now);
         std::mem::take(&mut self.effects)
     }
 
     /// When a step is due even if nothing is read.
     pub fn wakes_at(&self, now: Moment) -> Option<Moment> {
-        let times =
-            self.state.notices.iter().flat_map(|notice| [notice.acts_at(&self.policy), notice.lapses_at()]);
+        let times = self.state.notices.iter().flat_map(|notice| [self.acts_at(notice), notice.lapses_at()]);
         times.flatten().filter(|time| *time > now).min()
     }
 
@@ -190,9 +192,9 @@ impl Agent {
         if self.is_early(notice, now) { action.min(Action::Report) } else { action }
     }
 
-    /// Whether the notice is still waiting for its lead.
+    /// Whether the notice is still waiting for its lead, or for its window.
     fn is_early(&self, notice: &ActiveNotice, now: Moment) -> bool {
-        notice.acts_at(&self.policy).is_some_and(|acts_at| now < acts_at)
+        self.acts_at(notice).is_some_and(|acts_at| now < acts_at)
     }
 
     /// Brings the drain in line with the notices that call for one.
@@ -246,7 +248,7 @@ impl Agent {
         };
         let next = self.state.notices.iter().filter(will_drain).min_by_key(|notice| notice.deadline);
         let forecast = next.and_then(|notice| {
-            Some(DrainTriggers(vec![notice]).spec(notice.acts_at(&self.policy)?, notice.deadline))
+            Some(DrainTriggers(vec![notice]).spec(self.acts_at(notice)?, Some(notice.deadline?)))
         });
         if self.forecast != forecast {
             self.forecast.clone_from(&forecast);
@@ -254,27 +256,28 @@ impl Agent {
         }
     }
 
-    fn release(&mut self) {
-        let notices = &self.state.notices;
-        let in_force = |id: &NoticeId| notices.iter().any(|notice| notice.id == *id);
-        self.releasable.retain(in_force);
-        self.released.retain(in_force);
-        let drained = self.state.drain.iter().filter(|drain| drain.outcome == Some(Outcome::Drained));
-        for id in drained.flat_map(|drain| &drain.notices) {
-            if self.policy.release && self.releasable.contains(id) && !self.released.contains(id) {
-                self.released.push(id.clone());
-                self.effects.push(Effect::Release(id.clone()));
-            }
+    fn hold(&mut self, now: Moment) {
+        let AgentState { notices, drain, .. } = &self.state;
+        for ids in [&mut self.releasable, &mut self.awaiting_window] {
+            ids.retain(|id| notices.iter().any(|notice| notice.id == *id));
         }
-    }
-
-    fn let_shutdown_proceed(&mut self, now: Moment) {
-        let has_had_its_turn =
-            |notice: &ActiveNotice| notice.kind == Kind::Shutdown && !self.is_early(notice, now);
-        let has_result = self.state.drain.as_ref().is_none_or(|drain| drain.outcome.is_some());
-        let proceeds = has_result && self.state.notices.iter().any(has_had_its_turn);
-        if std::mem::replace(&mut self.shutdown_proceeds, proceeds) != proceeds {
-            self.effects.push(Effect::LetShutdownProceed(proceeds));
+        let clearance = |notice: &ActiveNotice| match drain {
+            _ if self.is_early(notice, now) => Clearance::Wait,
+            Some(Drain { outcome: None, .. }) => Clearance::Wait,
+            Some(Drain { outcome: Some(outcome), notices, .. }) if notices.contains(&notice.id) => {
+                Clearance::Ended(*outcome)
+            }
+            _ => Clearance::NoDrain,
+        };
+        let held = notices.iter().map(|notice| Held {
+            notice: notice.clone(),
+            clearance: clearance(notice),
+            is_releasable: self.policy.release && self.releasable.contains(&notice.id),
+        });
+        let held: Vec<_> = held.collect();
+        if self.holding != held {
+            self.holding.clone_from(&held);
+            self.effects.push(Effect::Hold(held));
         }
     }
 }

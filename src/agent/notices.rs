@@ -5,12 +5,16 @@ use std::time::Duration;
 use super::{Agent, Effect, Policy};
 use crate::clock::Moment;
 use crate::model::{
-    Action, ActiveNotice, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, Response, SIGPWR, Served,
+    AUTO_SCALING, Action, ActiveNotice, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, Response, SIGPWR,
+    Served,
 };
 use crate::plan::OVERDUE_WINDOW;
 
 /// Pods outlive logind's delay, until their own units are stopped, so it cuts a window no further.
 const MIN_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
+/// How long a scale-in waits for its lifecycle hook's timeout. A pod that is evicted without it gets its whole
+/// grace, which no later deadline can shorten.
+const WINDOW_WAIT: Duration = Duration::from_secs(1);
 /// Nothing withdraws a rebalance hint or a signal.
 const LAPSE: Duration = Duration::from_hours(1);
 /// Azure lists a started event for some ten minutes, well past the reboot that it caused.
@@ -74,8 +78,29 @@ impl Agent {
             self.effects.push(Effect::Noticed(ActiveNotice { deadline: None, ..active }, over));
         } else {
             self.effects.push(Effect::Noticed(active.clone(), self.policy.response(notice.kind)));
+            if self.policy.has_lifecycle_hook && source == AUTO_SCALING && deadline.is_none() {
+                self.awaiting_window.push(active.id.clone());
+            }
             self.state.notices.push(active);
         }
+    }
+
+    pub(super) fn take_hook_timeout(&mut self, id: &str, timeout: Option<Duration>) {
+        self.awaiting_window.retain(|awaiting| awaiting != id);
+        let active =
+            self.state.notices.iter_mut().find(|active| active.id == id && active.deadline.is_none());
+        if let Some((active, timeout)) = active.zip(timeout) {
+            active.deadline = Some(active.first_seen + timeout);
+            self.effects.push(Effect::Moved(active.clone()));
+        }
+    }
+
+    /// When a notice is acted on, if not on sight.
+    pub(super) fn acts_at(&self, notice: &ActiveNotice) -> Option<Moment> {
+        if self.awaiting_window.contains(&notice.id) {
+            return Some(notice.first_seen + WINDOW_WAIT);
+        }
+        Some(notice.deadline? - self.policy.response(notice.kind).lead?)
     }
 
     pub(super) fn end_with_reboot(&mut self, sources: &[&str]) {
@@ -155,11 +180,6 @@ impl ActiveNotice {
         };
         let deadline = Some(due.max(self.deadline.map_or(shortest, |old| old.min(shortest))));
         (std::mem::replace(&mut self.deadline, deadline) != deadline).then(|| Effect::Moved(self.clone()))
-    }
-
-    /// When a notice with a lead is acted on.
-    pub(super) fn acts_at(&self, policy: &Policy) -> Option<Moment> {
-        Some(self.deadline? - policy.response(self.kind).lead?)
     }
 
     pub(super) fn lapses_at(&self) -> Option<Moment> {

@@ -12,6 +12,8 @@ pub struct Policy {
     pub windows: BTreeMap<Kind, Duration>,
     /// Tell the cloud once the node is drained.
     pub release: bool,
+    /// A scale-in on AWS takes its window from a lifecycle hook, unless `windows` has one.
+    pub has_lifecycle_hook: bool,
 }
 
 impl Policy {

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use strum::VariantArray;
 
 use super::*;
-use crate::model::{Due, Listing, Node, Notice, SourceError};
+use crate::model::{AUTO_SCALING, Due, Kind, Listing, Node, Notice, SourceError};
 use crate::node::DesiredState;
 
 fn seconds(seconds: u64) -> Duration {
@@ -79,6 +79,13 @@ impl World {
 
 fn spec(effects: &[Effect]) -> Option<&DrainSpec> {
     effects.iter().find_map(|effect| if let Effect::Drain(spec) = effect { Some(spec) } else { None })
+}
+
+/// Whether `effects` let a shutdown go, if they say.
+fn lets_go(effects: &[Effect]) -> Option<bool> {
+    let held =
+        effects.iter().find_map(|effect| if let Effect::Hold(held) = effect { Some(held) } else { None })?;
+    Some(held.iter().any(|held| held.notice.kind == Kind::Shutdown && held.clearance != Clearance::Wait))
 }
 
 #[test]
@@ -157,6 +164,24 @@ fn a_warning_that_begins_early_leaves_the_window_of_its_kind() {
 }
 
 #[test]
+fn a_scale_in_waits_a_moment_for_its_hooks_timeout_and_not_at_all_for_a_failure() {
+    let scaling_in = || {
+        let mut world = World::new(Policy { has_lifecycle_hook: true, ..Policy::default() });
+        assert!(spec(&world.list(AUTO_SCALING, &[("in", Kind::ScaleIn, Due::Unnamed)])).is_none());
+        world
+    };
+    let answer = |world: &mut World, timeout: Option<u64>| {
+        let effects = world.step(Some(Input::HookTimeout("in".into(), timeout.map(seconds))));
+        world.window(&effects)
+    };
+    assert_eq!([Some(300), None].map(|timeout| answer(&mut scaling_in(), timeout)), [Some(300), None]);
+
+    let mut world = scaling_in();
+    let effects = world.wait(seconds(1));
+    assert_eq!((world.window(&effects), answer(&mut world, Some(300))), (None, Some(299)));
+}
+
+#[test]
 fn a_passed_deadline_ends_nothing_and_does_not_rush_the_next_notice() {
     let mut world = World::new(Policy::default());
     world.list("a", &[("m", Kind::Maintenance, world.at(60))]);
@@ -165,10 +190,8 @@ fn a_passed_deadline_ends_nothing_and_does_not_rush_the_next_notice() {
 
     let effects = world.list("logind", &[("down", Kind::Shutdown, Due::Held(seconds(120)))]);
     assert_eq!(world.window(&effects), Some(120));
-    assert!(!effects.contains(&Effect::LetShutdownProceed(true)) && !spec(&effects).unwrap().may_be_reboot);
-    assert!(
-        world.step(Some(Input::DrainEnded(Outcome::Incomplete))).contains(&Effect::LetShutdownProceed(true))
-    );
+    assert!(lets_go(&effects) == Some(false) && !spec(&effects).unwrap().may_be_reboot);
+    assert!(lets_go(&world.step(Some(Input::DrainEnded(Outcome::Incomplete)))).unwrap());
 }
 
 #[test]
@@ -205,7 +228,7 @@ fn a_shutdown_is_held_back_while_it_waits_for_its_lead() {
     let later = world.wait(seconds(90));
 
     assert_eq!(world.window(&later), Some(30));
-    assert!(![on_sight, later].concat().contains(&Effect::LetShutdownProceed(true)));
+    assert_eq!([lets_go(&on_sight), lets_go(&later)], [Some(false), None]);
 }
 
 #[test]
@@ -249,7 +272,7 @@ fn a_shutdown_after_a_sigpwr_that_came_to_nothing_is_drained_for() {
         let effects = world.list(source, &[("down", Kind::Shutdown, Due::Unnamed)]);
 
         assert_eq!(world.window(&effects), Some(120));
-        assert!(effects.contains(&Effect::LetShutdownProceed(false)));
+        assert_eq!(lets_go(&effects), Some(false));
     }
 }
 
@@ -279,9 +302,9 @@ fn a_drained_node_is_watched_under_the_deadline_as_it_now_is_also_after_a_restar
     let moved = world.list("a", &[("m", Kind::Maintenance, world.at(60))]);
 
     for effects in [moved, world.restart(false)] {
-        assert!(
-            matches!(effects.last(), Some(Effect::Watch(spec, Outcome::Drained)) if spec.deadline == deadline)
-        );
+        assert!(effects.iter().any(
+            |effect| matches!(effect, Effect::Watch(spec, Outcome::Drained) if spec.deadline == deadline)
+        ));
     }
 }
 

@@ -1,12 +1,14 @@
 //! The questions behind `last-call check` and the agent's self-check. Asking them changes nothing.
 
 pub mod api;
+mod holds;
 mod pods;
 mod sources;
 
 use crate::agent::Policy;
 use crate::cluster::{Cluster, Credentials, LOOKUP_TIMEOUT};
 use crate::drain::Survey;
+use crate::hold::AwsSettings;
 use crate::host;
 use crate::model::{DryRun, Finding, Kind, SourceError, Verdict};
 use crate::node::Marking;
@@ -20,6 +22,8 @@ pub struct Settings {
     pub policy: Policy,
     pub cloud: CloudSettings,
     pub notice_on: Vec<NodeRule>,
+    /// `None` without a lifecycle hook.
+    pub aws: Option<AwsSettings>,
     pub rules: Rules,
     pub marking: Marking,
 }
@@ -52,7 +56,10 @@ pub async fn ask_all(
         }
     }
     findings.extend(sources::metadata(cloud.as_ref(), !settings.cloud.detects_provider()).await);
-    findings.extend(sources::shutdown(settings.policy.response(Kind::Shutdown).action).await);
+    if let Some(aws) = &settings.aws {
+        findings.push(holds::lifecycle_hook(aws, cloud.as_ref()).await);
+    }
+    findings.extend(holds::shutdown(settings.policy.response(Kind::Shutdown).action).await);
     if let Ok((cluster, _)) = &reached {
         findings.extend(about_pods(cluster, cloud.as_ref(), settings).await);
     }

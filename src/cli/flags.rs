@@ -13,6 +13,7 @@ use super::values::{self, Maybe};
 use super::{Failure, names, variable};
 use crate::agent::Policy;
 use crate::cluster::Credentials;
+use crate::hold::AwsSettings;
 use crate::host;
 use crate::model::{DryRun, Kind, Response, Taint, Tier};
 use crate::node::Marking;
@@ -93,6 +94,10 @@ pub struct NoticeFlags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     #[arg(action = clap::ArgAction::Set, value_parser = values::boolean)]
     release: bool,
+
+    /// On AWS, the Auto Scaling group's termination hook. It gives a scale-in its window, and is completed after the drain
+    #[arg(long, value_name = "NAME", value_parser = values::lifecycle_hook)]
+    lifecycle_hook: Option<String>,
 }
 
 impl NoticeFlags {
@@ -102,7 +107,16 @@ impl NoticeFlags {
             responses: self.on.iter().copied().collect(),
             windows: maintenance.into_iter().chain(self.window.iter().copied()).collect(),
             release: self.release,
+            has_lifecycle_hook: self.lifecycle_hook.is_some(),
         }
+    }
+
+    pub fn aws(&self) -> Option<AwsSettings> {
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let variables = names
+            .filter(|name| name.starts_with("AWS_"))
+            .filter_map(|name| Some((name.clone(), variable(&name)?)));
+        Some(AwsSettings { lifecycle_hook: self.lifecycle_hook.clone()?, variables: variables.collect() })
     }
 
     pub fn cloud(&self) -> CloudSettings {

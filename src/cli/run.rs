@@ -56,6 +56,7 @@ impl Flags {
             policy: self.notices.policy(),
             cloud: self.notices.cloud(),
             notice_on: self.notices.notice_on.clone(),
+            aws: self.notices.aws(),
             rules: self.pods.rules(),
             marking: self.node.marking(),
         }

@@ -96,6 +96,15 @@ pub fn metadata_url(text: &str) -> Result<Url, String> {
         .ok_or_else(|| "expected http://HOST or http://HOST:PORT, with no path".into())
 }
 
+pub fn lifecycle_hook(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let is_name = (1..=255).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_/".contains(c));
+    is_name
+        .then(|| name.into())
+        .ok_or_else(|| "expected a hook's name: up to 255 letters, digits, -, _ and /".into())
+}
+
 /// `KIND=ACTION[:LEAD]`
 pub fn response(text: &str) -> Result<(Kind, Response), String> {
     let (kind, response) = for_kind(text, "KIND=ACTION[:LEAD], such as maintenance=drain:1h")?;

@@ -1,7 +1,7 @@
 //! Hands each of the agent's effects to the part that carries it out. None of them is waited for.
 
 use std::future::pending;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -11,10 +11,9 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::{Effect, Input};
 use crate::drain::{Drainer, LANDING, Occasion, Runner, Status, Terms, Whose, rollback};
-use crate::model::{DrainSpec, NoticeId, Outcome};
+use crate::hold::{Hold, Holds};
+use crate::model::{DrainSpec, Held, Outcome};
 use crate::node::DesiredState;
-use crate::notice::Cloud;
-use crate::notice::shutdown::Shutdown;
 use crate::progress::{FLUSH_TIMEOUT, Progress};
 
 /// How long the result may keep a drained machine waiting, so that it is on record before the machine goes.
@@ -25,13 +24,12 @@ const ROLLBACK_BACKOFF: Duration = Duration::from_secs(10);
 
 pub struct Effects {
     pub drainer: Drainer,
-    cloud: Arc<OnceLock<Cloud>>,
-    shutdown: Shutdown,
+    holds: Holds,
+    held: Vec<Held>,
     drain: Option<Running>,
     /// What must not be cut short by the end of the process.
     background: TaskTracker,
     rolling_back: Option<AbortOnDropHandle<()>>,
-    letting_go: Option<AbortOnDropHandle<()>>,
     forecast: Option<DrainSpec>,
     /// Whether the Node shows a drain by hand, or another agent's. `None` until it has been seen.
     has_foreign_drain: Option<bool>,
@@ -44,15 +42,21 @@ enum Running {
 }
 
 impl Effects {
-    pub fn new(drainer: Drainer, cloud: Arc<OnceLock<Cloud>>, shutdown: Shutdown) -> Self {
+    pub fn new(drainer: Drainer) -> Self {
+        let Drainer { node, reporter, .. } = drainer.clone();
+        let recorded = move || {
+            let (node, reporter) = (node.clone(), reporter.clone());
+            timeout(RECORDING, async move { tokio::join!(node.wait_synced(), reporter.delivered()) })
+                .map(drop)
+                .boxed()
+        };
         Self {
             drainer,
-            cloud,
-            shutdown,
+            holds: Holds::new(recorded),
+            held: Vec::new(),
             drain: None,
             background: TaskTracker::new(),
             rolling_back: None,
-            letting_go: None,
             forecast: None,
             has_foreign_drain: None,
             upkeep: None,
@@ -78,16 +82,9 @@ impl Effects {
                     self.begin_upkeep(Occasion::Change);
                 }
             }
-            Effect::Release(id) => self.release(id),
-            Effect::LetShutdownProceed(proceed) => {
-                let (recorded, shutdown) = (self.recorded(), self.shutdown.clone());
-                shutdown.let_go(false);
-                self.letting_go = proceed.then(|| {
-                    AbortOnDropHandle::new(tokio::spawn(async move {
-                        recorded.await;
-                        shutdown.let_go(true);
-                    }))
-                });
+            Effect::Hold(held) => {
+                self.held = held;
+                self.holds.update(&self.held);
             }
         }
     }
@@ -142,17 +139,10 @@ impl Effects {
         })));
     }
 
-    fn release(&self, id: NoticeId) {
-        let Drainer { cluster, reporter, .. } = self.drainer.clone();
-        let Some(cloud) = self.cloud.get().cloned().filter(|_| cluster.dry_run().is_none()) else { return };
-        let recorded = self.recorded();
-        self.background.spawn(async move {
-            recorded.await;
-            match cloud.release(&id).await {
-                Ok(()) => reporter.emit(Progress::Released(id)),
-                Err(error) => reporter.warn(format!("event {id} was not approved: {error}")),
-            }
-        });
+    /// It is given the notices that are in force already, too.
+    pub fn add_hold(&mut self, hold: Arc<dyn Hold>) {
+        self.holds.add(hold);
+        self.holds.update(&self.held);
     }
 
     /// Runs the drain, if there is one, until it has news for the agent. Cancel safe.
@@ -191,16 +181,9 @@ impl Effects {
         self.background.close();
         let Drainer { node, reporter, .. } = &self.drainer;
         timeout(FLUSH_TIMEOUT, async {
-            tokio::join!(node.wait_synced(), self.background.wait(), reporter.delivered())
+            tokio::join!(node.wait_synced(), self.holds.flush(), self.background.wait(), reporter.delivered())
         })
         .await
         .ok();
-    }
-
-    fn recorded(&self) -> impl Future<Output = ()> + use<> {
-        let Drainer { node, reporter, .. } = self.drainer.clone();
-        async move {
-            timeout(RECORDING, async { tokio::join!(node.wait_synced(), reporter.delivered()) }).await.ok();
-        }
     }
 }

@@ -19,12 +19,16 @@ use crate::check::Settings;
 use crate::clock::{Moment, until};
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::Drainer;
+use crate::hold::{Approval, AwsSettings, Hold, LifecycleHook, ShutdownLock};
 use crate::host::{self, Service};
-use crate::model::{Action, AgentState, Kind, NODE_SOURCE, Node, Observation, Outcome, Record, SourceError};
+use crate::model::{
+    Action, AgentState, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Record, SourceError,
+};
 use crate::node::NodeReconciler;
 use crate::notice::node::NodeRule;
 use crate::notice::shutdown::Shutdown;
 use crate::notice::{self, Cloud, CloudSettings, Readings};
+use crate::plan::OVERDUE_WINDOW;
 use crate::progress::{Progress, Reporter};
 
 /// The idle loop goes round this often, to show that it can.
@@ -57,16 +61,22 @@ pub async fn run(
     // The sources start before the API server has answered, so that a notice is dated by its first sight.
     daemon.watch_cloud(None)?;
     if daemon.policy.response(Kind::Shutdown).action != Action::Ignore {
-        daemon.shutdown.arm(reporter).await;
+        let limit = daemon.policy.window(Kind::Shutdown).unwrap_or_default() + OVERDUE_WINDOW;
+        daemon.add_hold(ShutdownLock::take(limit, reporter).await);
+        tokio::spawn(daemon.shutdown.clone().listen(reporter.clone()));
     }
     Service::ready();
     daemon.serve(signals).await
 }
 
+type Channel<T> = (mpsc::UnboundedSender<T>, mpsc::UnboundedReceiver<T>);
+
 pub struct Daemon {
     policy: Policy,
     cloud_settings: CloudSettings,
     notice_on: Vec<NodeRule>,
+    aws: Option<AwsSettings>,
+    hook_timeouts: Channel<(NoticeId, Option<Duration>)>,
     reporter: Reporter,
     boot: Boot,
     cloud: Arc<OnceLock<Cloud>>,
@@ -84,7 +94,7 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(settings: Settings, cluster: Cluster, boot: Boot, reporter: &Reporter) -> Self {
-        let Settings { policy, cloud: cloud_settings, notice_on, rules, marking } = settings;
+        let Settings { policy, cloud: cloud_settings, notice_on, aws, rules, marking } = settings;
         let (readings, observations) = mpsc::channel(BACKLOG);
         let cloud = Arc::new(OnceLock::new());
         let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
@@ -95,7 +105,7 @@ impl Daemon {
             cloud_settings,
             reporter: reporter.clone(),
             boot,
-            effects: Effects::new(drainer, cloud.clone(), shutdown.clone()),
+            effects: Effects::new(drainer),
             cloud,
             shutdown,
             readings,
@@ -105,6 +115,8 @@ impl Daemon {
                 .chain((!notice_on.is_empty()).then_some(NODE_SOURCE))
                 .collect(),
             notice_on,
+            aws,
+            hook_timeouts: mpsc::unbounded_channel(),
             recorded: AgentState::default(),
             agent: None,
         }
@@ -114,6 +126,10 @@ impl Daemon {
     pub fn add_sources(&mut self, names: &[&'static str]) -> Readings {
         self.new_sources.extend(names);
         self.readings.clone()
+    }
+
+    pub fn add_hold(&mut self, hold: Arc<dyn Hold>) {
+        self.effects.add_hold(hold);
     }
 
     /// The agent's loop: wait for something to happen, take a step, carry out its effects.
@@ -133,6 +149,7 @@ impl Daemon {
                 Some(node) = nodes.next() => inputs = self.look_at(node?)?,
                 notices = reconciler.overruled() => inputs.push(Input::Restored(notices)),
                 Some(observation) = self.observations.recv(), if self.agent.is_some() => inputs.push(Input::Observed(observation)),
+                Some((id, timeout)) = self.hook_timeouts.1.recv() => inputs.push(Input::HookTimeout(id, timeout)),
                 input = self.effects.next() => {
                     if let Input::DrainEnded(outcome) = input && terminated {
                         status = Some(outcome);
@@ -220,9 +237,28 @@ impl Daemon {
         Ok(inputs)
     }
 
+    fn add_holds_of(&mut self, cloud: &Cloud) {
+        let reporter = self.reporter.clone();
+        if self.effects.drainer.cluster.dry_run().is_some() {
+            return;
+        }
+        self.add_hold(Arc::new(Approval { cloud: cloud.clone(), reporter: reporter.clone() }));
+        match (self.aws.clone(), cloud.ec2_session()) {
+            (Some(settings), Some(metadata)) => {
+                let hook =
+                    Arc::new(LifecycleHook::new(settings, metadata, self.hook_timeouts.0.clone(), &reporter));
+                tokio::spawn(hook.clone().keep_credentials());
+                self.add_hold(hook);
+            }
+            (Some(_), None) => reporter.warn("ignored --lifecycle-hook, as this machine is not on AWS"),
+            (None, _) => {}
+        }
+    }
+
     fn watch_cloud(&mut self, provider_id: Option<&str>) -> Result<(), Error> {
         if let Some(cloud) = self.cloud_settings.cloud(&self.boot.id, provider_id)? {
             self.reporter.info(format!("watching provider {}", cloud.provider.name));
+            self.add_holds_of(&cloud);
             let readings = self.add_sources(&cloud.source_names());
             self.cloud.get_or_init(|| cloud).watch(
                 self.cloud_settings.poll_interval,

@@ -1,5 +1,6 @@
 //! logind's delay lock and its announcement of a shutdown.
 
+use std::convert::Infallible;
 use std::future::ready;
 use std::time::Duration;
 
@@ -8,7 +9,13 @@ use zbus::proxy::CacheProperties;
 use zbus::zvariant::OwnedFd;
 
 use super::{BusError, system_bus};
+use crate::backoff::backoff;
 
+/// The name under which last-call holds its lock.
+const HOLDER: &str = "last-call";
+/// The bus may come up after the agent, or restart. Where there is none, the backoff grows. Jitter doubles both at most.
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A pod's default grace, and all that GCE gives a preempted VM to shut down.
 pub const USEFUL_DELAY: Duration = Duration::from_secs(30);
 
@@ -16,7 +23,7 @@ pub const USEFUL_DELAY: Duration = Duration::from_secs(30);
 pub fn short_delay(delay: Duration) -> String {
     format!(
         "logind delays a shutdown by only {}, so pods may be killed before their grace is up; \
-         raise InhibitDelayMaxSec in /etc/systemd/logind.conf.d/zz-last-call.conf",
+         raise InhibitDelayMaxSec in /etc/systemd/logind.conf.d/, as docs/install.md shows",
         humantime::format_duration(delay)
     )
 }
@@ -51,12 +58,6 @@ pub struct Lock {
     _descriptor: OwnedFd,
 }
 
-pub enum Announcement {
-    /// A shutdown has begun, or has been cancelled.
-    Preparing(bool),
-    Restarted,
-}
-
 impl Logind {
     pub async fn connect() -> Result<Self, BusError> {
         // Both properties change without a signal.
@@ -64,21 +65,35 @@ impl Logind {
         Ok(Self(proxy.build().await?))
     }
 
+    /// Runs `session` on one connection after another, for good. `ended` is told why each has ended.
+    pub async fn stay_connected<F>(session: impl Fn(Self) -> F, ended: impl Fn(&BusError))
+    where
+        F: Future<Output = Result<Infallible, BusError>>,
+    {
+        let mut delays = backoff(FIRST_BACKOFF, MAX_BACKOFF);
+        loop {
+            let Err(error) = async { session(Self::connect().await?).await }.await;
+            ended(&error);
+            if matches!(error, BusError::Closed) {
+                delays = backoff(FIRST_BACKOFF, MAX_BACKOFF);
+            }
+            tokio::time::sleep(delays()).await;
+        }
+    }
+
+    /// Whether a shutdown is under way, each time that one begins or is cancelled, or logind restarts.
     /// Ends when the bus goes away.
-    pub async fn announcements(&self) -> Result<impl Stream<Item = Announcement>, BusError> {
+    pub async fn announcements(&self) -> Result<impl Stream<Item = bool>, BusError> {
         let signals = self.0.receive_prepare_for_shutdown().await?;
-        let owners = self.0.inner().receive_owner_changed().await?;
+        let restarts = self.0.inner().receive_owner_changed().await?.filter(|owner| ready(owner.is_some()));
         Ok(futures::stream::select(
-            signals.filter_map(|signal| {
-                ready(signal.args().ok().map(|args| Announcement::Preparing(args.start)))
-            }),
-            owners.filter_map(|owner| ready(owner.map(|_| Announcement::Restarted))),
+            signals.filter_map(|signal| ready(signal.args().ok().map(|args| args.start))),
+            restarts.then(|_| async { self.is_preparing().await.unwrap_or(false) }),
         ))
     }
 
     pub async fn lock(&self) -> Result<Lock, BusError> {
-        let descriptor =
-            self.0.inhibit("shutdown", "last-call", "Stopping this node's pods", "delay").await?;
+        let descriptor = self.0.inhibit("shutdown", HOLDER, "Stopping this node's pods", "delay").await?;
         Ok(Lock { _descriptor: descriptor })
     }
 
@@ -89,6 +104,12 @@ impl Logind {
     /// The longest that any lock can hold a shutdown back.
     pub async fn delay(&self) -> Result<Duration, BusError> {
         Ok(Duration::from_micros(self.0.inhibit_delay_max_usec().await?))
+    }
+
+    /// For how long last-call can hold a shutdown back: the delay if it has a lock, and otherwise not at all.
+    pub async fn held_for(&self) -> Result<Duration, BusError> {
+        let has_lock = self.lock_holders().await?.iter().any(|who| who == HOLDER);
+        if has_lock { self.delay().await } else { Ok(Duration::ZERO) }
     }
 
     /// The names under which programs hold a lock on shutdown.

@@ -6,9 +6,9 @@ mod systemd;
 
 use std::time::Duration;
 
-pub use self::logind::{Announcement, Lock, Logind, USEFUL_DELAY, short_delay};
+pub use self::logind::{Lock, Logind, USEFUL_DELAY, short_delay};
 pub use self::machine::{boot_id, booted_at, dmi, host_name};
-pub use self::systemd::{Service, is_stopping};
+pub use self::systemd::{Service, is_stopping, systemd_version};
 
 /// A call on the local bus takes a millisecond, unless the other side hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);

@@ -15,17 +15,24 @@ use super::{BusError, system_bus};
 trait Manager {
     #[zbus(property)]
     fn system_state(&self) -> zbus::Result<String>;
+
+    #[zbus(property)]
+    fn version(&self) -> zbus::Result<String>;
 }
 
 /// Whether units are being stopped for a shutdown. False if systemd cannot be asked.
 pub async fn is_stopping() -> bool {
-    system_state().await.is_ok_and(|state| state == "stopping")
+    let state = async { manager().await.ok()?.system_state().await.ok() };
+    state.await.is_some_and(|state| state == "stopping")
 }
 
-async fn system_state() -> Result<String, BusError> {
-    let proxy =
-        ManagerProxy::builder(&system_bus().await?).cache_properties(CacheProperties::No).build().await?;
-    Ok(proxy.system_state().await?)
+/// Such as `249.11-0ubuntu3`.
+pub async fn systemd_version() -> Option<String> {
+    manager().await.ok()?.version().await.ok()
+}
+
+async fn manager() -> Result<ManagerProxy<'static>, BusError> {
+    Ok(ManagerProxy::builder(&system_bus().await?).cache_properties(CacheProperties::No).build().await?)
 }
 
 /// Talks to the service manager. Does nothing where there is none.

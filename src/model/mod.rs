@@ -2,6 +2,7 @@
 
 mod budget;
 mod finding;
+mod hold;
 pub mod keys;
 mod node;
 mod notice;
@@ -12,10 +13,11 @@ mod report;
 
 pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
+pub use self::hold::{Clearance, Held};
 pub use self::node::{Condition, Conditions, Node, NodeTaint};
 pub use self::notice::{
-    Action, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, NoticeId, Observation, Reading, Response,
-    SIGPWR, SourceError, SourceState,
+    AUTO_SCALING, Action, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, NoticeId, Observation, Reading,
+    Response, SIGPWR, SourceError, SourceState,
 };
 pub use self::plan::{
     DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip, Step, Tier,

@@ -59,6 +59,8 @@ impl Due {
 
 /// The source of the shutdown that SIGPWR announces, which need not come.
 pub const SIGPWR: &str = "sigpwr";
+/// The source of an AWS Auto Scaling group's scale-in.
+pub const AUTO_SCALING: &str = "aws/auto-scaling";
 /// The source of the notices that other software writes on the Node.
 pub const NODE_SOURCE: &str = "node";
 

@@ -5,7 +5,7 @@ pub mod node;
 pub mod shutdown;
 pub mod signal;
 
-pub use self::clouds::{Cloud, CloudSettings, Provider, ProviderChoice};
+pub use self::clouds::{Cloud, CloudSettings, Provider, ProviderChoice, Session};
 use crate::clock::Moment;
 use crate::model::{Listing, Observation, Reading, SourceError};
 

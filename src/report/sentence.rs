@@ -63,7 +63,6 @@ impl Progress {
             Self::NoticeEnded(notice, ending) => {
                 format!("the {} notice from {} {ending}", notice.kind, notice.source)
             }
-            Self::Released(id) => format!("told the cloud that event {id} may start"),
             Self::NodeMarked(marks) => {
                 format!("node marked: {}", marks.iter().map(Mark::to_string).collect::<Vec<_>>().join(", "))
             }
@@ -97,7 +96,7 @@ impl Progress {
             Self::DrainEnded(report) => headline(report),
             Self::DrainCalledOff => "the drain is called off".into(),
             Self::ApiFailed { operation, message, .. } => format!("{operation} failed: {message}"),
-            Self::Info(text) | Self::Warning(text) => text.clone(),
+            Self::Released(text) | Self::Info(text) | Self::Warning(text) => text.clone(),
         })
     }
 }

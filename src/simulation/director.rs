@@ -300,6 +300,7 @@ async fn supervise(
             policy: Policy::default(),
             cloud: no_cloud,
             notice_on: Vec::new(),
+            aws: None,
             rules: Rules::for_tests(),
             marking: marking(),
         };

@@ -26,6 +26,7 @@ mod finish;
 mod hand_over;
 mod input;
 mod kubelet;
+mod lifecycle_hook;
 mod listen;
 mod node_notices;
 mod notices;

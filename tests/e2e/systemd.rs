@@ -183,7 +183,7 @@ fn check_sees_the_lock_its_delay_and_the_kubelets_own() {
     wait_for_delay(&vm, 5);
     let bad = check("systemd-inhibit --who=kubelet --what=shutdown --mode=delay");
     assert_has(&answer(&bad, "shutdown lock"), &["warn", "only 5s", "InhibitDelayMaxSec"]);
-    assert_has(&answer(&bad, "kubelet's graceful"), &["warn", "shutdownGracePeriod"]);
+    assert_has(&answer(&bad, "kubelet's graceful"), &["ok", "on, so"]);
 
     let ignoring =
         check("systemd-inhibit --who=kubelet --what=shutdown --mode=delay env LAST_CALL_ON=shutdown=ignore");

@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod audit;
+pub mod auto_scaling;
 pub mod cloud;
 pub mod http;
 pub mod kubelet;

@@ -34,7 +34,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{/* Variables and not arguments, so that `kubectl exec ... check` sees the agent's settings. */}}
 {{- define "last-call.settings" -}}
-{{- $settings := pick .Values "provider" "metadataUrl" "window" "noticeOn" "regularVmTimeout" "pollInterval" "release"
+{{- $settings := pick .Values "provider" "metadataUrl" "window" "noticeOn" "regularVmTimeout" "pollInterval" "release" "lifecycleHook"
   "systemPodGracePeriod" "systemNamespaces" "daemonsets" "excludePods" "excludeSelector" "minGrace" "removal" "deregistrationDelay"
   "replaceSelector" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
 {{- $_ := set $settings "on" (default (index .Values "true") (index .Values "on")) -}}

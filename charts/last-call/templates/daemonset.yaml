@@ -99,6 +99,9 @@ spec:
             runAsUser: 65532
             runAsGroup: 65532
             {{- end }}
+            {{- with .Values.seLinuxOptions }}
+            seLinuxOptions: {{- toYaml . | nindent 14 }}
+            {{- end }}
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -5,6 +5,9 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "last-call.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 # docs/security.md gives the reason for each rule.
 apiVersion: rbac.authorization.k8s.io/v1

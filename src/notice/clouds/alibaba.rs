@@ -18,7 +18,6 @@ pub const ALIBABA: Provider = Provider {
     // The scheme is optional: `cn-hangzhou.i-bp1abc` is a whole ID.
     owns_provider_id: |id| id.starts_with("alicloud://") || (id.contains(".i-") && !id.contains('/')),
     sources,
-    release: None,
     shutdown_window: None,
     preemption_window: Some(Duration::from_mins(5)),
 };

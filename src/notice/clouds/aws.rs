@@ -10,7 +10,7 @@ use super::Provider;
 use super::metadata::{Metadata, describe, each_event, object, rfc1123, rfc3339, unknown_value};
 use super::poll::{Key, Pace, Source};
 use super::token::{Headers, Session};
-use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
+use crate::model::{AUTO_SCALING, Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 pub const AWS: Provider = Provider {
     name: "aws",
@@ -18,7 +18,6 @@ pub const AWS: Provider = Provider {
     dmi: &[("sys_vendor", "Amazon EC2"), ("bios_version", "amazon")],
     owns_provider_id: |id| id.starts_with("aws://"),
     sources,
-    release: None,
     shutdown_window: None,
     preemption_window: Some(Duration::from_mins(2)),
 };
@@ -26,15 +25,20 @@ pub const AWS: Provider = Provider {
 /// A hibernation starts at once. The service allows 1024 packets a second, DNS included.
 const SPOT_INTERVAL: Duration = Duration::from_millis(500);
 
+pub(super) fn session(metadata: &Metadata) -> Arc<Session> {
+    Session::new(
+        metadata,
+        Headers { lifetime: "X-aws-ec2-metadata-token-ttl-seconds", token: "X-aws-ec2-metadata-token" },
+    )
+}
+
 fn sources(metadata: &Metadata) -> Vec<Source> {
-    let headers =
-        Headers { lifetime: "X-aws-ec2-metadata-token-ttl-seconds", token: "X-aws-ec2-metadata-token" };
-    let session = Session::new(metadata, headers);
+    let session = session(metadata);
     vec![
         Source::new("aws/spot", Pace::Urgent(SPOT_INTERVAL), Spot(session.clone())),
         Source::new("aws/scheduled-events", Pace::Slow, ScheduledEvents(session.clone())),
         Source::new("aws/rebalance", Pace::Slow, Rebalance(session.clone())),
-        Source::new("aws/auto-scaling", Pace::Slow, TargetState { session, was_in_service: false }),
+        Source::new(AUTO_SCALING, Pace::Slow, TargetState { session, was_in_service: false }),
     ]
 }
 

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::Provider;
 use super::metadata::{Metadata, Reply, describe, each_event, object, rfc1123};
 use super::poll::{Key, Pace, Source};
-use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
+use crate::model::{Due, Kind, Listing, Notice, SourceError};
 
 pub const AZURE: Provider = Provider {
     name: "azure",
@@ -18,7 +18,6 @@ pub const AZURE: Provider = Provider {
     dmi: &[("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77")],
     owns_provider_id: |id| id.starts_with("azure://"),
     sources,
-    release: Some(|metadata, id| Box::pin(approve(metadata, id))),
     shutdown_window: None,
     preemption_window: Some(Duration::from_secs(30)),
 };
@@ -103,6 +102,7 @@ pub(super) fn events(text: &str, own_name: &str) -> Result<Listing, SourceError>
             "Reboot" | "Redeploy" => Kind::Maintenance,
             "Terminate" => Kind::ScaleIn,
             "Freeze" => Kind::Pause,
+            // Version 2020-07-01 does not list it. Should it come, it is no unknown type.
             "SpotRebalanceRecommendation" => Kind::Rebalance,
             other => return Err(SourceError::malformed(format_args!("unknown EventType {other:?}"))),
         };
@@ -117,9 +117,9 @@ pub(super) fn events(text: &str, own_name: &str) -> Result<Listing, SourceError>
     }))
 }
 
-async fn approve(metadata: Metadata, id: NoticeId) -> Result<(), SourceError> {
+pub(super) async fn approve(metadata: &Metadata, id: &str) -> Result<(), SourceError> {
     let body = serde_json::json!({ "StartRequests": [{ "EventId": id }] }).to_string();
     let request =
-        request(&metadata, Method::POST, EVENTS).header("content-type", "application/json").body(body);
+        request(metadata, Method::POST, EVENTS).header("content-type", "application/json").body(body);
     Reply::to(request).await?.text().map(drop)
 }

@@ -19,7 +19,6 @@ pub const GCE: Provider = Provider {
     dmi: &[("product_name", "Google")],
     owns_provider_id: |id| id.starts_with("gce://"),
     sources,
-    release: None,
     shutdown_window: Some(|metadata| Box::pin(shutdown_window(metadata))),
     preemption_window: None,
 };

@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use reqwest::header::HeaderMap;
-use reqwest::{Method, RequestBuilder, StatusCode, Url, redirect};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::clock::Skew;
 use crate::error::root_cause;
+use crate::http_client;
 use crate::model::{Listing, Notice, NoticeId, SourceError};
 
 /// The service is on the same host and answers in milliseconds.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
-/// Real replies are a few hundred bytes.
-const MAX_BODY: usize = 1 << 20;
 /// Every notice is stored on the Node. Real lists have one or two for a machine.
 const MOST_ENTRIES: usize = 32;
 /// Vendors' IDs have under 40 characters.
@@ -46,11 +45,7 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn new(base: &Url, boot_id: &str) -> reqwest::Result<Self> {
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .tls_certs_only([])
-            .build()?;
+        let client = http_client::local()?;
         Ok(Self { client, base: base.as_str().trim_end_matches('/').into(), boot_id: boot_id.into() })
     }
 
@@ -75,15 +70,10 @@ impl Reply {
     pub async fn to(request: RequestBuilder) -> Result<Self, SourceError> {
         let mut response = request.send().await?;
         let skew = Skew::of_reply(response.headers(), Timestamp::now()).unwrap_or_default();
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            if body.len() + chunk.len() > MAX_BODY {
-                return Err(SourceError::malformed("it is longer than 1 MiB"));
-            }
-            body.extend_from_slice(&chunk);
-        }
+        let body =
+            http_client::body(&mut response).await?.ok_or(SourceError::malformed(http_client::TOO_LONG))?;
         let headers = std::mem::take(response.headers_mut());
-        Ok(Self { status: response.status(), headers, body: String::from_utf8_lossy(&body).into(), skew })
+        Ok(Self { status: response.status(), headers, body, skew })
     }
 
     /// The body of a successful reply.

@@ -11,6 +11,7 @@ mod tencent;
 mod tests;
 mod token;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
@@ -18,12 +19,12 @@ use reqwest::Url;
 
 use self::metadata::Metadata;
 use self::poll::{Pace, Source};
+pub use self::token::Session;
 use super::Readings;
 use crate::host;
-use crate::model::{NoticeId, Observation, Reading, SourceError, SourceState};
+use crate::model::{Observation, Reading, SourceError, SourceState};
 use crate::progress::{Progress, Reporter};
 
-type Release = fn(Metadata, NoticeId) -> BoxFuture<'static, Result<(), SourceError>>;
 type AskWindow = fn(Metadata) -> BoxFuture<'static, Option<Duration>>;
 
 pub struct Provider {
@@ -33,7 +34,6 @@ pub struct Provider {
     dmi: &'static [(&'static str, &'static str)],
     owns_provider_id: fn(&str) -> bool,
     sources: fn(&Metadata) -> Vec<Source>,
-    release: Option<Release>,
     /// Asks whether this machine's shutdown is cut short, and after how long.
     shutdown_window: Option<AskWindow>,
     /// How long before a preemption the cloud names its time. `None` if it names none.
@@ -134,19 +134,14 @@ impl Cloud {
         tokio::time::timeout(limit, self.provider.shutdown_window?(self.metadata.clone())).await.ok()?
     }
 
-    /// Tells the cloud that it need not wait for the deadline of a releasable notice.
-    pub async fn release(&self, id: &str) -> Result<(), SourceError> {
-        const ATTEMPTS: usize = 10;
-        const BACKOFF: Duration = Duration::from_secs(1);
+    /// Tells Azure that a releasable event may start.
+    pub async fn approve(&self, id: &str) -> Result<(), SourceError> {
+        azure::approve(&self.metadata, id).await
+    }
 
-        let Some(release) = self.provider.release else { return Ok(()) };
-        for _ in 1..ATTEMPTS {
-            if release(self.metadata.clone(), id.into()).await.is_ok() {
-                return Ok(());
-            }
-            tokio::time::sleep(BACKOFF).await;
-        }
-        release(self.metadata.clone(), id.into()).await
+    /// For EC2's other keys. `None` in another cloud.
+    pub fn ec2_session(&self) -> Option<Arc<Session>> {
+        (self.provider.name == aws::AWS.name).then(|| aws::session(&self.metadata))
     }
 
     fn sources(&self) -> Vec<Source> {

@@ -16,7 +16,6 @@ pub const TENCENT: Provider = Provider {
     dmi: &[("sys_vendor", "Tencent Cloud")],
     owns_provider_id: |id| id.starts_with("qcloud://") || id.starts_with("tencentcloud://"),
     sources: |metadata| vec![Source::new("tencent/spot", Pace::Urgent(INTERVAL), Spot(metadata.clone()))],
-    release: None,
     shutdown_window: None,
     preemption_window: Some(Duration::from_mins(2)),
 };

@@ -28,7 +28,7 @@ pub struct Headers {
 
 /// One token, shared by all of a cloud's keys. Requests go without one where none is to be had.
 pub struct Session {
-    pub metadata: Metadata,
+    pub(super) metadata: Metadata,
     headers: Headers,
     lease: Mutex<Option<Lease>>,
     unanswered: AtomicBool,
@@ -42,7 +42,7 @@ struct Lease {
 }
 
 impl Session {
-    pub fn new(metadata: &Metadata, headers: Headers) -> Arc<Self> {
+    pub(super) fn new(metadata: &Metadata, headers: Headers) -> Arc<Self> {
         Arc::new(Self {
             metadata: metadata.clone(),
             headers,
@@ -51,26 +51,35 @@ impl Session {
         })
     }
 
-    /// Reads a key for which 404 is the idle answer. A refusal renews the token and asks again at once.
-    pub async fn read(
+    /// Reads a key for which 404 is the idle answer.
+    pub(super) async fn read(
         &self,
         path: &str,
         parse: impl FnOnce(&str) -> Result<Listing, SourceError>,
     ) -> Result<Listing, SourceError> {
-        let refused =
-            |reply: &Reply| matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        let lease = self.lease(None).await;
-        let mut reply = self.get(path, &lease).await;
-        if reply.as_ref().is_ok_and(refused) {
-            reply = self.get(path, &self.lease(Some(&lease)).await).await;
-        }
+        let reply = self.ask(path).await;
         if !self.unanswered.load(Ordering::Relaxed) {
             return reply?.read(parse);
         }
         let blocked = SourceError::PodNetwork(UNANSWERED);
-        let mut listing = reply.ok().filter(|reply| !refused(reply)).ok_or(blocked.clone())?.read(parse)?;
+        let mut listing =
+            reply.ok().filter(|reply| !is_refusal(reply)).ok_or(blocked.clone())?.read(parse)?;
         listing.remarks.push(format!("read without a token, because {blocked}"));
         Ok(listing)
+    }
+
+    /// The value of a key under `/latest/meta-data/`.
+    pub async fn text(&self, key: &str) -> Result<String, SourceError> {
+        Ok(self.ask(&format!("/latest/meta-data/{key}")).await?.text()?.into())
+    }
+
+    /// A refusal renews the token and asks again at once.
+    async fn ask(&self, path: &str) -> Result<Reply, SourceError> {
+        let lease = self.lease(None).await;
+        match self.get(path, &lease).await {
+            Ok(reply) if is_refusal(&reply) => self.get(path, &self.lease(Some(&lease)).await).await,
+            reply => reply,
+        }
     }
 
     async fn get(&self, path: &str, lease: &Lease) -> Result<Reply, SourceError> {
@@ -106,6 +115,10 @@ impl Session {
             (None, None) => Lease { token: None, renew_at: retry_at, expires_at: retry_at },
         }
     }
+}
+
+fn is_refusal(reply: &Reply) -> bool {
+    matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 /// The token, and for how long to use it: half of its life, so that it never expires in use.

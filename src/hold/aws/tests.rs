@@ -1,0 +1,66 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+use reqwest::StatusCode;
+
+use super::AwsSettings;
+use super::api::{self, Region};
+
+const HOOKS: &str = r#"<DescribeLifecycleHooksResponse xmlns="http://autoscaling.amazonaws.com/doc/2011-01-01/"><LifecycleHooks>
+    <member><LifecycleHookName>up</LifecycleHookName><LifecycleTransition>autoscaling:EC2_INSTANCE_LAUNCHING</LifecycleTransition></member>
+    <member><LifecycleHookName>down</LifecycleHookName><LifecycleTransition>autoscaling:EC2_INSTANCE_TERMINATING</LifecycleTransition>
+    <HeartbeatTimeout>300</HeartbeatTimeout></member></LifecycleHooks></DescribeLifecycleHooksResponse>"#;
+const REFUSAL: &str = "<ErrorResponse><Error><Code>SignatureDoesNotMatch</Code><Message>token:hunter2</Message></Error></ErrorResponse>";
+
+/// As values: nothing may ever connect to them from a test.
+#[test]
+fn each_partition_has_its_own_address_unless_a_variable_gives_one() {
+    let address = |region: &str, variables: &[(&str, &str)]| {
+        let variables = variables.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
+        let region = Region { name: region.into(), domain: api::usual_domain(region).into() };
+        let settings = AwsSettings { lifecycle_hook: String::new(), variables };
+        region
+            .endpoint("autoscaling", "AUTO_SCALING", &settings)
+            .map_or_else(|error| error.to_string(), String::from)
+    };
+    let (own, all) =
+        (("AWS_ENDPOINT_URL_AUTO_SCALING", "http://127.0.0.1:1"), ("AWS_ENDPOINT_URL", "localhost:2"));
+
+    assert_eq!(address("us-gov-west-1", &[]), "https://autoscaling.us-gov-west-1.amazonaws.com/");
+    assert_eq!(address("cn-north-1", &[]), "https://autoscaling.cn-north-1.amazonaws.com.cn/");
+    assert_eq!(address("eusc-de-east-1", &[]), "https://autoscaling.eusc-de-east-1.amazonaws.eu/");
+    assert_eq!(address("cn-north-1", &[own, all]), "http://127.0.0.1:1/");
+    assert!(address("cn-north-1", &[all]).starts_with("AWS_ENDPOINT_URL is no URL"));
+}
+
+#[test]
+fn only_a_termination_hook_of_the_right_name_counts() {
+    let timeouts = ["down", "up", "other"].map(|name| api::hook_timeout(HOOKS, name).unwrap());
+    assert_eq!(timeouts, [Some(Duration::from_mins(5)), None, None]);
+}
+
+#[test]
+fn a_refusal_that_quotes_the_request_shows_no_secret() {
+    let error = api::refusal(StatusCode::FORBIDDEN, REFUSAL, &["", "hunter2"]);
+    assert_eq!(error.to_string(), "AWS answered SignatureDoesNotMatch: token:[secret]");
+}
+
+#[test]
+fn a_reply_that_nests_without_end_is_refused() {
+    assert!(api::hook_timeout(&"<a>".repeat(300_000), "down").is_err());
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn any_reply_is_read_or_refused_in_a_few_words(text in crate::testing::mangled(&[HOOKS, REFUSAL, r#"{"AccessKeyId": 7}"#])) {
+        let errors = [
+            api::hook_timeout(&text, "down").err().map(|error| error.to_string()),
+            api::instance(&text, "i-1").err().map(|error| error.to_string()),
+            super::credentials::from_json(&text).err(),
+            Some(api::refusal(StatusCode::BAD_REQUEST, &text, &[]).to_string()),
+        ];
+        prop_assert!(errors.iter().flatten().all(|error| error.chars().count() < 700));
+    }
+}

@@ -47,3 +47,12 @@ pub async fn body(response: &mut Response) -> reqwest::Result<Option<String>> {
 pub fn failure(error: reqwest::Error, url: &Url) -> String {
     root_cause(&error.without_url()).replace(url.host_str().unwrap_or("\0"), "[host]")
 }
+
+/// The error quotes nothing, as the URL may be a secret.
+pub fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url = Some(text.trim())
+        .filter(|url| !url.contains(char::is_whitespace))
+        .and_then(|url| Url::parse(url).ok());
+    url.filter(|url| ["http", "https"].contains(&url.scheme()))
+        .ok_or("expected one URL that begins with https:// or http://")
+}

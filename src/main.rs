@@ -17,6 +17,7 @@ mod drain;
 mod error;
 mod format;
 mod hold;
+mod hook;
 mod host;
 mod http_client;
 mod model;

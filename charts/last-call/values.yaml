@@ -35,6 +35,11 @@ removal: auto
 # It needs replace.enabled.
 replaceSelector: ""
 deregistrationDelay: 0s
+# Hooks, such as ["http://127.0.0.1:8080/leave"]. The image holds no program: mount one with extraVolumes.
+# A URL that is a secret goes in extraEnv, as LAST_CALL_BEFORE_DRAIN or LAST_CALL_AFTER_DRAIN from a Secret.
+beforeDrain: []
+afterDrain: []
+hookTimeout: 10s
 taint: last-call/terminating:NoSchedule
 annotation: ""
 excludeFromLoadBalancers: true

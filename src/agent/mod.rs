@@ -34,8 +34,10 @@ pub enum Input {
     DrainEnded(Outcome),
     /// A pod has landed on the drained node.
     DrainResumed,
+    /// With its key.
+    HookEnded(String),
     /// The timeout of the lifecycle hook that holds this notice, or `None` if that is not to be had for now.
-    HookTimeout(NoticeId, Option<Duration>),
+    LifecycleTimeout(NoticeId, Option<Duration>),
     /// `restore` has called these off.
     Restored(Vec<ActiveNotice>),
 }
@@ -161,7 +163,12 @@ impl Agent {
                 }
                 Input::Observed(Observation { reading: Reading::Unknown(_), .. }) => {}
                 Input::DrainEnded(outcome) => self.set_outcome(Some(outcome)),
-                Input::HookTimeout(id, timeout) => self.take_hook_timeout(&id, timeout),
+                Input::LifecycleTimeout(id, timeout) => self.take_lifecycle_timeout(&id, timeout),
+                Input::HookEnded(key) => {
+                    if let Some(drain) = &mut self.state.drain {
+                        drain.finished_hooks.push(key);
+                    }
+                }
                 Input::DrainResumed => self.set_outcome(None),
                 Input::Restored(notices) => self.end(Ending::Restored, |active| active.is_among(&notices)),
             }
@@ -213,7 +220,19 @@ impl Agent {
                 let moved = triggers.next_deadline(now).filter(|_| drain.outcome == Some(Outcome::Drained));
                 (Drain { notices, deadline: moved.or(drain.deadline), ..drain }, false)
             }
-            _ => (Drain { notices, start: now, deadline: triggers.deadline(now), outcome: None }, true),
+            earlier => {
+                let finished_hooks = earlier.map(|drain| drain.finished_hooks).unwrap_or_default();
+                (
+                    Drain {
+                        notices,
+                        start: now,
+                        deadline: triggers.deadline(now),
+                        outcome: None,
+                        finished_hooks,
+                    },
+                    true,
+                )
+            }
         };
         let (spec, outcome) = (triggers.spec(drain.start, drain.deadline), drain.outcome);
         self.state.drain = Some(drain);

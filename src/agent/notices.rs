@@ -85,7 +85,7 @@ impl Agent {
         }
     }
 
-    pub(super) fn take_hook_timeout(&mut self, id: &str, timeout: Option<Duration>) {
+    pub(super) fn take_lifecycle_timeout(&mut self, id: &str, timeout: Option<Duration>) {
         self.awaiting_window.retain(|awaiting| awaiting != id);
         let active =
             self.state.notices.iter_mut().find(|active| active.id == id && active.deadline.is_none());

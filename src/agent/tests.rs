@@ -171,7 +171,7 @@ fn a_scale_in_waits_a_moment_for_its_hooks_timeout_and_not_at_all_for_a_failure(
         world
     };
     let answer = |world: &mut World, timeout: Option<u64>| {
-        let effects = world.step(Some(Input::HookTimeout("in".into(), timeout.map(seconds))));
+        let effects = world.step(Some(Input::LifecycleTimeout("in".into(), timeout.map(seconds))));
         world.window(&effects)
     };
     assert_eq!([Some(300), None].map(|timeout| answer(&mut scaling_in(), timeout)), [Some(300), None]);

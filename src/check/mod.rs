@@ -7,7 +7,7 @@ mod sources;
 
 use crate::agent::Policy;
 use crate::cluster::{Cluster, Credentials, LOOKUP_TIMEOUT};
-use crate::drain::Survey;
+use crate::drain::{Hooks, Survey};
 use crate::hold::AwsSettings;
 use crate::host;
 use crate::model::{DryRun, Finding, Kind, SourceError, Verdict};
@@ -25,6 +25,7 @@ pub struct Settings {
     /// `None` without a lifecycle hook.
     pub aws: Option<AwsSettings>,
     pub rules: Rules,
+    pub hooks: Hooks,
     pub marking: Marking,
 }
 
@@ -60,10 +61,23 @@ pub async fn ask_all(
         findings.push(holds::lifecycle_hook(aws, cloud.as_ref()).await);
     }
     findings.extend(holds::shutdown(settings.policy.response(Kind::Shutdown).action).await);
+    findings.extend(about_hooks(&settings.hooks));
     if let Ok((cluster, _)) = &reached {
         findings.extend(about_pods(cluster, cloud.as_ref(), settings).await);
     }
     Ok(findings)
+}
+
+fn about_hooks(hooks: &Hooks) -> impl Iterator<Item = Finding> {
+    hooks.all().map(|(id, hook)| match hook.obstacle() {
+        None => Finding::ok(id.to_string(), format!("{}, which is not tried here", hook.name())),
+        Some(obstacle) => Finding::bad(
+            Verdict::Failure,
+            id.to_string(),
+            format!("{}: {obstacle}", hook.name()),
+            "install it, or give its full path. The image holds no program but last-call",
+        ),
+    })
 }
 
 async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Settings) -> Vec<Finding> {

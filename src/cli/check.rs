@@ -7,7 +7,7 @@ use super::{Failure, Status};
 use crate::check;
 use crate::model::Verdict;
 use crate::progress::Reporter;
-use crate::report::{self, Format, output};
+use crate::report::{self, Context, Format, output};
 
 pub const EXAMPLES: &str = "\
 It takes the flags and variables of run. The status is 1 if no drain would work; warnings leave it 0.
@@ -20,7 +20,8 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     let name = flags.cluster.node(None)?;
     flags.output.log_if_debugging(&name, reporter);
     flags.webhook.receiver()?;
-    let findings = check::ask_all(flags.cluster.credentials(), &name, &flags.settings()).await?;
+    let settings = flags.settings(&Context::new(&name))?;
+    let findings = check::ask_all(flags.cluster.credentials(), &name, &settings).await?;
 
     let verdict = findings.iter().map(|finding| finding.verdict).max();
     match flags.output.output {

@@ -10,6 +10,7 @@ use signal_hook_tokio::Signals;
 use tokio::time::timeout;
 
 use super::flags::{ClusterFlags, NodeFlags, OutputFlags, PodFlags};
+use super::hooks::HookFlags;
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status, names};
@@ -84,6 +85,8 @@ pub struct Flags {
     #[command(flatten)]
     node: NodeFlags,
     #[command(flatten)]
+    hooks: HookFlags,
+    #[command(flatten)]
     webhook: WebhookFlags,
     #[command(flatten)]
     output: OutputFlags,
@@ -92,6 +95,8 @@ pub struct Flags {
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let (name, dry_run) = (flags.cluster.node(flags.name.as_deref())?, flags.output.dry_run);
     let receiver = flags.webhook.receiver()?;
+    let context = Context::new(&name);
+    let hooks = flags.hooks.hooks(&context)?;
     flags.output.log_if_debugging(&name, reporter);
     let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter).await?;
     let node = NodeReconciler::new(&cluster, flags.node.marking(), reporter);
@@ -99,6 +104,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         cluster: cluster.clone(),
         node,
         rules: Arc::new(flags.rules()),
+        hooks,
         reporter: reporter.clone(),
     };
 
@@ -120,7 +126,6 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     }
 
     reporter.add(Events::new(&cluster, reporter));
-    let context = Context::new(&name);
     reporter.add(context.clone());
     if let Some(receiver) = receiver {
         reporter.add(Webhook::new(receiver, context, reporter));

@@ -3,6 +3,7 @@
 mod check;
 mod drain;
 mod flags;
+mod hooks;
 mod names;
 mod other_handlers;
 mod parse;
@@ -102,6 +103,11 @@ impl Cli {
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?;
     Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// For a value that may be a secret, and so is not quoted.
+fn invalid(flag: &str, problem: &str) -> Failure {
+    Failure::Usage(format!("invalid value for {flag} ({}): {problem}", parse::variable_of(flag)))
 }
 
 impl Failure {

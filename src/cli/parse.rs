@@ -70,6 +70,10 @@ fn flags_of<'a>(command: &'a clap::Command, subcommand: &str) -> Vec<&'a str> {
         .collect()
 }
 
+pub fn takes_a_secret(flag: &str) -> bool {
+    flag.starts_with("--webhook") || ["--before-drain", "--after-drain"].contains(&flag)
+}
+
 fn stop(error: &clap::Error, arguments: &[OsString]) -> Option<Stop> {
     let words = arguments.iter().filter_map(|argument| argument.to_str()?.split('=').next());
     // Clap takes a long flag with one dash for its first letter.
@@ -80,11 +84,12 @@ fn stop(error: &clap::Error, arguments: &[OsString]) -> Option<Stop> {
         ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => return None,
         ErrorKind::UnknownArgument => {
             let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-            let may_be_secret =
-                !stray.starts_with('-') && words.clone().any(|word| word.starts_with("--webhook"));
+            let may_be_secret = !stray.starts_with('-') && words.clone().any(takes_a_secret);
             match foreign(&stray) {
                 Some(advice) => advice,
-                None if may_be_secret => "unexpected argument; put a webhook's value in quotes".into(),
+                None if may_be_secret => {
+                    "unexpected argument; put a webhook's or a hook's value in quotes".into()
+                }
                 None => format!("{}; see --help", one_line(error)),
             }
         }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use clap::Args;
 
 use super::flags::{ClusterFlags, NodeFlags, NoticeFlags, OutputFlags, PodFlags};
+use super::hooks::HookFlags;
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status};
@@ -34,6 +35,8 @@ pub struct Flags {
     #[command(flatten)]
     node: NodeFlags,
     #[command(flatten)]
+    hooks: HookFlags,
+    #[command(flatten)]
     pub webhook: WebhookFlags,
     #[command(flatten)]
     pub output: OutputFlags,
@@ -45,40 +48,42 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let signals = daemon::catch_signals()?;
-    let cluster = flags.connect(reporter).await?;
-    let outcome = daemon::run(flags.settings(), cluster, signals, reporter).await?;
+    let name = flags.cluster.node(None)?;
+    let context = Context::new(&name);
+    let settings = flags.settings(&context)?;
+    let cluster = flags.connect(&name, context, reporter).await?;
+    let outcome = daemon::run(settings, cluster, signals, reporter).await?;
     Ok(outcome.map_or(Status::Done, Status::from))
 }
 
 impl Flags {
-    pub fn settings(&self) -> Settings {
-        Settings {
+    pub fn settings(&self, context: &Context) -> Result<Settings, Failure> {
+        Ok(Settings {
             policy: self.notices.policy(),
             cloud: self.notices.cloud(),
             notice_on: self.notices.notice_on.clone(),
             aws: self.notices.aws(),
             rules: self.pods.rules(),
+            hooks: self.hooks.hooks(context)?,
             marking: self.node.marking(),
-        }
+        })
     }
 
-    async fn connect(&self, reporter: &Reporter) -> Result<Cluster, Failure> {
-        let name = self.cluster.node(None)?;
+    async fn connect(&self, name: &str, context: Context, reporter: &Reporter) -> Result<Cluster, Failure> {
         let receiver = self.webhook.receiver()?;
-        let cluster = Cluster::new(self.cluster.credentials(), &name, self.output.dry_run, reporter).await?;
+        let cluster = Cluster::new(self.cluster.credentials(), name, self.output.dry_run, reporter).await?;
         if let Some(address) = self.listen {
             let unable = |error| {
                 Failure::Unable(format!("cannot listen on {address}: {error}; choose another with --listen"))
             };
             reporter.add(Listener::bind(address).await.map_err(unable)?);
         }
-        self.output.log(&name, reporter);
+        self.output.log(name, reporter);
         if self.output.output == Format::Json {
             reporter.add(JsonLines::new());
         }
         if self.output.dry_run.is_none() {
             reporter.add(Events::new(&cluster, reporter));
-            let context = Context::new(&name);
             reporter.add(context.clone());
             if let Some(receiver) = receiver {
                 reporter.add(Webhook::new(receiver, context, reporter));

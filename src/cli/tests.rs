@@ -6,6 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::{Action, Kind};
+use crate::report::Context;
 
 fn parsed(words: &[&str], variables: &[(&str, &str)]) -> Result<Command, String> {
     let arguments = ["last-call"].iter().chain(words).map(Into::into).collect();
@@ -63,7 +64,7 @@ fn every_flag_of_run_is_a_variable() {
     for flag in flags_of(&["run"]) {
         let name = parse::variable_of(&flag);
         let takes_any_text =
-            ["--kubeconfig", "--context"].contains(&flag.as_str()) || flag.starts_with("--webhook");
+            ["--kubeconfig", "--context"].contains(&flag.as_str()) || parse::takes_a_secret(&flag);
         let problem = parsed(&["run"], &[(&name, "?")]).err();
         assert_eq!(problem.is_some_and(|problem| problem.starts_with(&name)), !takes_any_text, "{flag}");
     }
@@ -79,7 +80,8 @@ fn a_flag_beats_its_variable_and_lists_add_up() {
     ];
     let policy =
         run_flags(&["--on", "Rebalance=CORDON,signal=report", "--on=maintenance=drain:10m"], &variables)
-            .settings()
+            .settings(&Context::new("node"))
+            .unwrap()
             .policy;
 
     let actions = [Kind::Pause, Kind::Rebalance, Kind::Signal].map(|kind| policy.response(kind).action);

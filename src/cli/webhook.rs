@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::Url;
 
-use super::Failure;
+use super::{Failure, invalid};
+use crate::http_client;
 use crate::report::{Receiver, Template};
 
 #[derive(Args)]
@@ -51,14 +51,9 @@ impl WebhookFlags {
         let Some((flag, url)) = given("--webhook-url", self.url.as_deref(), self.url_file.as_deref())? else {
             return Ok(None);
         };
-        let url = Some(url.trim())
-            .filter(|url| !url.contains(char::is_whitespace))
-            .and_then(|url| Url::parse(url).ok());
-        let url = url.filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url =
-            url.ok_or_else(|| invalid(&flag, "expected one URL that begins with https:// or http://"))?;
+        let url = http_client::parse_url(&url).map_err(|expected| invalid(&flag, expected))?;
         let receiver = Receiver { url, headers, template };
-        crate::http_client::build(&receiver.url).map_err(|cause| {
+        http_client::build(&receiver.url).map_err(|cause| {
             Failure::Unable(format!("the webhook cannot be called: {cause}; install CA certificates"))
         })?;
         Ok(Some(receiver))
@@ -80,8 +75,4 @@ fn header(line: &str) -> Option<(HeaderName, HeaderValue)> {
     let mut value: HeaderValue = value.trim().parse().ok()?;
     value.set_sensitive(true);
     Some((name.trim().parse().ok()?, value))
-}
-
-fn invalid(flag: &str, problem: &str) -> Failure {
-    Failure::Usage(format!("invalid value for {flag} ({}): {problem}", super::parse::variable_of(flag)))
 }

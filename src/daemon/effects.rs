@@ -27,6 +27,8 @@ pub struct Effects {
     holds: Holds,
     held: Vec<Held>,
     drain: Option<Running>,
+    /// As the record has them.
+    finished_hooks: Vec<String>,
     /// What must not be cut short by the end of the process.
     background: TaskTracker,
     rolling_back: Option<AbortOnDropHandle<()>>,
@@ -55,6 +57,7 @@ impl Effects {
             holds: Holds::new(recorded),
             held: Vec::new(),
             drain: None,
+            finished_hooks: Vec::new(),
             background: TaskTracker::new(),
             rolling_back: None,
             forecast: None,
@@ -70,6 +73,8 @@ impl Effects {
             Effect::Moved(notice) => reporter.emit(Progress::NoticeMoved(notice)),
             Effect::Ended(notice, ending) => reporter.emit(Progress::NoticeEnded(notice, ending)),
             Effect::Reconcile(intent) => {
+                self.finished_hooks =
+                    intent.state.drain.iter().flat_map(|drain| drain.finished_hooks.clone()).collect();
                 reporter.emit(Progress::Causes(intent.causes()));
                 node.set_desired(DesiredState::Agent(intent.into()));
             }
@@ -111,7 +116,7 @@ impl Effects {
         if let Some(Running::Drain(runner)) = &mut self.drain {
             runner.set_terms(terms);
         } else if self.drainer.cluster.dry_run().is_none() {
-            self.drain = Some(Running::Drain(Box::new(self.drainer.start(terms))));
+            self.drain = Some(Running::Drain(Box::new(self.drainer.start(terms, &self.finished_hooks))));
         } else if terms.outcome.is_none() {
             let drainer = self.drainer.clone();
             self.drain =
@@ -151,6 +156,7 @@ impl Effects {
             Some(Running::Drain(runner)) => match runner.next().await {
                 Status::Ended(report) => Input::DrainEnded(report.outcome),
                 Status::Resumed => Input::DrainResumed,
+                Status::HookEnded(id) => Input::HookEnded(id.key()),
             },
             Some(Running::Rehearsal(rehearsal)) => {
                 let outcome = rehearsal.await;

@@ -76,7 +76,7 @@ pub struct Daemon {
     cloud_settings: CloudSettings,
     notice_on: Vec<NodeRule>,
     aws: Option<AwsSettings>,
-    hook_timeouts: Channel<(NoticeId, Option<Duration>)>,
+    lifecycle_timeouts: Channel<(NoticeId, Option<Duration>)>,
     reporter: Reporter,
     boot: Boot,
     cloud: Arc<OnceLock<Cloud>>,
@@ -94,12 +94,12 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(settings: Settings, cluster: Cluster, boot: Boot, reporter: &Reporter) -> Self {
-        let Settings { policy, cloud: cloud_settings, notice_on, aws, rules, marking } = settings;
+        let Settings { policy, cloud: cloud_settings, notice_on, aws, rules, hooks, marking } = settings;
         let (readings, observations) = mpsc::channel(BACKLOG);
         let cloud = Arc::new(OnceLock::new());
         let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
         let node = NodeReconciler::new(&cluster, marking, reporter);
-        let drainer = Drainer { cluster, node, rules: Arc::new(rules), reporter: reporter.clone() };
+        let drainer = Drainer { cluster, node, rules: Arc::new(rules), hooks, reporter: reporter.clone() };
         Self {
             policy,
             cloud_settings,
@@ -116,7 +116,7 @@ impl Daemon {
                 .collect(),
             notice_on,
             aws,
-            hook_timeouts: mpsc::unbounded_channel(),
+            lifecycle_timeouts: mpsc::unbounded_channel(),
             recorded: AgentState::default(),
             agent: None,
         }
@@ -149,7 +149,7 @@ impl Daemon {
                 Some(node) = nodes.next() => inputs = self.look_at(node?)?,
                 notices = reconciler.overruled() => inputs.push(Input::Restored(notices)),
                 Some(observation) = self.observations.recv(), if self.agent.is_some() => inputs.push(Input::Observed(observation)),
-                Some((id, timeout)) = self.hook_timeouts.1.recv() => inputs.push(Input::HookTimeout(id, timeout)),
+                Some((id, timeout)) = self.lifecycle_timeouts.1.recv() => inputs.push(Input::LifecycleTimeout(id, timeout)),
                 input = self.effects.next() => {
                     if let Input::DrainEnded(outcome) = input && terminated {
                         status = Some(outcome);
@@ -245,8 +245,12 @@ impl Daemon {
         self.add_hold(Arc::new(Approval { cloud: cloud.clone(), reporter: reporter.clone() }));
         match (self.aws.clone(), cloud.ec2_session()) {
             (Some(settings), Some(metadata)) => {
-                let hook =
-                    Arc::new(LifecycleHook::new(settings, metadata, self.hook_timeouts.0.clone(), &reporter));
+                let hook = Arc::new(LifecycleHook::new(
+                    settings,
+                    metadata,
+                    self.lifecycle_timeouts.0.clone(),
+                    &reporter,
+                ));
                 tokio::spawn(hook.clone().keep_credentials());
                 self.add_hold(hook);
             }

@@ -43,7 +43,7 @@ impl Drainer {
         mut interrupts: impl Stream + Unpin,
     ) -> EndedByHand {
         self.mark_by_hand(&spec, None);
-        let mut runner = self.start(Terms { spec: spec.clone(), outcome: None });
+        let mut runner = self.start(Terms { spec: spec.clone(), outcome: None }, &[]);
         let mut called_off = std::pin::pin!(self.called_off());
         let mut cut = None;
         let report = loop {
@@ -52,7 +52,7 @@ impl Drainer {
                 () = &mut called_off, if cut.is_none() => Cut::CalledOff,
                 status = runner.next() => match status {
                     Status::Ended(report) => break report,
-                    Status::Resumed => continue,
+                    Status::Resumed | Status::HookEnded(_) => continue,
                 },
                 Some(_) = interrupts.next() => Cut::Interrupted,
                 () = until(give_up) => Cut::Timeout,

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod by_hand;
+mod hooks;
 mod machine;
 mod rehearsal;
 mod rollback;
@@ -12,7 +13,8 @@ mod volumes;
 use std::sync::Arc;
 
 pub use self::by_hand::{Cut, EndedByHand};
-pub use self::machine::{Status, Terms};
+pub use self::hooks::{Hook, Hooks};
+pub use self::machine::{HookCall, Status, Terms};
 pub use self::rehearsal::Survey;
 pub use self::rollback::{LANDING, Whose, restore, rollback};
 pub use self::runner::Runner;
@@ -28,5 +30,6 @@ pub struct Drainer {
     pub cluster: Cluster,
     pub node: NodeReconciler,
     pub rules: Arc<Rules>,
+    pub hooks: Hooks,
     pub reporter: Reporter,
 }

@@ -43,12 +43,16 @@ pub struct Runner {
 }
 
 impl Drainer {
-    pub fn start(&self, terms: Terms) -> Runner {
+    /// `finished_hooks` are the keys of those that an earlier process has run for this drain.
+    pub fn start(&self, terms: Terms, finished_hooks: &[String]) -> Runner {
         let cluster = self.cluster.clone();
+        let hooks = self.hooks.all().map(|(id, _)| id);
+        let hooks =
+            hooks.filter(|id| terms.outcome.is_none() && !finished_hooks.contains(&id.key())).collect();
         let mut runner = Runner {
             drainer: self.clone(),
             pods: if terms.outcome.is_some() { cluster.watch_pods() } else { cluster.watch_cached_pods() },
-            machine: Machine::new(cluster.node_name(), self.rules.clone(), terms, fastrand::u64(..)),
+            machine: Machine::new(cluster.node_name(), self.rules.clone(), terms, hooks, fastrand::u64(..)),
             requests: None,
             replicas: BTreeMap::new(),
             announcements: BTreeMap::new(),
@@ -93,7 +97,7 @@ impl Runner {
 
     pub fn set_terms(&mut self, terms: Terms) {
         if terms.outcome.is_none() {
-            self.statuses.clear();
+            self.statuses.retain(|status| matches!(status, Status::HookEnded(_)));
         }
         self.step(Some(Event::Terms(terms)));
     }
@@ -103,8 +107,9 @@ impl Runner {
         self.step(Some(Event::Stop));
     }
 
+    /// Whether it has a result, and [`Self::next`] has returned that.
     pub fn has_result(&self) -> bool {
-        self.machine.has_result()
+        self.machine.has_result() && self.statuses.is_empty()
     }
 
     pub fn is_reopened(&self) -> bool {
@@ -169,6 +174,13 @@ impl Runner {
                 self.spawn(async move {
                     marked.await;
                     Event::NodeMarked
+                });
+            }
+            Command::RunHook(call) => {
+                let (hooks, reporter) = (self.drainer.hooks.clone(), reporter.clone());
+                self.spawn(async move {
+                    hooks.run(&call, &reporter).await;
+                    Event::HookEnded
                 });
             }
             Command::Report(progress) => reporter.emit(progress),

@@ -102,7 +102,8 @@ impl Holds {
             for news in notices.iter().filter(|news| hold.is_for(&news.notice)) {
                 if !self.keepers.iter().any(|keeper| keeper.kind == kind && keeper.is_for(news)) {
                     let (sender, receiver) = watch::channel(news.clone());
-                    let (hold, ticket) = (hold.clone(), Ticket { held: receiver, recorded: self.recorded.clone() });
+                    let (hold, ticket) =
+                        (hold.clone(), Ticket { held: receiver, recorded: self.recorded.clone() });
                     let task = self.tasks.spawn(async move { hold.keep(ticket).await }).abort_handle();
                     self.keepers.push(Keeper { kind, held: sender, task });
                 }

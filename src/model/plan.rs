@@ -136,7 +136,7 @@ pub struct Plan {
     pub schedule: Schedule,
     /// When the pause for load balancers ends.
     pub first_delete: Moment,
-    /// When it ends at the latest.
+    /// When it ends at the latest, as does the wait for hooks.
     pub pause_limit: Option<Moment>,
     /// By tier, then by name.
     pub steps: Vec<Step>,

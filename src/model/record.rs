@@ -129,12 +129,16 @@ pub struct ActiveNotice {
 
 /// The one drain that the notices in force have called for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Drain {
     pub notices: Vec<NoticeId>,
     pub start: Moment,
     pub deadline: Option<Moment>,
     /// `None` until it has ended.
     pub outcome: Option<Outcome>,
+    /// Such as `before-drain/1`. They are not run again for as long as any notice calls for a drain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finished_hooks: Vec<String>,
 }
 
 /// A notice that is over although its source still lists it.

@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 
-use super::text::escape_control;
+use super::summary::headline;
+use super::text::{escape_control, inert_text};
 use crate::clock::Moment;
+use crate::drain::HookCall;
 use crate::model::{Action, ActiveNotice, DrainReport, Kind};
 use crate::progress::{Progress, Sink};
 
@@ -79,6 +81,13 @@ impl Context {
         let cause = causes.min_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
         let notice = cause.map(|cause| NoticeFacts::new(cause, Action::Drain));
         Facts { event, text: escape_control(sentence), node: known.node.clone(), notice, result }
+    }
+
+    /// As JSON.
+    pub fn for_hook(&self, HookCall { id, cause, result, .. }: &HookCall) -> String {
+        let ahead = || format!("node {} is about to be drained ({cause})", self.known().node.node);
+        let sentence = inert_text(&result.as_deref().map_or_else(ahead, headline));
+        serde_json::json!(self.in_drain(id.point.into(), &sentence, cause, result.as_deref())).to_string()
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {

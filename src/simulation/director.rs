@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::api;
+use super::holds::{MachineHold, hooks};
 use super::network::connect;
 use super::scenario::{Fault, Incident, START};
 use super::world::{World, node_key, wait};
@@ -302,10 +303,12 @@ async fn supervise(
             notice_on: Vec::new(),
             aws: None,
             rules: Rules::for_tests(),
+            hooks: hooks(&world),
             marking: marking(),
         };
         let boot = Boot { id: "boot".into(), at: Moment::TEST - Duration::from_hours(1) };
         let mut daemon = Daemon::new(settings, cluster, boot, &reporter);
+        daemon.add_hold(Arc::new(MachineHold(world.clone(), killed.clone())));
         let readings = daemon.add_sources(&[SOURCE]);
         let poll = async {
             loop {
@@ -340,7 +343,13 @@ async fn supervise(
 async fn drain_by_hand(world: World) -> (f64, Option<Cut>) {
     let (cluster, reporter, killed) = process(&world);
     let node = NodeReconciler::new(&cluster, marking(), &reporter);
-    let drainer = Drainer { cluster, node, rules: Arc::new(Rules::for_tests()), reporter: reporter.clone() };
+    let drainer = Drainer {
+        cluster,
+        node,
+        rules: Arc::new(Rules::for_tests()),
+        hooks: hooks(&world),
+        reporter: reporter.clone(),
+    };
     let spec = DrainSpec::manual(Moment::now(), world.scenario.window.map(|window| moment(START + window)));
     let ended = Box::pin(drainer.drain_by_hand(spec, None, stream::pending::<()>())).await;
     killed.cancel();

@@ -5,6 +5,7 @@
 
 mod api;
 mod director;
+mod holds;
 mod network;
 mod rules;
 mod scenario;

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::api;
 use super::director::Story;
+use super::holds::{HOOK_TIMEOUT, HookRun};
 use super::network::{Audited, options};
 use super::scenario::{BUDGETED_GRACE, Fault, Incident, Kind, Owner, START, Scenario, Wish};
 use super::world::{Life, State};
@@ -14,6 +15,9 @@ use crate::model::{Outcome, Tier};
 const ROUNDING: f64 = 0.01;
 /// How long after the last fault the node may be wrong. It covers a stalled watch and the backoff after a refusal.
 const LONG: f64 = 20.0;
+
+/// How long before the deadline a drain gives its result, whatever is left.
+const REPORTING_TIME: f64 = 0.5;
 
 type Rule = fn(&Judge) -> bool;
 
@@ -40,6 +44,10 @@ const RULES: &[(&str, Rule)] = &[
     ("the node stays cordoned while a notice stands", Judge::stays_cordoned),
     ("once all notices are gone, the node is as it was found", Judge::is_undone),
     ("a drain that is called off stays called off", Judge::stays_called_off),
+    ("the machine is never let go while a pod that could still be saved is running", Judge::machine_is_held),
+    ("the machine is let go once the drain and its hooks have ended", Judge::machine_is_let_go),
+    ("no pod goes during the hook before the drain, while it can wait", Judge::pods_wait_for_the_hook),
+    ("a hook that is on record as finished is not run again", Judge::hooks_run_once),
     ("a denial is never routed around", Judge::denials_hold),
     ("a pod that is reached after the deadline gets more than a second", Judge::overdue_pods_get_grace),
     ("a slow list is not asked for again while it arrives", Judge::lists_are_single),
@@ -312,6 +320,40 @@ impl Judge {
                     .any(|write| cordons(write) && (from..to).contains(&write.at))
                 && !self.removals().any(|write| (quiet_from..to).contains(&write.sent))
         })
+    }
+
+    /// A pod that lands as the drain ends cannot be known in time.
+    fn machine_is_held(&self) -> bool {
+        self.state.let_go.iter().all(|&at| {
+            self.first_pods().all(|life| by(life.stopped.or(life.gone), at))
+                || by(Some(self.deadline(at) - REPORTING_TIME), at)
+                || self.may_have_given_up(at)
+        })
+    }
+
+    fn machine_is_let_go(&self) -> bool {
+        let follows_hook = |at: &f64| {
+            self.scenario.hooks.is_none()
+                || self.state.hook_runs.iter().any(|run| !run.is_before && by(run.ended, *at))
+        };
+        let is_due = self.is_plain() && !self.scenario.by_hand && !self.state.results.is_empty();
+        self.state.let_go.iter().all(follows_hook) && !(is_due && self.state.let_go.is_empty())
+    }
+
+    /// Every regular pod can wait for half of its tier's time, less a second.
+    fn pods_wait_for_the_hook(&self) -> bool {
+        let can_wait_until = START + (self.deadline(f64::MAX) - lead(Tier::Regular) - START) / 2.0 - 1.0;
+        let has_ended = |at| self.state.hook_runs.iter().any(|run| run.is_before && by(run.ended, at));
+        !(self.is_plain() && self.scenario.hooks.is_some())
+            || self.removals().all(|write| has_ended(write.sent) || by(Some(can_wait_until), write.sent))
+    }
+
+    fn hooks_run_once(&self) -> bool {
+        let runs = &self.state.hook_runs;
+        let is_in_time =
+            |run: &HookRun| run.ended.is_none_or(|ended| by(Some(ended), run.began + HOOK_TIMEOUT));
+        let is_once = runs.iter().all(|run| !run.is_repeat) && (self.story.was_killed || runs.len() <= 2);
+        runs.iter().all(is_in_time) && (is_once || !self.is_plain())
     }
 
     /// For as long as the agent remembers.

@@ -19,6 +19,8 @@ pub struct Scenario {
     pub budget: (u32, Option<f64>),
     /// Another tool has left `Drained=True` on the node.
     pub has_stale_condition: bool,
+    /// How long the hooks before and after the drain take, if there are any.
+    pub hooks: Option<(f64, f64)>,
     /// Trouble that never ends, and that a drain must get past.
     pub chronic: Option<Trouble>,
     /// In the order of their times.
@@ -166,6 +168,7 @@ impl Scenario {
             pods: (0..110).map(|nth| Workload::regular(&format!("web-{nth}"), rng)).collect(),
             budget: (0, None),
             has_stale_condition: false,
+            hooks: None,
             chronic: Some(chronic),
             incidents: Vec::new(),
             kill_after_write: None,
@@ -193,6 +196,7 @@ impl Scenario {
             chronic,
             incidents,
             kill_after_write: (!by_hand && one_in(rng, 8)).then(|| rng.usize(1..30)),
+            hooks: one_in(rng, 4).then(|| (pick(rng, [0.2, 3.0, 999.0]), pick(rng, [0.2, 3.0, 999.0]))),
         };
         if one_in(rng, 6) {
             scenario.narrow(rng);

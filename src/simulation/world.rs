@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::api::{self, Api, Key};
+use super::holds::HookRun;
 use super::network::{Audited, Conditions};
 use super::scenario::{Kind, Owner, Scenario, Wish, Workload};
 use crate::model::{Outcome, Tier};
@@ -36,6 +37,9 @@ pub struct State {
     pub pods: BTreeMap<String, Life>,
     pub audit: Vec<Audited>,
     pub results: Vec<(f64, Outcome)>,
+    pub hook_runs: Vec<HookRun>,
+    /// Each time at which the machine was let go.
+    pub let_go: Vec<f64>,
     /// The UIDs of the pods whose budget last-call has said that it overrides.
     pub reported_overrides: BTreeSet<String>,
     /// When the latest fault ended, or will.

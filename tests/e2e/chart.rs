@@ -249,7 +249,7 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     }
     assert_has(&render("--set replaceSelector=app").unwrap_err(), &["needs replace.enabled"]);
     let values = "on: {pause: drain, maintenance: 'drain:10m'}\nwindow: [preemption=150s]\nmetadataUrl: http://127.0.0.1:1\nregularVmTimeout: 60\n\
-        pollInterval: 2s\nlifecycleHook: down\nnoticeOn: ['pause=label:a']\ntier: ['node=a=b,c=d', system=e]\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nreplaceSelector: a=b\nreplace: {enabled: true}\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
+        pollInterval: 2s\nlifecycleHook: down\nbeforeDrain: ['/a b,c', /d]\nafterDrain: /e\nnoticeOn: ['pause=label:a']\ntier: ['node=a=b,c=d', system=e]\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nreplaceSelector: a=b\nreplace: {enabled: true}\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
         dryRun: server\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
         extraEnv: [{name: LAST_CALL_TAINT, value: none}]\nnodeSelector: {pool: spot}\nimagePullSecrets: [{name: pull}]\n\
         image: {tag: 20250101}\nextraVolumes: [{name: ca}]\nextraVolumeMounts: [{name: ca, mountPath: /ca}]\n";
@@ -260,6 +260,7 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     let expected = [
         "maintenance=drain:10m,pause=drain",
         "a/b,c/d",
+        r"/a b,c\n/d",
         "node=a=b,c=d;system=e",
         "LOAD_BALANCERS, value: \"false\"",
         "--removal=delete",
@@ -296,6 +297,7 @@ fn each_value_changes_what_is_rendered() {
         ("deregistrationDelay=7s", "DELAY, value: \"7s\""),
         ("seLinuxOptions.type=super_t", "type: super_t"),
         ("serviceAccount.annotations.a=b", "a: b"),
+        ("hookTimeout=7s", "HOOK_TIMEOUT, value: \"7s\""),
         ("taint=none", "TAINT, value: \"none\""),
         ("logLevel=debug", "LEVEL, value: \"debug\""),
         ("replace.enabled=true", "resources: [pods], verbs: [patch]"),

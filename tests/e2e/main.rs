@@ -24,6 +24,7 @@ mod convergence;
 mod deadline;
 mod finish;
 mod hand_over;
+mod hooks;
 mod input;
 mod kubelet;
 mod lifecycle_hook;

@@ -36,10 +36,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "last-call.settings" -}}
 {{- $settings := pick .Values "provider" "metadataUrl" "window" "noticeOn" "regularVmTimeout" "pollInterval" "release" "lifecycleHook"
   "systemPodGracePeriod" "systemNamespaces" "daemonsets" "excludePods" "excludeSelector" "minGrace" "removal" "deregistrationDelay"
-  "replaceSelector" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
+  "replaceSelector" "hookTimeout" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
 {{- $_ := set $settings "on" (default (index .Values "true") (index .Values "on")) -}}
 {{- $_ = set $settings "listen" (default "" .Values.listen) -}}
 {{- $_ = set $settings "tier" (join ";" .Values.tier) -}}
+{{- $_ = set $settings "beforeDrain" (join "\n" .Values.beforeDrain) -}}
+{{- $_ = set $settings "afterDrain" (join "\n" .Values.afterDrain) -}}
 {{- if and .Values.replaceSelector (not .Values.replace.enabled) }}{{ fail "replaceSelector needs replace.enabled=true" }}{{ end -}}
 {{- $overridden := list -}}
 {{- range .Values.extraEnv }}{{ $overridden = append $overridden .name }}{{ end -}}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::hooks::{HookCall, HookId};
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Change, EvictionRequest, Lane, Written};
 use crate::model::{Budgets, DrainReport, DrainSpec, Grace, Method, Outcome, Pod, PodId, ReplicaSet};
@@ -28,6 +29,8 @@ pub enum Event {
     Volumes(Volumes),
     /// The node's marks have been written, or refused.
     NodeMarked,
+    /// The hook that was running has finished, failed or been stopped.
+    HookEnded,
     /// Comes before each request, as the watch may show its effect before the reply does, or instead.
     Sent {
         uid: String,
@@ -66,6 +69,7 @@ pub enum Command {
     /// Follow the node until it uses no volume but these.
     WatchVolumes(Staying),
     ExcludeFromLoadBalancers(bool),
+    RunHook(HookCall),
     Report(Progress),
     Status(Status),
 }
@@ -77,6 +81,7 @@ pub enum Status {
     Ended(Arc<DrainReport>),
     /// A pod has landed on the drained node.
     Resumed,
+    HookEnded(HookId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@
 
 mod announcement;
 mod entry;
+mod hooks;
 mod ledger;
 mod messages;
 mod pace;
@@ -15,8 +16,11 @@ mod replacements;
 mod stages;
 mod view;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use self::hooks::HookQueue;
+pub use self::hooks::{HookCall, HookId, HookPoint};
 use self::ledger::Ledger;
 use self::messages::Context;
 pub use self::messages::{Attempt, Claim, Command, Event, HeadStart, Status, Staying, Terms, Volumes, Write};
@@ -66,11 +70,12 @@ type Details = (bool, Vec<(String, PodOutcome)>);
 
 impl Machine {
     /// Expects a list from the cache first, unless `terms` has an outcome: a stale pod would then reopen the drain.
-    pub fn new(node: &str, rules: Arc<Rules>, Terms { spec, outcome }: Terms, seed: u64) -> Self {
+    pub fn new(node: &str, rules: Arc<Rules>, terms: Terms, hooks: VecDeque<HookId>, seed: u64) -> Self {
+        let Terms { spec, outcome } = terms;
         Self {
             node: node.into(),
             view: View::new(if outcome.is_some() { Source::Current } else { Source::Cache }),
-            facts: Facts { deregistration_delay: rules.deregistration_delay, ..Facts::default() },
+            facts: Facts::new(rules.deregistration_delay, HookQueue::new(hooks)),
             phase: Phase::Listing { changes: Vec::new(), awaits_budgets: rules.removal != Removal::Delete },
             ledger: Ledger::new(rules),
             told: outcome.map(|outcome| Told { outcome, details: None, is_reopened: false }),
@@ -99,6 +104,8 @@ impl Machine {
             self.await_first_plan();
             while self.advance() {}
         }
+        let report_by = self.report_by();
+        self.facts.hooks.advance(&self.spec.cause, report_by, &mut self.cx);
         std::mem::take(&mut self.cx.commands)
     }
 
@@ -116,7 +123,7 @@ impl Machine {
     }
 
     pub fn has_result(&self) -> bool {
-        self.told.is_some()
+        self.told.is_some() && !self.facts.hooks.holds_result()
     }
 
     /// Whether it has reported a round as begun since its result.
@@ -138,6 +145,7 @@ impl Machine {
             Event::Replicas(set, change) => self.ledger.replacements.take(&set, change),
             Event::Volumes(volumes) => self.facts.volumes = volumes,
             Event::NodeMarked => _ = self.facts.labelled.get_or_insert(self.cx.now),
+            Event::HookEnded => self.facts.hooks.ended(&mut self.cx),
             Event::Sent { uid, write } => {
                 if let Some((_, removal)) = self.ledger.removal(&uid) {
                     removal.sent(write);
@@ -159,6 +167,7 @@ impl Machine {
         self.spec = spec;
         if outcome.is_none() {
             let is_new_drain = self.told.take().is_some();
+            self.facts.hooks.set_result(None);
             if matches!(self.phase, Phase::Draining(_)) {
                 let mut replacements = Vec::new();
                 if is_new_drain {
@@ -249,6 +258,7 @@ impl Machine {
             && self.ledger.remaining().next().is_some()
         {
             self.told = None;
+            self.facts.hooks.set_result(None);
             self.cx.push(Command::Status(Status::Resumed));
             self.begin_round(Vec::new());
         }
@@ -318,7 +328,11 @@ impl Machine {
         for (_, removal) in self.ledger.remaining_mut() {
             removal.close(false, &mut self.cx);
         }
-        self.told = None;
+        self.facts.hooks.abandon();
+        // A result that only waited for hooks has been reported already.
+        if !self.facts.hooks.holds_result() {
+            self.told = None;
+        }
         self.conclude();
     }
 
@@ -354,7 +368,7 @@ impl Machine {
         }
         self.told = Some(Told { outcome: report.outcome, details, is_reopened: false });
         self.cx.report(Progress::DrainEnded(report.clone()));
-        self.cx.push(Command::Status(Status::Ended(report)));
+        self.facts.hooks.set_result(Some(report));
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::entry::{Entry, Role};
+use super::hooks::HookQueue;
 use super::ledger::Ledger;
 use super::messages::{Command, Context, Staying, Volumes};
 use crate::clock::Moment;
@@ -25,7 +26,8 @@ const STAGES: &[Stage] = {
         Stage { gate, cut_off, work }
     }
     &[
-        stage(Gate::NodeMarked,       CutOff::After(NODE_WAIT),               Work::Wait),
+        stage(Gate::NodeMarked,       CutOff::After(NODE_WAIT),               Work::RunHooks),
+        stage(Gate::HooksEnded,       CutOff::PauseLimit,                     Work::Wait),
         stage(Gate::NoPods,           CutOff::Deregistration,                 Work::Remove(Regular)),
         stage(Gate::Stopped(Regular), CutOff::Of(Regular, None),              Work::WatchVolumes(Regular)),
         stage(Gate::VolumesReleased,  CutOff::Of(Regular, Some(VOLUME_WAIT)), Work::Remove(System)),
@@ -45,6 +47,7 @@ struct Stage {
 #[derive(Clone, Copy)]
 enum Gate {
     NodeMarked,
+    HooksEnded,
     NoPods,
     /// The pods of this tier and of those ahead of it.
     Stopped(Tier),
@@ -56,6 +59,8 @@ enum Gate {
 enum CutOff {
     /// So long after the stage ahead has begun.
     After(Duration),
+    /// When the first regular pod can wait no longer.
+    PauseLimit,
     /// The end of the pause for load balancers.
     Deregistration,
     /// The tier's cut-off. With no deadline, so long after the stage ahead has begun, or never.
@@ -66,13 +71,13 @@ enum CutOff {
 #[derive(Clone, Copy)]
 enum Work {
     Wait,
+    RunHooks,
     Remove(Tier),
     /// For the volumes of this tier and of those ahead of it, as later tiers may serve them.
     WatchVolumes(Tier),
 }
 
 /// What the gates go by, beside the pods.
-#[derive(Default)]
 pub struct Facts {
     /// When the node's marks were first written or refused, the load balancers' label among them if there is a pause.
     pub labelled: Option<Moment>,
@@ -80,9 +85,14 @@ pub struct Facts {
     /// Whether pods could be missing from the ledger.
     pub may_lag: bool,
     pub volumes: Volumes,
+    pub hooks: HookQueue,
 }
 
 impl Facts {
+    pub fn new(deregistration_delay: Duration, hooks: HookQueue) -> Self {
+        Self { labelled: None, deregistration_delay, may_lag: false, volumes: Volumes::NotSeenYet, hooks }
+    }
+
     fn pause_end(&self) -> Option<Moment> {
         Some(self.labelled? + self.deregistration_delay)
     }
@@ -134,6 +144,7 @@ impl Round {
             }
             match stage.work {
                 Work::Wait => {}
+                Work::RunHooks => facts.hooks.open(self.plan.pause_limit),
                 Work::Remove(tier) => self.remove(tier, ledger, cx),
                 Work::WatchVolumes(tier) => {
                     self.watched = None;
@@ -185,6 +196,7 @@ impl Round {
         let schedule = &self.plan.schedule;
         match self.ahead.first()?.cut_off {
             CutOff::After(wait) => Some(self.since + wait),
+            CutOff::PauseLimit => self.plan.pause_limit,
             CutOff::Deregistration if facts.deregistration_delay.is_zero() => Some(self.since),
             CutOff::Deregistration => facts.pause_end().into_iter().chain(self.plan.pause_limit).min(),
             CutOff::Of(tier, wait) => schedule.cut_off(tier).or(wait.map(|wait| self.since + wait)),
@@ -195,6 +207,7 @@ impl Round {
     fn is_open(&self, gate: Gate, ledger: &Ledger, facts: &Facts, now: Moment) -> bool {
         match gate {
             Gate::NodeMarked => facts.labelled.is_some(),
+            Gate::HooksEnded => !facts.hooks.holds_pods(),
             Gate::NoPods => are_gone(Tier::Node, ledger, now) && !facts.may_lag,
             Gate::Stopped(tier) => have_stopped(tier, ledger, now) && !facts.may_lag,
             Gate::Gone(tier) => are_gone(tier, ledger, now) && !facts.may_lag,

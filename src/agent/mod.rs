@@ -38,6 +38,8 @@ pub enum Input {
     HookEnded(String),
     /// The timeout of the lifecycle hook that holds this notice, or `None` if that is not to be had for now.
     LifecycleTimeout(NoticeId, Option<Duration>),
+    /// Whether the Node shows the kubelet's own graceful shutdown under way.
+    KubeletStopping(bool),
     /// `restore` has called these off.
     Restored(Vec<ActiveNotice>),
 }
@@ -102,6 +104,7 @@ pub struct Agent {
     /// The scale-ins whose lifecycle hook is being asked for its timeout.
     awaiting_window: Vec<NoticeId>,
     holding: Vec<Held>,
+    kubelet_is_stopping: bool,
     effects: Vec<Effect>,
 }
 
@@ -120,6 +123,7 @@ impl Agent {
             releasable: Vec::new(),
             awaiting_window: Vec::new(),
             holding: Vec::new(),
+            kubelet_is_stopping: false,
             effects: Vec::new(),
         }
     }
@@ -170,6 +174,7 @@ impl Agent {
                     }
                 }
                 Input::DrainResumed => self.set_outcome(None),
+                Input::KubeletStopping(is_stopping) => self.kubelet_is_stopping = is_stopping,
                 Input::Restored(notices) => self.end(Ending::Restored, |active| active.is_among(&notices)),
             }
         }
@@ -234,7 +239,9 @@ impl Agent {
                 )
             }
         };
-        let (spec, outcome) = (triggers.spec(drain.start, drain.deadline), drain.outcome);
+        let kubelet_is_stopping = self.kubelet_is_stopping && drain.deadline.is_some();
+        let spec = DrainSpec { kubelet_is_stopping, ..triggers.spec(drain.start, drain.deadline) };
+        let outcome = drain.outcome;
         self.state.drain = Some(drain);
         if self.running.replace(spec.clone()).as_ref() == Some(&spec) && !is_new {
             return None;

@@ -58,6 +58,7 @@ impl DrainTriggers<'_> {
             deadline,
             held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
             may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
+            kubelet_is_stopping: false,
         }
     }
 }

@@ -144,6 +144,7 @@ struct Claim {
 #[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     phase: String,
+    reason: String,
     conditions: Conditions,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -230,6 +231,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             .chain(failed_inits)
             .collect(),
         ready: status.conditions.get_true("Ready").is_some(),
+        was_shut_down: status.reason == "Terminated",
         terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds)),
         is_disruption_target: status.conditions.get_true(CONDITION).is_some(),
         marked: mark.is_some(),

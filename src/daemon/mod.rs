@@ -222,7 +222,11 @@ impl Daemon {
         let is_drained_by_hand = record.is_claimed_by_hand() && node.spec.unschedulable;
         let marked =
             (!self.notice_on.is_empty()).then(|| notice::node::read(&self.notice_on, &node, &record));
-        let inputs = marked.map(Input::Observed).into_iter().collect();
+        let inputs = marked
+            .map(Input::Observed)
+            .into_iter()
+            .chain([Input::KubeletStopping(node.is_shutting_down())])
+            .collect();
         self.recorded = record.state;
         if self.agent.is_none() && self.recorded.boot_id != self.boot.id {
             // A shutdown of an earlier boot is over, whether or not logind can be heard.

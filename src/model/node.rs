@@ -15,6 +15,14 @@ pub struct Node {
     pub status: NodeStatus,
 }
 
+impl Node {
+    /// Whether the kubelet's graceful shutdown has begun. Only this message shows it.
+    pub fn is_shutting_down(&self) -> bool {
+        let ready = self.status.conditions.get("Ready");
+        ready.is_some_and(|ready| ready.status == "False" && ready.message.contains("node is shutting down"))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeMetadata {

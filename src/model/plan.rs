@@ -22,6 +22,9 @@ pub struct DrainSpec {
     pub held_until: Option<Moment>,
     /// The machine may well come back, and with it the pods that no controller would replace.
     pub may_be_reboot: bool,
+    /// The kubelet's own graceful shutdown is stopping the pods: the critical ones last, and all others at once.
+    /// Nothing that waits can keep a pod alive then, and the kubelet keeps the time.
+    pub kubelet_is_stopping: bool,
 }
 
 impl DrainSpec {
@@ -35,6 +38,7 @@ impl DrainSpec {
             deadline,
             held_until: None,
             may_be_reboot: false,
+            kubelet_is_stopping: false,
         }
     }
 
@@ -242,7 +246,7 @@ pub struct Schedule {
     pub start: Moment,
     /// The longest grace that each tier's pods ask for.
     pub longest: PerTier<Duration>,
-    /// `None` without a deadline.
+    /// `None` without a deadline, or where the kubelet keeps the time.
     pub cut_offs: Option<PerTier<Moment>>,
     /// When the first tier's deletes must be on their way.
     pub hurry: Option<Moment>,

@@ -37,6 +37,8 @@ pub struct Pod {
     pub grace: Duration,
     pub phase: Phase,
     pub ready: bool,
+    /// The kubelet has stopped it in a graceful shutdown, and leaves its object behind.
+    pub was_shut_down: bool,
     /// Of its containers that have ended, by name.
     pub exit_codes: BTreeMap<String, i32>,
     /// The grace that it was deleted with, once it has been.

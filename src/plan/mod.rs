@@ -93,8 +93,8 @@ impl Planner<'_> {
 
         let waits = of_tier(Tier::Regular).filter(|(pod, _)| pod.terminating.is_none());
         let waits = waits.filter_map(|(_, plan)| Timing::new(&schedule, plan, now).waits_until());
-        let pause_limit =
-            waits.chain(schedule.cut_off(Tier::Regular).map(|cut_off| cut_off - LAST_RESORT)).min();
+        let last_resort = schedule.cut_off(Tier::Regular).map(|cut_off| cut_off - LAST_RESORT);
+        let pause_limit = waits.chain(last_resort).chain(self.spec.kubelet_is_stopping.then_some(now)).min();
         let pause_end = now + self.rules.deregistration_delay;
         let first_delete = pause_limit.map_or(pause_end, |limit| pause_end.min(limit)).max(now);
 
@@ -118,7 +118,9 @@ impl Planner<'_> {
     }
 
     fn removal_plan(&self, pod: &Pod, tier: Tier, exhausted: &[&Budget]) -> RemovalPlan {
-        let gentle = self.rules.removal != Removal::Delete && pod.terminating.is_none();
+        let heeds_budgets = self.rules.removal != Removal::Delete && pod.terminating.is_none();
+        let gentle = heeds_budgets && !self.spec.kubelet_is_stopping;
+        let may_evict = gentle || (heeds_budgets && self.rules.removal == Removal::Evict);
         let selecting =
             self.budgets.map(|all| all.iter().filter(|budget| budget.selects(pod)).collect::<Vec<_>>());
         let blocking = match selecting.as_deref() {
@@ -152,11 +154,12 @@ impl Planner<'_> {
             replace: rules::source_of_replacement(pod).ok().filter(|_| gentle && wants_replacement),
             finish: gentle && wants_to_finish && pod.can_complete,
             // Also if it is still pending: it may be serving by the time of its turn.
-            evict: gentle && (always_evicts || selecting.as_ref().is_none_or(|budgets| !budgets.is_empty())),
+            evict: may_evict
+                && (always_evicts || selecting.as_ref().is_none_or(|budgets| !budgets.is_empty())),
             budget: selecting.as_ref().and_then(|budgets| budgets.first()).map(name),
             objection: self.rules.objections_to(pod, self.spec).next(),
             may_override: !voluntary && self.rules.removal == Removal::Auto,
-            exhausted_budget: blocking.filter(|_| gentle).map(name),
+            exhausted_budget: blocking.filter(|_| heeds_budgets).map(name),
         }
     }
 

@@ -85,7 +85,8 @@ impl Rules {
         let is_agent = self.agent.as_ref().is_some_and(is_named)
             || (daemon && pod.label("app.kubernetes.io/name") == Some("last-call"));
         // A stopped pod that is still terminating is waited for: a StatefulSet does the same.
-        let finished = pod.has_stopped() && (pod.terminating.is_none() || pod.is_held_only_by_finalizers());
+        let is_leaving = pod.terminating.is_some() || (spec.kubelet_is_stopping && pod.was_shut_down);
+        let finished = pod.has_stopped() && (!is_leaving || pod.is_held_only_by_finalizers());
 
         let skips = [
             (pod.mirror, Skip::Mirror),
@@ -99,6 +100,7 @@ impl Rules {
             return Err(skip);
         }
         Ok(match self.chosen_tier(pod) {
+            _ if spec.kubelet_is_stopping && pod.priority < CLUSTER_CRITICAL => Tier::Regular,
             Some(tier) => tier,
             None if daemon && (pod.priority >= NODE_CRITICAL || pod.mounts_plugin_folder) => Tier::Node,
             None if daemon || pod.priority >= CLUSTER_CRITICAL => Tier::System,

@@ -21,7 +21,7 @@ const SENDING: Duration = Duration::from_secs(2);
 impl Schedule {
     pub fn new(spec: &DrainSpec, longest: PerTier<Duration>, chosen_reserve: Option<Duration>) -> Self {
         let start = spec.shown_at.unwrap_or(spec.start);
-        let cut_offs = spec.deadline.map(|deadline| {
+        let cut_offs = spec.deadline.filter(|_| !spec.kubelet_is_stopping).map(|deadline| {
             let window = deadline.since(start);
             let most = match chosen_reserve {
                 Some(chosen) => chosen.min(window / CHOSEN_RESERVE_DIVISOR),

@@ -3,12 +3,9 @@
 use reqwest::Method;
 
 use crate::prelude::*;
+use crate::support::release::{Release, helm};
 use crate::support::scene::SHIPPED_ROLE;
-use crate::support::vm::{Vm, packaged};
-
-fn helm(words: &str) -> Result<String, String> {
-    try_tool("helm", &words.split_whitespace().collect::<Vec<_>>())
-}
+use crate::support::vm::packaged;
 
 fn render(values: &str) -> Result<String, String> {
     helm(&format!("template last-call {} {values}", packaged(".tgz")))
@@ -16,66 +13,6 @@ fn render(values: &str) -> Result<String, String> {
 
 fn token_of(agent: &Pod) -> String {
     tool("sh", &["-c", "cat /var/lib/kubelet/pods/$0/volumes/*projected/*/token", &agent.uid])
-}
-
-struct Release<'a> {
-    scene: &'a Scene,
-    values: String,
-}
-
-impl<'a> Release<'a> {
-    fn install(scene: &'a Scene, cloud: &Cloud, values: &str) -> Self {
-        tool("ctr", &["-n", "k8s.io", "images", "import", &packaged("-image.tar")]);
-        // The binary under test is a debug build, several times the size of the one that the limit is for.
-        let values = format!(
-            "--set provider={},metadataUrl={},resources.limits.memory=256Mi {values}",
-            cloud.provider,
-            cloud.server.url()
-        );
-        let release = Self { scene, values };
-        release.upgrade("");
-        release
-    }
-
-    fn upgrade(&self, values: &str) {
-        helm(&format!(
-            "upgrade --install last-call {} -n kube-system {} {values}",
-            packaged(".tgz"),
-            self.values
-        ))
-        .unwrap();
-    }
-
-    /// The agent's pod, once it is ready and is not `earlier`.
-    fn agent(&self, earlier: Option<&Pod>) -> Pod {
-        wait_for("a ready agent", || {
-            let agents = self
-                .scene
-                .pods_here()
-                .into_iter()
-                .filter(|pod| pod["metadata"]["labels"]["app.kubernetes.io/name"] == "last-call");
-            agents
-                .filter(|pod| api::condition(pod, "Ready")["status"] == "True")
-                .map(|pod| Pod::of(&pod))
-                .find(|pod| Some(pod) != earlier)
-        })
-    }
-}
-
-impl Drop for Release<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let said = try_tool(
-                "sh",
-                &[
-                    "-c",
-                    "kubectl -n kube-system logs ds/last-call; kubectl -n kube-system describe pods -l app.kubernetes.io/name=last-call",
-                ],
-            );
-            eprintln!("{}", said.unwrap_or_else(|said| said));
-        }
-        helm("uninstall last-call -n kube-system").ok();
-    }
 }
 
 #[test]
@@ -213,25 +150,6 @@ fn with_replace_enabled_the_token_may_change_one_label_and_its_own_annotations()
     wait_until("the release", || !is_owned());
     cloud.withdraw();
     wait_until("the pod to be adopted again", is_owned);
-}
-
-/// This logind cannot see the pod's process, as a host's can, and so refuses it the lock. Another stands in.
-#[test]
-fn the_pod_hears_the_hosts_shutdown_on_its_bus() {
-    let (scene, cloud) = (Scene::real(), Cloud::start("gce"));
-    let vm = Vm::boot(&scene);
-    vm.set_delay("zz-last-call.conf", "120");
-    vm.sh("systemd-run systemd-inhibit --who=last-call --what=shutdown --mode=delay sleep 600");
-    let web = scene.pod("web").needs(3).start();
-    let release =
-        Release::install(&scene, &cloud, &format!("--set dbusFolder={}/dbus", scene.folder.display()));
-    release.agent(None);
-    wait_until("the other lock", || vm.holds_lock());
-
-    vm.sh("systemctl poweroff");
-
-    scene.wait_until_drained();
-    assert!(web.noted(&scene, "finished").is_some() && scene.record()["notices"][0]["source"] == "logind");
 }
 
 #[test]

@@ -36,6 +36,7 @@ mod replace;
 mod reports;
 mod schedules;
 mod systemd;
+mod systemd_node;
 mod tiers;
 mod undo;
 mod volumes;

@@ -8,7 +8,7 @@ const NO_CLOUD: &str = "LAST_CALL_PROVIDER=none";
 const DELAY: &str = "busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager InhibitDelayMaxUSec";
 
 #[track_caller]
-fn wait_for_delay(vm: &Vm, seconds: u64) {
+pub fn wait_for_delay(vm: &Vm, seconds: u64) {
     wait_until("logind's delay", || vm.sh(DELAY).trim() == format!("t {seconds}000000"));
 }
 
@@ -21,7 +21,7 @@ fn poweroff_waits_for_the_pods_and_the_next_boot_restores_the_node() {
     let kubelet = scene.write("kubelet.conf", std::fs::read(testbed().join("kubelet.kubeconfig")).unwrap());
     vm.sh(&format!("install -D -m600 {kubelet} /etc/kubernetes/kubelet.conf"));
     vm.install(&scene, &format!("{NO_CLOUD}\nLAST_CALL_NODE_NAME=node-1"));
-    wait_for_delay(&vm, 120);
+    wait_for_delay(&vm, 300);
 
     vm.sh("systemctl restart last-call");
     assert!(vm.holds_lock() && slow.is_untouched() && !scene.is_cordoned());
@@ -140,11 +140,11 @@ fn the_package_raises_logind_s_delay_and_never_lowers_it() {
     let vm = Vm::boot(&scene);
     vm.set_delay("unattended-upgrades-logind-maxdelay.conf", "30");
     vm.install(&scene, NO_CLOUD);
-    wait_for_delay(&vm, 120);
+    wait_for_delay(&vm, 300);
     vm.sh("dpkg -r last-call; cd /etc/systemd/logind.conf.d; test ! -L zz-last-call.conf; rm ./*");
     wait_until("the lock to go", || !vm.holds_lock());
 
-    for higher in ["5min", "infinity"] {
+    for higher in ["10min", "infinity"] {
         vm.set_delay("99-kubelet.conf", higher);
         assert_eq!(
             vm.sh("dpkg -i /root/last-call.deb >/dev/null; ls /etc/systemd/logind.conf.d"),
@@ -155,11 +155,34 @@ fn the_package_raises_logind_s_delay_and_never_lowers_it() {
 }
 
 #[test]
+fn the_unit_finds_the_credential_of_k3s_and_rke2_and_runs_a_python_plugin_in_its_sandbox() {
+    let scene = Scene::new();
+    let vm = Vm::boot(&scene);
+    // As the AWS CLI does on EKS, it loads ctypes, and would like to write below its home.
+    let plugin = format!(
+        "import ctypes, json, os\ntry: os.makedirs(os.path.expanduser('~/.aws/cli/cache'))\nexcept OSError: pass\n\
+         print(json.dumps({{'apiVersion': 'client.authentication.k8s.io/v1beta1', 'kind': 'ExecCredential', 'status': {{'token': '{}'}}}}))",
+        scene.token
+    );
+    let exec = format!(
+        "exec: {{apiVersion: client.authentication.k8s.io/v1beta1, command: python3, args: [{}]}}",
+        scene.write("plugin.py", plugin)
+    );
+    let kubeconfig = scene.write("with-plugin", scene.kubeconfig_for(&exec));
+    vm.sh(&format!("install -D -m600 {kubeconfig} /var/lib/rancher/k3s/agent/kubelet.kubeconfig"));
+
+    vm.install(&scene, &format!("{NO_CLOUD}\nLAST_CALL_NODE_NAME={}", scene.node));
+
+    vm.sh("mv /var/lib/rancher/k3s /var/lib/rancher/rke2; systemctl restart last-call");
+    wait_until("the second start", || vm.log().matches(" armed\n").count() == 2);
+}
+
+#[test]
 fn check_sees_the_lock_its_delay_and_the_kubelets_own() {
     let scene = Scene::new();
     let vm = Vm::boot(&scene);
     vm.install(&scene, NO_CLOUD);
-    wait_for_delay(&vm, 120);
+    wait_for_delay(&vm, 300);
     let check = |prefix: &str| {
         vm.sh(&format!(
             "{prefix} last-call check --provider none --node-name {} --kubeconfig {}",
@@ -197,7 +220,7 @@ fn a_poweroff_after_sigpwr_has_drained_the_node_is_not_held_back() {
     let scene = Scene::new();
     let vm = Vm::boot(&scene);
     vm.install(&scene, NO_CLOUD);
-    wait_for_delay(&vm, 120);
+    wait_for_delay(&vm, 300);
     vm.sh("systemctl kill --signal=PWR last-call");
     scene.wait_until_drained();
     sleep(2.0);

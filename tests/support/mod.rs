@@ -12,6 +12,7 @@ pub mod pki;
 pub mod pod;
 pub mod process;
 pub mod proxy;
+pub mod release;
 pub mod scene;
 pub mod survival;
 pub mod traffic;

@@ -11,6 +11,7 @@ use super::api::{self, SERVER, text};
 use super::audit::{self, Calls};
 use super::cloud::Cloud;
 use super::kubelet::Kubelet;
+use super::machine::forget_node;
 use super::pod::{Draft, Pod};
 use super::process::{Launch, Process, last_call};
 use super::proxy::Proxy;
@@ -87,6 +88,12 @@ impl Scene {
 
     pub fn is_real(&self) -> bool {
         self.real.is_some()
+    }
+
+    /// Makes another real node the scene's. It is taken out of the cluster with the scene.
+    pub fn move_to(&mut self, node: &str) {
+        assert!(self.is_real());
+        self.node = node.into();
     }
 
     pub fn user(&self) -> String {
@@ -314,6 +321,9 @@ impl Drop for Scene {
             api::delete(&format!("/apis/{group}/namespaces/{}/{kind}", self.name), 0);
         }
         api::delete(&format!("/api/v1/namespaces/{}/pods", self.name), 1);
+        if self.node != REAL_NODE {
+            return forget_node(&self.node);
+        }
         wait_until("the node to be empty", || {
             self.pods_here().iter().map(|pod| api::delete(&Pod::of(pod).path(), 1)).count() == 0
         });

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::machine::next_number;
 use super::process::binary;
 use super::scene::Scene;
 use super::{repository, testbed, tool, try_tool, wait_until};
@@ -15,26 +16,41 @@ pub fn packaged(suffix: &str) -> String {
 
 pub struct Vm {
     name: String,
-    binds: Vec<String>,
+    /// The arguments of `scripts/testbed/vm` that boot it.
+    boot: Vec<String>,
 }
 
 impl Vm {
     /// The scene's files and the testbed's CA are at their usual paths in it.
-    /// Its bus is also in the scene's folder `dbus`.
     pub fn boot(scene: &Scene) -> Self {
+        Self::start(scene, &scene.name, vec!["boot".into(), scene.name.clone()])
+    }
+
+    /// Becomes the scene's Node, with a kubelet that has these settings too. The scene must be a real one.
+    pub fn boot_node(scene: &mut Scene, kubelet: &str) -> Self {
+        let name = format!("{}-systemd", scene.name);
+        let [files, diary] = [testbed().join("nodes").join(&name), testbed().join("diary")];
+        for folder in [&files, &diary] {
+            std::fs::create_dir_all(folder).unwrap();
+        }
+        std::fs::write(files.join("kubelet.yaml"), kubelet).unwrap();
+        scene.move_to(&name);
+        let diary = format!("--bind={}", diary.display());
+        Self::start(scene, &name, vec!["boot-node".into(), name.clone(), next_number(), diary])
+    }
+
+    fn start(scene: &Scene, name: &str, boot: Vec<String>) -> Self {
         let shared = [scene.folder.clone(), testbed().join("ca.crt")]
             .map(|path| format!("--bind-ro={}", path.display()));
-        let package = format!("--bind-ro={}:/root/last-call.deb", packaged(".deb"));
-        std::fs::create_dir(scene.folder.join("dbus")).unwrap();
-        let bus = format!("--bind={}/dbus:/run/dbus", scene.folder.display());
-        let vm = Self { name: scene.name.clone(), binds: shared.into_iter().chain([package, bus]).collect() };
+        let packages = [(".deb", "last-call.deb"), ("-image.tar", "image.tar")]
+            .map(|(suffix, file)| format!("--bind-ro={}:/root/{file}", packaged(suffix)));
+        let vm = Self { name: name.into(), boot: boot.into_iter().chain(shared).chain(packages).collect() };
         vm.boot_again();
         vm
     }
 
     pub fn boot_again(&self) {
-        let arguments = ["boot", &self.name].into_iter().chain(self.binds.iter().map(String::as_str));
-        tool(&repository("scripts/testbed/vm"), &arguments.collect::<Vec<_>>());
+        tool(&repository("scripts/testbed/vm"), &self.boot.iter().map(String::as_str).collect::<Vec<_>>());
     }
 
     pub fn try_sh(&self, script: &str) -> Result<String, String> {
@@ -76,8 +92,12 @@ impl Vm {
     }
 
     pub fn holds_lock(&self) -> bool {
+        self.has_lock_of("last-call")
+    }
+
+    pub fn has_lock_of(&self, who: &str) -> bool {
         self.try_sh("systemd-inhibit --list")
-            .is_ok_and(|locks| locks.contains("last-call") && locks.contains("delay"))
+            .is_ok_and(|locks| locks.lines().any(|lock| lock.starts_with(who) && lock.contains("delay")))
     }
 
     pub fn is_running(&self) -> bool {

@@ -79,7 +79,8 @@ impl Entry {
         if self.is_gone || pod.terminating.is_some() {
             removal.terminating(pod, cx);
         }
-        if !self.is_gone && !pod.has_stopped() {
+        let awaits_its_delete = pod.was_shut_down && !removal.is_deleted();
+        if !self.is_gone && (!pod.has_stopped() || awaits_its_delete) {
             return;
         }
         removal.close(true, cx);

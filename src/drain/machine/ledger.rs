@@ -177,7 +177,7 @@ impl Ledger {
 
     /// Begins the removal of each waiting pod up to the tier `begun`, and moves the others on.
     pub fn drive(&mut self, begun: Option<Tier>, plan: &Plan, is_overdue: bool, cx: &mut Context) {
-        let may_have_new_budget = self.budgets_are_stale(cx.now);
+        let may_have_new_budget = self.budgets_are_stale(cx.now) && !plan.spec.kubelet_is_stopping;
         for entry in self.entries.values_mut() {
             entry.announce(plan, cx);
             let is_held = entry.announcement.holds(cx.now);

@@ -112,10 +112,15 @@ impl Machine {
     /// When a step is due even if nothing happens.
     pub fn wakes_at(&self) -> Option<Moment> {
         let own = match &self.phase {
-            Phase::Listing { .. } => [self.view.listed.map(|listed| listed + BUDGETS_WAIT), self.report_by()],
+            Phase::Listing { .. } => [self.view.listed.map(|listed| listed + BUDGETS_WAIT), None],
             Phase::Draining(round) => [round.next_cut_off(&self.facts), round.plan.spec.deadline],
         };
-        own.into_iter().chain(self.ledger.timers()).flatten().filter(|time| *time > self.cx.now).min()
+        own.into_iter()
+            .chain([self.report_by()])
+            .chain(self.ledger.timers())
+            .flatten()
+            .filter(|time| *time > self.cx.now)
+            .min()
     }
 
     pub fn spec(&self) -> &DrainSpec {
@@ -164,7 +169,12 @@ impl Machine {
     }
 
     fn take_terms(&mut self, Terms { spec, outcome }: Terms) {
+        let kubelet_has_joined = spec.kubelet_is_stopping && !self.spec.kubelet_is_stopping;
         self.spec = spec;
+        if kubelet_has_joined && outcome != Some(Outcome::Drained) {
+            let news = "the kubelet is stopping the pods too, so none waits any longer, and each keeps its own grace";
+            self.cx.report(Progress::Info(news.into()));
+        }
         if outcome.is_none() {
             let is_new_drain = self.told.take().is_some();
             self.facts.hooks.set_result(None);
@@ -268,11 +278,16 @@ impl Machine {
         self.facts.may_lag = self.view.may_lag();
         round.advance(&mut self.ledger, &mut self.facts, &mut self.cx);
         let (is_over, has_expired) = (round.is_over(), self.cx.has_passed(round.plan.spec.deadline));
+        let is_late = self.cx.has_passed(round.plan.spec.deadline.map(|deadline| deadline - REPORTING_TIME));
         self.steer_load_balancers();
         if stages::have_stopped(Tier::Regular, &self.ledger, self.cx.now) {
             self.view.verify(&mut self.cx);
         }
         if !is_over {
+            // Where the kubelet keeps the time no stage is cut off, but the result is due all the same.
+            if is_late && self.told.is_none() {
+                self.conclude();
+            }
             return false;
         }
         if !was_over
@@ -287,7 +302,7 @@ impl Machine {
         is_overdue
     }
 
-    fn has_pods_to_remove(&self) -> bool {
+    pub fn has_pods_to_remove(&self) -> bool {
         self.ledger.remaining().any(|(_, removal)| !removal.is_deleted())
     }
 

@@ -78,26 +78,21 @@ impl Runner {
             if let Some(status) = self.statuses.pop_front() {
                 return status;
             }
-            self.turn().await;
+            let requests = async {
+                match &mut self.requests {
+                    Some(requests) => requests.next().await,
+                    None => pending().await,
+                }
+            };
+            let event = tokio::select! {
+                biased;
+                event = self.events.1.recv() => event,
+                change = self.pods.next() => Some(Event::Pods(change)),
+                change = requests => Some(Event::Requests(change)),
+                () = until(self.machine.wakes_at()) => None,
+            };
+            self.step(event);
         }
-    }
-
-    /// Waits for something to happen, and takes a step.
-    async fn turn(&mut self) {
-        let requests = async {
-            match &mut self.requests {
-                Some(requests) => requests.next().await,
-                None => pending().await,
-            }
-        };
-        let event = tokio::select! {
-            biased;
-            event = self.events.1.recv() => event,
-            change = self.pods.next() => Some(Event::Pods(change)),
-            change = requests => Some(Event::Requests(change)),
-            () = until(self.machine.wakes_at()) => None,
-        };
-        self.step(event);
     }
 
     pub fn set_terms(&mut self, terms: Terms) {
@@ -126,12 +121,8 @@ impl Runner {
         self.has_released
     }
 
-    /// Waits for the retractions and releases that are on their way. It sends nothing more, unless the kubelet is
-    /// stopping the pods: that stops the agent together with the last of them, which would be left behind.
-    pub async fn flush(mut self) {
-        while self.machine.spec().kubelet_is_stopping && self.machine.has_pods_to_remove() {
-            self.turn().await;
-        }
+    /// Sends nothing more, and waits for the retractions and releases that are on their way.
+    pub async fn flush(self) {
         let lasting = self.lasting.clone();
         drop(self);
         lasting.close();

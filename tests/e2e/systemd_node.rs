@@ -50,11 +50,11 @@ fn the_daemonset_holds_a_poweroff_for_its_tiers_and_restores_the_node_after_the_
 }
 
 /// The kubelet alone leaves every pod's object behind, and in its Services until it has stopped. last-call alone
-/// would wait for the budget, and end the slow pod's grace at its own cut-off.
+/// would wait for the budget, and keep the ingress for a later tier.
 fn shut_down_beside_the_kubelet(scene: &Scene, vm: &Vm, user: &str) {
     let quick = scene.pod("quick").start();
     let db = scene.pod("db").needs(4).start();
-    let slow = scene.pod("slow").grace(60).needs(14).start();
+    let slow = scene.pod("slow").needs(8).start();
     let ingress = scene.pod("ingress").system().needs(4).start();
     let cni = scene.pod("cni").system().node_critical_daemon().needs(1).start();
     let job = Survival::deploy_job(scene, "batch", "exit 143");
@@ -85,10 +85,7 @@ fn shut_down_beside_the_kubelet(scene: &Scene, vm: &Vm, user: &str) {
 fn the_daemonset_beside_the_kubelets_graceful_shutdown_is_as_good_as_either_alone() {
     let (mut scene, cloud) = (Scene::real(), Cloud::start("gce"));
     let vm = Vm::boot_node(&mut scene, GRACEFUL);
-    let release = install_chart(&scene, &vm, &cloud);
-    let first = release.agent(None);
-    release.upgrade("--set window.shutdown=12s");
-    release.agent(Some(&first));
+    let _release = install_chart(&scene, &vm, &cloud);
 
     shut_down_beside_the_kubelet(&scene, &vm, "system:serviceaccount:kube-system:last-call");
 }
@@ -97,7 +94,7 @@ fn the_daemonset_beside_the_kubelets_graceful_shutdown_is_as_good_as_either_alon
 fn the_unit_beside_the_kubelets_graceful_shutdown_is_as_good_as_either_alone() {
     let mut scene = Scene::real();
     let vm = Vm::boot_node(&mut scene, GRACEFUL);
-    vm.install(&scene, &format!("{NO_CLOUD}\nLAST_CALL_WINDOW=shutdown=12s"));
+    vm.install(&scene, NO_CLOUD);
 
     shut_down_beside_the_kubelet(&scene, &vm, &scene.user());
 }
@@ -119,4 +116,23 @@ fn the_package_never_disarms_a_kubelet_that_starts_after_it() {
         wait_until("the kubelet's lock", || vm.has_lock_of("kubelet"));
         wait_for_delay(&vm, delay);
     }
+}
+
+#[test]
+fn while_the_kubelet_keeps_the_time_no_tier_is_cut_off_and_the_result_is_still_in_time() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let slow = scene.pod("slow").grace(60).needs(14).start();
+    let cni = scene.pod("cni").system().node_critical_daemon().start();
+    let ready = json!({"type": "Ready", "status": "False", "message": "node is shutting down"});
+    api::patch(&(scene.node_path() + "/status"), &json!({"status": {"conditions": [ready]}}));
+    let agent = scene.agent(&cloud, "");
+
+    let deadline = cloud.preempt(11.0);
+
+    let first = agent.result();
+    assert!(first["outcome"] == "incomplete" && seconds(&first["endedAt"]) < deadline + 1.0);
+    assert_eq!(agent.nth_result(1)["outcome"], "drained");
+    let calls = scene.calls();
+    assert_eq!(calls.removal(&slow).grace(), 60.0);
+    assert!(Some(calls.removal(&cni).at) > scene.calls_by("admin").stopped(&slow));
 }

@@ -302,7 +302,7 @@ impl Machine {
         is_overdue
     }
 
-    pub fn has_pods_to_remove(&self) -> bool {
+    fn has_pods_to_remove(&self) -> bool {
         self.ledger.remaining().any(|(_, removal)| !removal.is_deleted())
     }
 

@@ -1,22 +1,31 @@
 //! `last-call check`
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use serde_json::json;
 
 use super::run::Flags;
-use super::{Failure, Status};
+use super::{Failure, Status, variable};
 use crate::check;
+use crate::host::{self, UNIT};
 use crate::model::Verdict;
 use crate::progress::Reporter;
 use crate::report::{self, Context, Format, output};
 
 pub const EXAMPLES: &str = "\
 It takes the flags and variables of run. The status is 1 if no drain would work; warnings leave it 0.
+On a host with the systemd unit, it takes the unit's settings and credential unless you name a kubeconfig.
 
 Examples:
+  sudo last-call check
   last-call check --node-name node-1 --provider none
   kubectl exec -n kube-system daemonset/last-call -- /last-call check";
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+    if !flags.cluster.names_a_credential() {
+        adopt_the_units_variables()?;
+    }
     let name = flags.cluster.node(None)?;
     flags.output.log_if_debugging(&name, reporter);
     flags.webhook.receiver()?;
@@ -31,4 +40,21 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         }
     }
     Ok(if verdict == Some(Verdict::Failure) { Status::Unable } else { Status::Done })
+}
+
+/// Starts this command anew with the variables of the systemd unit, if there is one. Those that are set already stay.
+fn adopt_the_units_variables() -> Result<(), Failure> {
+    /// Set for the new process, so that it does not do the same.
+    const MARKER: &str = "_LAST_CALL_AS_UNIT";
+    match variable(MARKER).map_or_else(host::unit_variables, |_| None) {
+        None => {}
+        Some(Err(why)) => output::complain(&format!("the settings of {UNIT} are not used; try sudo: {why}")),
+        Some(Ok(variables)) => {
+            output::complain(&format!("using the settings and the credential of {UNIT}"));
+            let unset = variables.into_iter().filter(|(name, _)| variable(&name.to_string_lossy()).is_none());
+            let mut anew = Command::new(std::env::current_exe()?);
+            return Err(anew.args(std::env::args_os().skip(1)).envs(unset).env(MARKER, "1").exec().into());
+        }
+    }
+    Ok(())
 }

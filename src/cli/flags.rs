@@ -52,6 +52,15 @@ impl ClusterFlags {
             .map_err(|expected| Failure::Usage(format!("invalid value '{name}' in {origin}: {expected}")))
     }
 
+    /// Whether the user has said which credential to use, or runs in a pod.
+    pub fn names_a_credential(&self) -> bool {
+        let is_set = |name| variable(name).is_some();
+        self.kubeconfig.is_some()
+            || self.context.is_some()
+            || is_set("KUBECONFIG")
+            || is_set("KUBERNETES_SERVICE_HOST")
+    }
+
     pub fn credentials(&self) -> Credentials {
         Credentials { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
     }

@@ -3,12 +3,14 @@
 mod logind;
 mod machine;
 mod systemd;
+mod unit;
 
 use std::time::Duration;
 
 pub use self::logind::{Lock, Logind, USEFUL_DELAY, short_delay};
 pub use self::machine::{boot_id, booted_at, dmi, host_name};
 pub use self::systemd::{Service, is_stopping, systemd_version};
+pub use self::unit::{UNIT, unit_variables};
 
 /// A call on the local bus takes a millisecond, unless the other side hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);

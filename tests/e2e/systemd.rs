@@ -123,6 +123,9 @@ fn the_unit_is_hardened_watched_and_reads_settings_as_people_save_them() {
 
     assert_has(&vm.log(), &["ignored LAST_CALL_PROVIDR"]);
     assert_eq!(vm.sh("systemd-analyze security --threshold=25 last-call >/dev/null; systemd-analyze verify --man=no last-call.service 2>&1"), "");
+    let checked = vm.sh("last-call check --provider none 2>&1");
+    assert_has(&checked, &["the credential of last-call.service", &format!("has node {}", scene.node)]);
+    assert_has(&vm.sh("! setpriv --reuid=nobody last-call check --provider none 2>&1"), &["try sudo"]);
     let restarts = || vm.sh("systemctl show --value -p NRestarts last-call");
     sleep(5.0);
     assert_eq!(restarts(), "0\n");

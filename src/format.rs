@@ -7,6 +7,9 @@ const MAX_DURATION: Duration = Duration::from_hours(365 * 24);
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
+    if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
+        return Err("expected a small m for minutes, such as 2m".into());
+    }
     let parsed = humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
     // With an `s` added, "1m30" would pass, and "1e" or "5u" with it.
     let plausible =

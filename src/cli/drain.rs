@@ -83,7 +83,7 @@ pub struct Flags {
     #[command(flatten)]
     pods: PodFlags,
     #[command(flatten)]
-    node: NodeFlags,
+    pub node: NodeFlags,
     #[command(flatten)]
     hooks: HookFlags,
     #[command(flatten)]

@@ -6,7 +6,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
 
-use super::{Cli, other_handlers};
+use super::{Cli, other_handlers, values};
 
 const PREFIX: &str = "LAST_CALL_";
 
@@ -23,6 +23,7 @@ pub fn variable_of(flag: &str) -> String {
 /// Each variable becomes its flag, unless that is on the command line. Clap's own support would
 /// take an empty variable for a value, and would not name the variable in an error.
 pub fn parse(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> Option<String>) -> Result<Cli, Stop> {
+    free_node_names(&mut arguments);
     let mut command = Cli::command();
     let typed = command
         .try_get_matches_from_mut(&arguments)
@@ -49,6 +50,19 @@ pub fn parse(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> Option<Str
         }
     }
     Cli::from_arg_matches(&matches).map_err(|error| Stop::Usage(one_line(&error)))
+}
+
+/// This switch may have its value as the next word, and so would take a node's name for one.
+fn free_node_names(arguments: &mut [OsString]) {
+    const SWITCH: &str = "--exclude-from-load-balancers";
+    let mut words = arguments.iter_mut().peekable();
+    while let Some(word) = words.next() {
+        if word == SWITCH
+            && words.peek().is_some_and(|next| values::boolean(&next.to_string_lossy()).is_err())
+        {
+            word.push("=true");
+        }
+    }
 }
 
 /// Variables that look like ours and have no effect.

@@ -92,10 +92,24 @@ fn a_flag_beats_its_variable_and_lists_add_up() {
 }
 
 #[test]
+fn the_load_balancer_switch_takes_a_boolean_and_leaves_a_nodes_name() {
+    for (words, excludes) in
+        [(&["node-1"][..], true), (&["false", "node-1"], false), (&["on", "node-1"], true)]
+    {
+        let words = [&["drain", "--exclude-from-load-balancers"], words].concat();
+        let Ok(Command::Drain(flags)) = parsed(&words, &[]) else { panic!("{words:?}") };
+        assert_eq!(flags.node.marking().exclude_from_load_balancers, excludes);
+    }
+}
+
+#[test]
 fn durations_are_humantime_or_bare_seconds() {
-    let millis = ["90", " 1m 30s ", "1.5", "0", "500ms", "1m30", "-1", "", "2y"]
+    let millis = ["90", " 1m 30s ", "1.5", "0", "500ms", "1m30", "-1", "", "2y", "2M"]
         .map(|text| values::duration(text).ok().map(|d| d.as_millis()));
-    assert_eq!(millis, [Some(90_000), Some(90_000), Some(1500), Some(0), Some(500), None, None, None, None]);
+    assert_eq!(
+        millis,
+        [Some(90_000), Some(90_000), Some(1500), Some(0), Some(500), None, None, None, None, None]
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use futures::{Stream, StreamExt};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook_tokio::Signals;
 use tokio::sync::mpsc;
 
@@ -44,9 +44,9 @@ pub enum Error {
     Source(#[from] SourceError),
 }
 
-/// Call it first of all: until they are caught, SIGUSR1 and SIGPWR end the process.
+/// Call it first of all: until they are caught, SIGHUP, SIGUSR1 and SIGPWR end the process.
 pub fn catch_signals() -> std::io::Result<Signals> {
-    Signals::new([SIGTERM, SIGINT, SIGUSR1, libc::SIGPWR])
+    Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR1, libc::SIGPWR])
 }
 
 /// Acts on notices until it is asked to end. Returns the outcome of a drain that was under way then.
@@ -157,6 +157,10 @@ impl Daemon {
                     inputs.push(input);
                 }
                 Some(signal) = signals.next() => match signal {
+                    SIGHUP => {
+                        self.reporter.info("SIGHUP: reading the credential again; other settings need a restart");
+                        self.effects.drainer.cluster.client.reload();
+                    }
                     SIGUSR1 => drop(self.readings.try_send(notice::signal::user(&self.boot.id))),
                     libc::SIGPWR => drop(tokio::spawn(self.shutdown.clone().power_failed())),
                     _ if terminated => return Ok(if self.effects.is_draining() { Some(Outcome::Incomplete) } else { status }),

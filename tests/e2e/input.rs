@@ -144,39 +144,3 @@ fn a_missing_or_broken_kubeconfig_or_a_refused_credential_is_status_1() {
     );
     assert!(scene.calls().writes().is_empty());
 }
-
-#[test]
-fn kubeconfigs_work_as_people_save_them() {
-    let scene = Scene::new();
-    let good = std::fs::read_to_string(scene.kubeconfig()).unwrap();
-    let (cluster, user) = good.split_once("users:").unwrap();
-    let utf_16: Vec<u8> = format!("\u{feff}{good}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let parts = [
-        scene.write("user", format!("current-context: \"\"\nusers:{user}")),
-        scene.write("cluster", cluster),
-        scene.write("loser", "current-context: other\n"),
-    ];
-    let variants = [
-        scene.write("windows", format!("\u{feff}{}", good.replace('\n', "\r\n"))),
-        scene.write("spaces", good.replace('\n', "  \n\n")),
-        scene.write("powershell", utf_16),
-        format!(":/nonexistent: {} \r", parts.join(":")),
-    ];
-    for variant in variants {
-        scene.command("drain --dry-run").env("KUBECONFIG", variant).run().with_status(0);
-    }
-    let elsewhere =
-        scene.write("elsewhere", good.replace("current-context: scene", "current-context: other"));
-    scene.command(&format!("drain --dry-run --kubeconfig {elsewhere} --context scene")).run().with_status(0);
-}
-
-#[test]
-fn the_api_server_is_reached_through_the_proxy_that_the_environment_names() {
-    let (scene, proxy) = (Scene::new(), Recorder::start(None, |_| Reply::text(403, "")));
-
-    scene.command("drain --deadline 1s").env("HTTPS_PROXY", proxy.server.url()).run().complaint(1);
-
-    let tunnel = &proxy.requests()[0];
-    assert_eq!((tunnel.method.as_str(), tunnel.target.as_str()), ("CONNECT", "127.0.0.1:443"));
-    assert!(scene.calls().0.is_empty());
-}

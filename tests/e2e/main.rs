@@ -26,6 +26,7 @@ mod finish;
 mod hand_over;
 mod hooks;
 mod input;
+mod kubeconfig;
 mod kubelet;
 mod lifecycle_hook;
 mod listen;

@@ -22,6 +22,10 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 impl Identity {
+    pub fn at(stem: &Path) -> Self {
+        Self(stem.into())
+    }
+
     pub fn of_testbed(name: &str) -> Self {
         Self(testbed().join(name))
     }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
+use super::certificates::explain;
+use super::kubeconfig::{names_a_proxy, normalize, normalize_config};
 use super::transport::Transport;
 use crate::error::root_cause;
 
@@ -60,7 +62,8 @@ impl Credentials {
         let (config, context) = if let Some(kubeconfig) = self.kubeconfig()? {
             let context = self.context.clone().or_else(|| kubeconfig.current_context.clone());
             let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-            let config =
+            let has_proxy = names_a_proxy(&kubeconfig, context.as_deref());
+            let mut config =
                 Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| match error {
                     KubeconfigError::CurrentContextNotSet
                     | KubeconfigError::LoadContext(_)
@@ -69,6 +72,7 @@ impl Credentials {
                     }
                     error => unusable(&error),
                 })?;
+            normalize_config(&mut config, has_proxy);
             (config, format!("context {}", context.unwrap_or_default()))
         } else {
             let config =
@@ -118,8 +122,7 @@ fn read(path: &Path) -> Result<Kubeconfig, CredentialsError> {
     }
     let mut kubeconfig =
         Kubeconfig::read_from(path).map_err(|error| unreadable(path, &root_cause(&error)))?;
-    // kubectl writes an empty one into a file that only holds clusters or users.
-    kubeconfig.current_context.take_if(|context| context.is_empty());
+    normalize(&mut kubeconfig);
     Ok(kubeconfig)
 }
 
@@ -133,7 +136,7 @@ pub(super) fn describe_auth(error: &(dyn std::error::Error + 'static)) -> String
                 first_line(&String::from_utf8_lossy(&out.stderr))
             )
         }
-        _ => first_line(&root_cause(error)),
+        _ => explain(first_line(&root_cause(error))),
     }
 }
 

@@ -45,7 +45,7 @@ pub struct Answer {
 
 impl ApiError {
     pub(in crate::cluster) fn transport(error: &dyn std::error::Error) -> Self {
-        Self::Unreachable(root_cause(error))
+        Self::Unreachable(super::certificates::explain(root_cause(error)))
     }
 
     pub fn from_reply(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {

@@ -1,10 +1,12 @@
 //! Gets requests to the API server and replies back: transport, credentials, retries and concurrency.
 
 mod authorization;
+mod certificates;
 mod concurrency;
 mod connection;
 mod credentials;
 mod error;
+mod kubeconfig;
 mod latency;
 mod permit;
 mod retry;

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use crate::model::{
-    ActiveNotice, DrainReport, Ending, Mark, Plan, PodId, PodReport, Response, Skip, SourceState, Tier,
+    ActiveNotice, DrainReport, Ending, Mark, Origin, Plan, PodId, PodReport, Response, Skip, SourceState,
+    Tier,
 };
 
 /// How long a command that is done waits for its last writes, Events and webhooks.
@@ -20,6 +21,7 @@ pub enum Progress {
     Turned,
     /// The Node has been read.
     NodeSeen {
+        origin: Origin,
         labels: BTreeMap<String, String>,
     },
     /// Whether the agent could drain its node, and if not, why.

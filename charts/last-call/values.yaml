@@ -46,6 +46,7 @@ excludeFromLoadBalancers: true
 dryRun: ""
 logFormat: text
 logLevel: info
+clusterName: ""
 webhookTemplate: ""
 # On the host's network, so the port must be free on every node. "off" also turns the probes off.
 listen: ":9797"

@@ -98,7 +98,9 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     let context = Context::new(&name);
     let hooks = flags.hooks.hooks(&context)?;
     flags.output.log_if_debugging(&name, reporter);
-    let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter).await?;
+    let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter)
+        .await?
+        .named(flags.webhook.cluster_name.clone());
     let node = NodeReconciler::new(&cluster, flags.node.marking(), reporter);
     let drainer = Drainer {
         cluster: cluster.clone(),
@@ -130,7 +132,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     if let Some(receiver) = receiver {
         reporter.add(Webhook::new(receiver, context, reporter));
     }
-    reporter.emit(Progress::NodeSeen { labels: node.metadata.labels });
+    reporter.emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels });
     let give_up = (!flags.timeout.is_zero()).then(|| spec.start + flags.timeout);
     let ended = Box::pin(drainer.drain_by_hand(spec, give_up, Signals::new([SIGINT, SIGTERM])?)).await;
     reporter.close();
@@ -197,7 +199,7 @@ impl Flags {
 
     fn tell(&self, EndedByHand { report, cut, is_cordoned }: &EndedByHand) -> Status {
         let status = self.print(report, report::summary(report));
-        let name = &report.node;
+        let name = &report.origin.node;
         let deleted = count(report.pods.iter().filter(|pod| pod.deleted_at.is_some()).count(), "pod");
         let kept = report.stragglers().filter(|pod| pod.deleted_at.is_none()).count();
         let tally = format!("with {deleted} deleted and {kept} left running");

@@ -72,6 +72,7 @@ impl Flags {
     async fn connect(&self, name: &str, context: Context, reporter: &Reporter) -> Result<Cluster, Failure> {
         let receiver = self.webhook.receiver()?;
         let cluster = Cluster::new(self.cluster.credentials(), name, self.output.dry_run, reporter).await?;
+        let cluster = cluster.named(self.webhook.cluster_name.clone());
         if let Some(address) = self.listen {
             let unable = |error| {
                 Failure::Unable(format!("cannot listen on {address}: {error}; choose another with --listen"))

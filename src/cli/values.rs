@@ -105,6 +105,16 @@ pub fn lifecycle_hook(text: &str) -> Result<String, String> {
         .ok_or_else(|| "expected a hook's name: up to 255 letters, digits, -, _ and /".into())
 }
 
+/// An EKS cluster's ARN is one too.
+pub fn cluster_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let is_name =
+        name.len() <= 253 && name.contains(char::is_alphanumeric) && !name.contains(char::is_control);
+    is_name
+        .then(|| name.into())
+        .ok_or_else(|| "expected a name of up to 253 characters, such as prod-eu".into())
+}
+
 /// `KIND=ACTION[:LEAD]`
 pub fn response(text: &str) -> Result<(Kind, Response), String> {
     let (kind, response) = for_kind(text, "KIND=ACTION[:LEAD], such as maintenance=drain:1h")?;

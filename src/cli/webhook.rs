@@ -5,13 +5,17 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{Failure, invalid};
+use super::{Failure, invalid, values};
 use crate::http_client;
 use crate::report::{Receiver, Template};
 
 #[derive(Args)]
 #[command(next_help_heading = "Webhook")]
 pub struct WebhookFlags {
+    /// What to call this cluster in webhooks, hooks and results
+    #[arg(long, value_name = "NAME", value_parser = values::cluster_name)]
+    pub cluster_name: Option<String>,
+
     /// Called at each notice and with each result. A secret, never logged
     #[arg(id = "webhook_url", long = "webhook-url", value_name = "URL", conflicts_with = "webhook_url_file")]
     url: Option<String>,

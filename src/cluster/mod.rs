@@ -13,7 +13,7 @@ mod requests;
 mod splitter;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 
@@ -27,7 +27,7 @@ pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
 pub use self::pods::{OVERRIDE, Written};
 pub use self::requests::{EvictionRequest, RequestState};
 pub use self::watch::{Change, Watch};
-use crate::model::DryRun;
+use crate::model::{DryRun, Origin};
 use crate::progress::Reporter;
 
 /// The name under which last-call's writes appear in `managedFields` and in Events.
@@ -37,6 +37,10 @@ const COMPONENT: &str = "last-call";
 #[derive(Clone)]
 pub struct Cluster {
     node: Arc<str>,
+    /// What the operator calls the cluster.
+    name: Option<String>,
+    /// The Node's, from the first time that it was read with one. It never changes.
+    provider_id: Arc<OnceLock<String>>,
     dry_run: Option<DryRun>,
     reporter: Reporter,
     pub client: Client,
@@ -60,11 +64,30 @@ impl Cluster {
         reporter: &Reporter,
     ) -> Self {
         let client = Client::new(connection, format!("/api/v1/nodes/{node}"), reporter);
-        Self { node: node.into(), dry_run, reporter: reporter.clone(), client }
+        Self {
+            node: node.into(),
+            name: None,
+            provider_id: Arc::default(),
+            dry_run,
+            reporter: reporter.clone(),
+            client,
+        }
     }
 
     pub fn node_name(&self) -> &str {
         &self.node
+    }
+
+    pub fn named(self, name: Option<String>) -> Self {
+        Self { name, ..self }
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin {
+            node: self.node_name().into(),
+            cluster: self.name.clone(),
+            provider_id: self.provider_id.get().cloned(),
+        }
     }
 
     pub fn dry_run(&self) -> Option<DryRun> {

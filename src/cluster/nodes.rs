@@ -50,7 +50,17 @@ impl NodeError {
 
 impl Cluster {
     pub async fn node(&self) -> Result<Node, ApiError> {
-        self.read("get node", api::<core::Node>(None).get(&self.node, &GetParams::default())?).await
+        let node =
+            self.read("get node", api::<core::Node>(None).get(&self.node, &GetParams::default())?).await?;
+        self.identify(&node);
+        Ok(node)
+    }
+
+    /// Takes from a view of the Node what [`Self::origin`] needs.
+    pub fn identify(&self, node: &Node) {
+        if let Some(id) = &node.spec.provider_id {
+            self.provider_id.get_or_init(|| id.clone());
+        }
     }
 
     /// Tries for `limit`. A 401 is final here, as the credential has only just been loaded.

@@ -209,7 +209,10 @@ impl Daemon {
 
     /// Takes in a view of the Node. The first one starts the agent from its record.
     fn look_at(&mut self, node: Node) -> Result<Vec<Input>, Error> {
-        self.reporter.emit(Progress::NodeSeen { labels: node.metadata.labels.clone() });
+        let cluster = &self.effects.drainer.cluster;
+        cluster.identify(&node);
+        self.reporter
+            .emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels.clone() });
         if self.cloud.get().is_none() {
             // A cloud's controller may set `providerID` well after the Node has appeared.
             self.watch_cloud(node.spec.provider_id.as_deref())?;

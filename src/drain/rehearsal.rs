@@ -76,7 +76,7 @@ impl Drainer {
         let report = DrainReport {
             pods,
             dry_run: self.cluster.dry_run(),
-            ..DrainReport::new(self.cluster.node_name(), spec, outcome, Moment::now())
+            ..DrainReport::new(self.cluster.origin(), spec, outcome, Moment::now())
         };
         self.reporter.emit(Progress::Rehearsed(plan.clone(), Arc::new(report.clone())));
         (plan, report)

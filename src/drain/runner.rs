@@ -52,7 +52,7 @@ impl Drainer {
         let mut runner = Runner {
             drainer: self.clone(),
             pods: if terms.outcome.is_some() { cluster.watch_pods() } else { cluster.watch_cached_pods() },
-            machine: Machine::new(cluster.node_name(), self.rules.clone(), terms, hooks, fastrand::u64(..)),
+            machine: Machine::new(cluster.origin(), self.rules.clone(), terms, hooks, fastrand::u64(..)),
             requests: None,
             replicas: BTreeMap::new(),
             announcements: BTreeMap::new(),

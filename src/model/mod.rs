@@ -24,4 +24,4 @@ pub use self::plan::{
 };
 pub use self::pod::{Controller, Phase, Pod, PodId, ReplicaSet};
 pub use self::record::{ActiveNotice, AgentState, Drain, Entry, Mark, Record, Served, Taint};
-pub use self::report::{DrainReport, DryRun, PodOutcome, PodReport};
+pub use self::report::{DrainReport, DryRun, Origin, PodOutcome, PodReport};

@@ -17,10 +17,20 @@ pub enum DryRun {
     Server,
 }
 
+/// Which machine an account is about, for a reader who has several clusters, and perhaps no Node left to ask.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Origin {
+    pub node: String,
+    pub cluster: Option<String>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+}
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainReport {
-    pub node: String,
+    #[serde(flatten)]
+    pub origin: Origin,
     pub cause: String,
     pub started_at: Moment,
     pub deadline: Option<Moment>,
@@ -71,9 +81,9 @@ pub enum PodOutcome {
 
 impl DrainReport {
     /// With no pods filled in.
-    pub fn new(node: &str, spec: &DrainSpec, outcome: Outcome, ended_at: Moment) -> Self {
+    pub fn new(origin: Origin, spec: &DrainSpec, outcome: Outcome, ended_at: Moment) -> Self {
         Self {
-            node: node.into(),
+            origin,
             cause: spec.cause.clone(),
             started_at: spec.start,
             deadline: spec.deadline,

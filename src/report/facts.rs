@@ -9,7 +9,7 @@ use super::summary::headline;
 use super::text::{escape_control, inert_text};
 use crate::clock::Moment;
 use crate::drain::HookCall;
-use crate::model::{Action, ActiveNotice, DrainReport, Kind};
+use crate::model::{Action, ActiveNotice, DrainReport, Kind, Origin};
 use crate::progress::{Progress, Sink};
 
 #[derive(Clone, Serialize)]
@@ -19,14 +19,24 @@ pub struct Facts<'a> {
     pub text: String,
     #[serde(flatten)]
     pub node: NodeFacts,
+    /// A kind of notice, or `manual`.
+    pub cause: String,
     pub notice: Option<NoticeFacts>,
     pub result: Option<&'a DrainReport>,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct NodeFacts {
-    node: String,
+    #[serde(flatten)]
+    origin: Origin,
     labels: BTreeMap<String, String>,
+}
+
+impl NodeFacts {
+    fn text(&self, sentence: &str) -> String {
+        let cluster = self.origin.cluster.as_ref().map(|cluster| format!("[{cluster}] ")).unwrap_or_default();
+        escape_control(&(cluster + sentence))
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -58,14 +68,22 @@ struct Known {
 
 impl Context {
     pub fn new(node: &str) -> Self {
-        let node = NodeFacts { node: node.into(), ..NodeFacts::default() };
+        let node =
+            NodeFacts { origin: Origin { node: node.into(), ..Origin::default() }, labels: BTreeMap::new() };
         Self(Arc::new(Mutex::new(Known { node, causes: Vec::new() })))
     }
 
     pub fn at_notice(&self, sentence: &str, notice: &ActiveNotice, action: Action) -> Facts<'static> {
         let node = self.known().node.clone();
-        let text = escape_control(&format!("node {}: {sentence}", node.node));
-        Facts { event: "notice", text, node, notice: Some(NoticeFacts::new(notice, action)), result: None }
+        let text = node.text(&format!("node {}: {sentence}", node.origin.node));
+        Facts {
+            event: "notice",
+            text,
+            node,
+            cause: notice.kind.to_string(),
+            notice: Some(NoticeFacts::new(notice, action)),
+            result: None,
+        }
     }
 
     /// `cause` is that of the drain's terms.
@@ -78,16 +96,24 @@ impl Context {
     ) -> Facts<'a> {
         let known = self.known();
         let causes = known.causes.iter().filter(|notice| notice.kind.to_string() == cause);
-        let cause = causes.min_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
-        let notice = cause.map(|cause| NoticeFacts::new(cause, Action::Drain));
-        Facts { event, text: escape_control(sentence), node: known.node.clone(), notice, result }
+        let first = causes.min_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
+        let notice = first.map(|first| NoticeFacts::new(first, Action::Drain));
+        Facts {
+            event,
+            text: known.node.text(sentence),
+            node: known.node.clone(),
+            cause: cause.into(),
+            notice,
+            result,
+        }
     }
 
     /// As JSON.
     pub fn for_hook(&self, HookCall { id, cause, result, .. }: &HookCall) -> String {
-        let ahead = || format!("node {} is about to be drained ({cause})", self.known().node.node);
-        let sentence = inert_text(&result.as_deref().map_or_else(ahead, headline));
-        serde_json::json!(self.in_drain(id.point.into(), &sentence, cause, result.as_deref())).to_string()
+        let ahead = || format!("node {} is about to be drained ({cause})", self.known().node.origin.node);
+        let sentence = result.as_deref().map_or_else(ahead, headline);
+        let facts = self.in_drain(id.point.into(), &sentence, cause, result.as_deref());
+        serde_json::json!(Facts { text: inert_text(&facts.text), ..facts }).to_string()
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -98,7 +124,9 @@ impl Context {
 impl Sink for Context {
     fn take(&mut self, progress: &Progress) {
         match progress {
-            Progress::NodeSeen { labels } => self.known().node.labels.clone_from(labels),
+            Progress::NodeSeen { origin, labels } => {
+                self.known().node = NodeFacts { origin: origin.clone(), labels: labels.clone() };
+            }
             Progress::Causes(notices) => self.known().causes.clone_from(notices),
             _ => {}
         }

@@ -44,7 +44,7 @@ fn list(mut names: Vec<String>, most: usize) -> String {
 }
 
 fn tally(report: &DrainReport) -> String {
-    let (node, took) = (&report.node, span(report.ended_at.since(report.started_at)));
+    let (node, took) = (&report.origin.node, span(report.ended_at.since(report.started_at)));
     let (gone, skipped) = (count(report.count(PodOutcome::Gone), "pod"), report.count(PodOutcome::Skipped));
     match report.outcome {
         Outcome::Drained => format!("node {node} drained in {took}: {gone} gone, {skipped} skipped"),

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::facts::{Context, Facts};
 use super::text::escape_control;
 use crate::clock::Moment;
-use crate::model::{Action, ActiveNotice, DrainReport, DrainSpec, Kind, Outcome};
+use crate::model::{Action, ActiveNotice, DrainReport, DrainSpec, Kind, Origin, Outcome};
 
 const NAME: &str = "webhook template";
 
@@ -90,7 +90,8 @@ fn samples() -> [serde_json::Value; 2] {
         named_time: None,
         held_until: None,
     };
-    let report = DrainReport::new(text, &DrainSpec::manual(now, Some(now)), Outcome::Drained, now);
+    let report =
+        DrainReport::new(Origin::default(), &DrainSpec::manual(now, Some(now)), Outcome::Drained, now);
     let at_notice = Context::new(text).at_notice(text, &notice, Action::Drain);
     [json!(at_notice), json!(Facts { event: "result", result: Some(&report), ..at_notice })]
 }

@@ -168,7 +168,7 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     assert_has(&render("--set replaceSelector=app").unwrap_err(), &["needs replace.enabled"]);
     let values = "on: {pause: drain, maintenance: 'drain:10m'}\nwindow: [preemption=150s]\nmetadataUrl: http://127.0.0.1:1\nregularVmTimeout: 60\n\
         pollInterval: 2s\nlifecycleHook: down\nbeforeDrain: ['/a b,c', /d]\nafterDrain: /e\nnoticeOn: ['pause=label:a']\ntier: ['node=a=b,c=d', system=e]\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nreplaceSelector: a=b\nreplace: {enabled: true}\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
-        dryRun: server\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
+        dryRun: server\nclusterName: prod\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
         extraEnv: [{name: LAST_CALL_TAINT, value: none}]\nnodeSelector: {pool: spot}\nimagePullSecrets: [{name: pull}]\n\
         image: {tag: 20250101}\nextraVolumes: [{name: ca}]\nextraVolumeMounts: [{name: ca, mountPath: /ca}]\n";
 

@@ -199,3 +199,26 @@ fn a_webhook_waits_as_long_as_it_is_asked_to_and_says_who_it_is() {
     assert!(second.at - first.at >= 3.0 && second.header("user-agent").unwrap().starts_with("last-call/"));
     assert_has(&second.body, &["power & cooling ‹!channel›"]);
 }
+
+#[test]
+fn webhooks_and_results_name_the_cluster_the_machine_and_the_cause() {
+    let (scene, cloud, receiver) = (Scene::new(), Cloud::start("aws"), Recorder::accepting());
+    let flags = format!("--cluster-name prod-eu --webhook-url {}", receiver.server.url());
+    scene.edit_node(&json!({"spec": {"providerID": "aws:///eu-west-1a/i-0abc"}}));
+    let by_hand = scene.command(&format!("drain -o json {flags}")).run().with_status(0).json();
+    let agent = scene.agent(&cloud, &flags);
+
+    cloud.preempt(120.0);
+
+    wait_until("all three webhooks", || receiver.requests().len() == 3);
+    let bodies =
+        receiver.requests().into_iter().map(|request| serde_json::from_str::<Value>(&request.body).unwrap());
+    let accounts: Vec<_> = bodies.chain([agent.result(), by_hand]).collect();
+    for (account, cause) in
+        accounts.iter().zip(["manual", "preemption", "preemption", "preemption", "manual"])
+    {
+        let said = ["cluster", "providerID", "cause"].map(|field| text(&account[field]));
+        assert_eq!(said, ["prod-eu", "aws:///eu-west-1a/i-0abc", cause]);
+    }
+    assert!(text(&accounts[1]["text"]).starts_with("[prod-eu] node "));
+}

@@ -36,7 +36,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "last-call.settings" -}}
 {{- $settings := pick .Values "provider" "metadataUrl" "window" "noticeOn" "regularVmTimeout" "pollInterval" "release" "lifecycleHook"
   "systemPodGracePeriod" "systemNamespaces" "daemonsets" "excludePods" "excludeSelector" "minGrace" "removal" "deregistrationDelay"
-  "replaceSelector" "hookTimeout" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "webhookTemplate" -}}
+  "replaceSelector" "hookTimeout" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "clusterName" "webhookTemplate" -}}
 {{- $_ := set $settings "on" (default (index .Values "true") (index .Values "on")) -}}
 {{- $_ = set $settings "listen" (default "" .Values.listen) -}}
 {{- $_ = set $settings "tier" (join ";" .Values.tier) -}}

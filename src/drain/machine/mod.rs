@@ -30,12 +30,12 @@ pub use self::view::BUDGETS_WAIT;
 use self::view::{Source, View};
 use crate::clock::Moment;
 use crate::cluster::{Change, EvictionRequest, RequestState, Written};
-use crate::model::{DrainReport, DrainSpec, Method, Outcome, Pod, PodOutcome, Tier};
+use crate::model::{DrainReport, DrainSpec, Method, Origin, Outcome, Pod, PodOutcome, Tier};
 use crate::plan::{OVERDUE_WINDOW, Removal, Rules};
 use crate::progress::Progress;
 
 pub struct Machine {
-    node: String,
+    origin: Origin,
     spec: DrainSpec,
     view: View,
     ledger: Ledger,
@@ -70,10 +70,10 @@ type Details = (bool, Vec<(String, PodOutcome)>);
 
 impl Machine {
     /// Expects a list from the cache first, unless `terms` has an outcome: a stale pod would then reopen the drain.
-    pub fn new(node: &str, rules: Arc<Rules>, terms: Terms, hooks: VecDeque<HookId>, seed: u64) -> Self {
+    pub fn new(origin: Origin, rules: Arc<Rules>, terms: Terms, hooks: VecDeque<HookId>, seed: u64) -> Self {
         let Terms { spec, outcome } = terms;
         Self {
-            node: node.into(),
+            origin,
             view: View::new(if outcome.is_some() { Source::Current } else { Source::Cache }),
             facts: Facts::new(rules.deregistration_delay, HookQueue::new(hooks)),
             phase: Phase::Listing { changes: Vec::new(), awaits_budgets: rules.removal != Removal::Delete },
@@ -370,7 +370,7 @@ impl Machine {
                 Volumes::NotSeenYet | Volumes::Hidden => None,
             },
             pods: self.ledger.reports(),
-            ..DrainReport::new(&self.node, &self.spec, self.outcome(), self.cx.now)
+            ..DrainReport::new(self.origin.clone(), &self.spec, self.outcome(), self.cx.now)
         }
     }
 

@@ -26,6 +26,8 @@ pub enum Progress {
     },
     /// Whether the agent could drain its node, and if not, why.
     Armed(Result<(), String>),
+    /// The agent is set up so that a preemption drains nothing, for this reason.
+    Passive(String),
     Source {
         name: &'static str,
         state: SourceState,

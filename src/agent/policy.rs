@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Action, Kind, Notice, Response};
+use crate::model::{Action, DryRun, Kind, Notice, Response};
 
 /// The operator's departures from the defaults.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,15 @@ impl Policy {
                 Response { action: Action::Drain, lead: None }
             }
         })
+    }
+
+    /// Why an agent with these settings would drain nothing on a preemption, if so.
+    pub fn passivity(&self, dry_run: Option<DryRun>) -> Option<String> {
+        match self.response(Kind::Preemption).action {
+            _ if dry_run.is_some() => Some("this is a dry run, so no notice drains the node".into()),
+            Action::Drain => None,
+            action => Some(format!("with --on preemption={action}, a preemption does not drain the node")),
+        }
     }
 
     /// The time left after `notice`, if it names none.

@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, Credentials, LOOKUP_TIMEOUT};
 use crate::drain::{Hooks, Survey};
 use crate::hold::AwsSettings;
 use crate::host;
-use crate::model::{DryRun, Finding, Kind, SourceError, Verdict};
+use crate::model::{Action, DryRun, Finding, Kind, SourceError, Verdict};
 use crate::node::Marking;
 use crate::notice::node::NodeRule;
 use crate::notice::{Cloud, CloudSettings};
@@ -34,6 +34,7 @@ pub async fn ask_all(
     credentials: Credentials,
     name: &str,
     settings: &Settings,
+    dry_run: Option<DryRun>,
 ) -> Result<Vec<Finding>, SourceError> {
     let reached = async {
         let cluster = Cluster::new(credentials, name, Some(DryRun::Client), &Reporter::default()).await;
@@ -56,7 +57,19 @@ pub async fn ask_all(
             findings.push(Finding::bad(Verdict::Failure, "API server", answer, remedy));
         }
     }
-    findings.extend(sources::metadata(cloud.as_ref(), !settings.cloud.detects_provider()).await);
+    findings.push(match settings.policy.passivity(dry_run) {
+        Some(why) => Finding::bad(
+            Verdict::Warning,
+            "preemptions",
+            why,
+            "that protects no pod, so change it if it is not meant",
+        ),
+        None => Finding::ok("preemptions", "are drained"),
+    });
+    let heeds_preemptions = settings.policy.response(Kind::Preemption).action != Action::Ignore;
+    findings.extend(
+        sources::metadata(cloud.as_ref(), !settings.cloud.detects_provider(), heeds_preemptions).await,
+    );
     if let Some(aws) = &settings.aws {
         findings.push(holds::lifecycle_hook(aws, cloud.as_ref()).await);
     }

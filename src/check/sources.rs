@@ -2,9 +2,9 @@
 
 use crate::format::count;
 use crate::model::{Finding, Observation, Reading, SourceError, Verdict};
-use crate::notice::Cloud;
+use crate::notice::{Cloud, Provider};
 
-pub async fn metadata(cloud: Option<&Cloud>, chosen: bool) -> Vec<Finding> {
+pub async fn metadata(cloud: Option<&Cloud>, chosen: bool, heeds_preemptions: bool) -> Vec<Finding> {
     let Some(cloud) = cloud else {
         let none = "none; only shutdowns and signals are heard";
         let undetected =
@@ -20,18 +20,20 @@ pub async fn metadata(cloud: Option<&Cloud>, chosen: bool) -> Vec<Finding> {
             Reading::Known(listing) => {
                 Finding::bad(Verdict::Warning, question, "answers", listing.remarks.join("; "))
             }
-            Reading::Unknown(error @ SourceError::PodNetwork(_)) => Finding::bad(
-                Verdict::Warning,
-                question,
-                error.to_string(),
-                "set it, or run last-call on the host",
-            ),
-            Reading::Unknown(error) => Finding::bad(
-                Verdict::Warning,
-                question,
-                error.to_string(),
-                "check --provider and --metadata-url, and hostNetwork in a pod",
-            ),
+            Reading::Unknown(error) => {
+                let is_vital = heeds_preemptions && Provider::announces_preemptions(source);
+                let remedy = if matches!(error, SourceError::PodNetwork(_)) {
+                    "set it, or run last-call on the host"
+                } else {
+                    "check --provider and --metadata-url, and hostNetwork in a pod"
+                };
+                Finding::bad(
+                    if is_vital { Verdict::Failure } else { Verdict::Warning },
+                    question,
+                    error.to_string(),
+                    remedy,
+                )
+            }
         }
     };
     cloud.ask_all().await.into_iter().map(finding).collect()

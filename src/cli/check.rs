@@ -14,7 +14,8 @@ use crate::progress::Reporter;
 use crate::report::{self, Context, Format, output};
 
 pub const EXAMPLES: &str = "\
-It takes the flags and variables of run. The status is 1 if no drain would work; warnings leave it 0.
+It takes the flags and variables of run. The status is 1 if no drain would work, or a
+preemption would not be heard; warnings leave it 0.
 On a host with the systemd unit, it takes the unit's settings and credential unless you name a kubeconfig.
 
 Examples:
@@ -30,7 +31,8 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     flags.output.log_if_debugging(&name, reporter);
     flags.webhook.receiver()?;
     let settings = flags.settings(&Context::new(&name))?;
-    let findings = check::ask_all(flags.cluster.credentials(), &name, &settings).await?;
+    let findings =
+        check::ask_all(flags.cluster.credentials(), &name, &settings, flags.output.dry_run).await?;
 
     let verdict = findings.iter().map(|finding| finding.verdict).max();
     match flags.output.output {

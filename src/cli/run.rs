@@ -73,13 +73,10 @@ impl Flags {
         let receiver = self.webhook.receiver()?;
         let cluster = Cluster::new(self.cluster.credentials(), name, self.output.dry_run, reporter).await?;
         let cluster = cluster.named(self.webhook.cluster_name.clone());
-        if let Some(address) = self.listen {
-            let unable = |error| {
-                Failure::Unable(format!("cannot listen on {address}: {error}; choose another with --listen"))
-            };
-            reporter.add(Listener::bind(address).await.map_err(unable)?);
-        }
         self.output.log(name, reporter);
+        if let Some(address) = self.listen {
+            reporter.add(Listener::start(address, reporter).await);
+        }
         if self.output.output == Format::Json {
             reporter.add(JsonLines::new());
         }

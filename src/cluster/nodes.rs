@@ -85,10 +85,14 @@ impl Cluster {
         self.read("patch node", request).await
     }
 
-    /// Merges by type, so every other condition stays as it is. Conflicts if the node has changed since `node`,
+    /// Merges by type, so every other condition stays as it is. Conflicts if the node has changed since `seen`,
     /// so that a write that was held up cannot undo a later one.
-    pub async fn patch_node_conditions(&self, node: &Node, conditions: &[Value]) -> Result<(), ApiError> {
-        let pin = json!({ "resourceVersion": node.metadata.resource_version });
+    pub async fn patch_node_conditions(
+        &self,
+        seen: Option<&Node>,
+        conditions: &[Value],
+    ) -> Result<(), ApiError> {
+        let pin = seen.map_or(json!({}), |seen| json!({ "resourceVersion": seen.metadata.resource_version }));
         let patch = Patch::Strategic(json!({ "metadata": pin, "status": { "conditions": conditions } }));
         let request =
             api::<core::Node>(None).patch_subresource("status", &self.node, &self.patch_params(), &patch)?;

@@ -1,7 +1,9 @@
 //! The running agent: its loop, its effects, the ways in which it ends, and its self-check.
 
 mod effects;
+mod heartbeat;
 mod self_check;
+mod watchdog;
 
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
@@ -14,6 +16,8 @@ use signal_hook_tokio::Signals;
 use tokio::sync::mpsc;
 
 use self::effects::Effects;
+use self::heartbeat::Heartbeat;
+use self::watchdog::Watchdog;
 use crate::agent::{Agent, Boot, Input, Policy};
 use crate::check::Settings;
 use crate::clock::{Moment, until};
@@ -32,7 +36,7 @@ use crate::plan::OVERDUE_WINDOW;
 use crate::progress::{Progress, Reporter};
 
 /// The idle loop goes round this often, to show that it can.
-const HEARTBEAT: Duration = Duration::from_secs(5);
+const IDLE_TURN: Duration = Duration::from_secs(5);
 /// Readings wait here until the node's record has been read. Sources send only what has changed.
 const BACKLOG: usize = 256;
 
@@ -56,6 +60,10 @@ pub async fn run(
     signals: Signals,
     reporter: &Reporter,
 ) -> Result<Option<Outcome>, Error> {
+    let heartbeat = cluster.dry_run().is_none().then(|| Heartbeat::start(&cluster, reporter));
+    if let Some(why) = settings.policy.passivity(cluster.dry_run()) {
+        reporter.emit(Progress::Passive(why));
+    }
     let mut daemon =
         Daemon::new(settings, cluster, Boot { id: host::boot_id(), at: host::booted_at() }, reporter);
     // The sources start before the API server has answered, so that a notice is dated by its first sight.
@@ -66,7 +74,12 @@ pub async fn run(
         tokio::spawn(daemon.shutdown.clone().listen(reporter.clone()));
     }
     Service::ready();
-    daemon.serve(signals).await
+    reporter.add(Watchdog::start());
+    let outcome = daemon.serve(signals).await?;
+    if let Some(heartbeat) = heartbeat {
+        heartbeat.stop().await;
+    }
+    Ok(outcome)
 }
 
 type Channel<T> = (mpsc::UnboundedSender<T>, mpsc::UnboundedReceiver<T>);
@@ -139,8 +152,8 @@ impl Daemon {
     ) -> Result<Option<Outcome>, Error> {
         let Drainer { cluster, node: reconciler, .. } = self.effects.drainer.clone();
         let mut nodes = pin!(self_check::follow_node(cluster, self.reporter.clone()));
-        let mut heartbeat =
-            tokio::time::interval(Service::watchdog_interval().unwrap_or(HEARTBEAT).min(HEARTBEAT));
+        let mut idle =
+            tokio::time::interval(Service::watchdog_interval().unwrap_or(IDLE_TURN).min(IDLE_TURN));
         let (mut terminated, mut asking_why) = (false, Fuse::terminated());
         let (mut wake, mut status) = (None, None);
         loop {
@@ -174,7 +187,7 @@ impl Daemon {
                     self.reporter.info(if busy { "asked to end; the drain comes first, unless asked again" } else { "asked to end" });
                 }
                 () = until(wake) => {}
-                _ = heartbeat.tick() => {}
+                _ = idle.tick() => {}
             }
             if self.agent.is_some() {
                 wake = self.step(inputs);

@@ -7,7 +7,7 @@ use serde::Serialize;
 pub enum Verdict {
     Ok,
     Warning,
-    /// No drain would work.
+    /// No drain would work, or a step that was asked for would not.
     Failure,
 }
 

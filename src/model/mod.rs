@@ -8,6 +8,7 @@ mod node;
 mod notice;
 mod plan;
 mod pod;
+mod protection;
 mod record;
 mod report;
 
@@ -23,5 +24,6 @@ pub use self::plan::{
     DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip, Step, Tier,
 };
 pub use self::pod::{Controller, Phase, Pod, PodId, ReplicaSet};
+pub use self::protection::{Exposure, Protection};
 pub use self::record::{ActiveNotice, AgentState, Drain, Entry, Mark, Record, Served, Taint};
 pub use self::report::{DrainReport, DryRun, Origin, PodOutcome, PodReport};

@@ -26,6 +26,7 @@ impl Node {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeMetadata {
+    pub name: String,
     pub resource_version: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
@@ -62,13 +63,14 @@ pub struct NodeStatus {
 pub struct Conditions(Vec<Condition>);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
     pub reason: String,
     pub message: String,
+    pub last_heartbeat_time: Option<String>,
 }
 
 impl Condition {

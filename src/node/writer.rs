@@ -193,7 +193,7 @@ impl Writer {
             changes.extend(conditions::maintenance(node, &edit.record, &self.cluster.now()));
         }
         if !changes.is_empty() {
-            self.cluster.client.retry(|| self.cluster.patch_node_conditions(node, &changes)).await?;
+            self.cluster.client.retry(|| self.cluster.patch_node_conditions(Some(node), &changes)).await?;
         }
         Ok(Next::Done)
     }

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::metrics::Metrics;
 use super::readiness::Readiness;
 use super::text::escape_control;
-use crate::progress::{Progress, Sink};
+use crate::progress::{Progress, Reporter, Sink};
 
 /// The agent's loop goes round every few seconds, even when idle.
 const STUCK_AFTER: Duration = Duration::from_secs(20);
@@ -27,6 +27,7 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REQUEST: usize = 8192;
 /// The drain shares this thread, so a flood of requests gets only a small part of it.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(5);
+const BIND_BACKOFF: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Listener(Arc<Mutex<Status>>);
@@ -38,19 +39,28 @@ struct Status {
 }
 
 impl Listener {
-    pub async fn bind(address: SocketAddr) -> std::io::Result<Self> {
-        let listener = match TcpListener::bind(address).await {
-            // `[::]` stands for every address, also on a machine without IPv6.
-            Err(_) if address.ip().is_unspecified() => {
-                TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await?
-            }
-            bound => bound?,
-        };
+    /// A port that is taken is a warning, and is tried again.
+    pub async fn start(address: SocketAddr, reporter: &Reporter) -> Self {
         let status =
             Status { turned: Instant::now(), readiness: Readiness::default(), metrics: Metrics::new() };
         let this = Self(Arc::new(Mutex::new(status)));
-        tokio::spawn(this.clone().accept(listener));
-        Ok(this)
+        let mut bound = bind(address).await;
+        if let Err(error) = &bound {
+            reporter.warn(format!(
+                "no metrics or probes for now: cannot listen on {address}: {error}; see --listen"
+            ));
+        }
+        let serving = this.clone();
+        tokio::spawn(async move {
+            loop {
+                if let Ok(listener) = bound {
+                    return serving.accept(listener).await;
+                }
+                sleep(BIND_BACKOFF).await;
+                bound = bind(address).await;
+            }
+        });
+        this
     }
 
     async fn accept(self, listener: TcpListener) {
@@ -112,6 +122,16 @@ impl Listener {
 
     fn status(&self) -> MutexGuard<'_, Status> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        // `[::]` stands for every address, also on a machine without IPv6.
+        Err(_) if address.ip().is_unspecified() => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
     }
 }
 

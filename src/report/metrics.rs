@@ -20,6 +20,7 @@ type Seconds = Gauge<f64, AtomicU64>;
 pub struct Metrics {
     registry: Registry,
     armed: Gauge,
+    passive: Gauge,
     source_up: Family<Labels, Gauge>,
     notices: Family<Labels, Counter>,
     draining: Gauge,
@@ -43,6 +44,11 @@ impl Metrics {
             "armed",
             "Whether the API server would let the agent drain its node",
             metrics.armed.clone(),
+        );
+        registry.register(
+            "passive",
+            "Whether the agent is set up to drain nothing on a preemption",
+            metrics.passive.clone(),
         );
         registry.register("source_up", "Whether a source of notices is answering", metrics.source_up.clone());
         registry.register("notices", "Notices seen", metrics.notices.clone());
@@ -76,6 +82,7 @@ impl Metrics {
     pub fn take(&mut self, progress: &Progress) {
         match progress {
             Progress::Armed(armed) => _ = self.armed.set(armed.is_ok().into()),
+            Progress::Passive(_) => _ = self.passive.set(1),
             Progress::Source { name, state } => {
                 let labels = vec![("source", (*name).to_owned())];
                 match state {

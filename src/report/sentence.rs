@@ -17,6 +17,7 @@ impl Progress {
             Self::PodGone(pod) if pod.killed => Level::WARN,
             Self::PodDeleted(pod) if pod.budget_overridden => Level::WARN,
             Self::Source { state: SourceState::Unknown(_), .. }
+            | Self::Passive(_)
             | Self::Noticed(..)
             | Self::Overriding(_)
             | Self::JobCutShort(_)
@@ -51,6 +52,7 @@ impl Progress {
             Self::ApiFailed { transient: false, .. } => return None,
             Self::Armed(Ok(())) => "armed".into(),
             Self::Armed(Err(why)) => format!("not armed: {why}"),
+            Self::Passive(why) => format!("not protecting the node: {why}"),
             Self::Source { name, state: SourceState::Up } => format!("source {name} is up"),
             Self::Source { name, state: SourceState::Unknown(why) } => {
                 format!("source {name} is unknown: {why}")

@@ -244,7 +244,7 @@ fn each_value_changes_what_is_rendered() {
         assert_has(&render(&format!("--set {monitoring},{value}")).unwrap(), &[effect]);
     }
     for (value, lost) in
-        [("listen=off", "livenessProbe"), ("confine.enabled=false", "ValidatingAdmissionPolicy")]
+        [("listen=off", "readinessProbe"), ("confine.enabled=false", "ValidatingAdmissionPolicy")]
     {
         assert!(
             usual.contains(lost) && !render(&format!("--set {value}")).unwrap().contains(lost),

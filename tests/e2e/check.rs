@@ -95,7 +95,9 @@ fn metadata_that_the_pod_network_hides_names_host_network() {
     gce.set(GCE_PREEMPTED, 404, "Not Found");
     aws.misbehave(|request| (request.path() == TOKEN).then_some(Reply::Hang));
     for (cloud, source) in [(gce, "gce/preempted"), (aws, "aws/spot")] {
-        assert_has(&answer(&check(&scene, &cloud.flags(), 0), source), &["warn", "hostNetwork"]);
+        assert_has(&answer(&check(&scene, &cloud.flags(), 1), source), &["FAIL", "hostNetwork"]);
+        let ignoring = check(&scene, &format!("{} --on preemption=ignore", cloud.flags()), 0);
+        assert_has(&answer(&ignoring, source), &["warn", "hostNetwork"]);
 
         let endpoint = crate::listen::Endpoint::new();
         let agent = scene.agent(&cloud, &endpoint.flag());

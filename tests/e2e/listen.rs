@@ -100,10 +100,21 @@ fn readiness_says_why_not_and_recovers() {
     scene.deny(&[]);
 
     wait_until("readiness", || endpoint.get("/readyz").0 == 200);
-    assert_has(
-        &scene.agent_command(&cloud, &endpoint.flag()).run().complaint(1),
-        &["cannot listen", "--listen"],
-    );
+}
+
+#[test]
+fn a_port_that_is_taken_costs_the_metrics_until_it_is_free_and_never_the_drain() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let (endpoint, web) = (Endpoint::new(), scene.pod("web").start());
+    let squatter = std::net::TcpListener::bind(endpoint.flag().rsplit([' ', '=']).next().unwrap()).unwrap();
+    let agent = scene.agent(&cloud, &endpoint.flag());
+    assert_has(&agent.log(), &["cannot listen", "--listen"]);
+
+    cloud.preempt(30.0);
+
+    assert!(agent.result()["outcome"] == "drained" && web.is_gone());
+    drop(squatter);
+    wait_until("the metrics", || endpoint.get("/metrics").1.contains("drains_total{outcome=\"drained\"} 1"));
 }
 
 #[test]

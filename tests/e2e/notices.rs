@@ -223,7 +223,8 @@ fn sigterm_ends_an_idle_agent_and_drains_nothing() {
     let calls = scene.calls();
     assert!(web.is_untouched() && calls.writes().is_empty());
     assert!(
-        calls.0.len() <= 7 && calls.0.iter().all(|call| call.verb != "watch" || call.resource == "nodes"),
+        calls.0.iter().filter(|call| !call.is_heartbeat()).count() <= 7
+            && calls.0.iter().all(|call| call.verb != "watch" || call.resource == "nodes"),
         "{:#?}",
         calls.0
     );

@@ -50,12 +50,12 @@ impl Calls {
         self.0.iter().filter(|call| call.verb == verb && call.resource == resource).collect()
     }
 
-    /// Requests that could store something.
+    /// Requests that could store something, other than the agent's heartbeat.
     pub fn writes(&self) -> Vec<&Call> {
         let reads = |call: &Call| {
             ["get", "list", "watch"].contains(&call.verb.as_str()) || call.resource.starts_with("selfsubject")
         };
-        self.0.iter().filter(|call| !reads(call)).collect()
+        self.0.iter().filter(|call| !reads(call) && !call.is_heartbeat()).collect()
     }
 
     pub fn to(&self, pod: &Pod) -> Vec<&Call> {
@@ -111,6 +111,10 @@ impl Call {
 
     pub fn is_to(&self, pod: &Pod) -> bool {
         self.resource.starts_with("pods") && self.namespace == pod.namespace && self.name == pod.name
+    }
+
+    pub fn is_heartbeat(&self) -> bool {
+        self.body["status"]["conditions"][0]["type"] == "TerminationHandlerReady"
     }
 
     pub fn is_removal(&self) -> bool {

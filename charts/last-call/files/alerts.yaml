@@ -7,6 +7,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: last-call could not drain {{ $labels.node }}. Its /readyz says why.
+      - alert: LastCallPassive
+        expr: last_call_passive == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: last-call on {{ $labels.node }} is in a dry run, or is set not to drain on a preemption.
       - alert: LastCallSourceDown
         expr: last_call_source_up == 0
         for: 10m

@@ -74,10 +74,7 @@ spec:
           {{- $host := regexReplaceAll "^(0\\.0\\.0\\.0|\\[::\\])?:[0-9]+$|:[0-9]+$" .Values.listen "" | trimAll "[]" }}
           ports:
             - {name: http, containerPort: {{ $port }}}
-          livenessProbe:
-            httpGet: {host: {{ quote $host }}, port: http, path: /healthz}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          # There is no liveness probe, which would kill the agent where its port is taken. A stuck agent ends itself.
           # A source that is down for good must not block every later rollout. It shows in the metrics.
           readinessProbe:
             httpGet: {host: {{ quote $host }}, port: http, path: "/readyz?exclude=sources"}

@@ -11,6 +11,8 @@ use super::poll::{Key, Pace, Source};
 use super::token::{Headers, Session};
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
+const PREEMPTION_SOURCE: &str = "alibaba/spot";
+
 pub const ALIBABA: Provider = Provider {
     name: "alibaba",
     metadata_url: "http://100.100.100.200",
@@ -18,6 +20,7 @@ pub const ALIBABA: Provider = Provider {
     // The scheme is optional: `cn-hangzhou.i-bp1abc` is a whole ID.
     owns_provider_id: |id| id.starts_with("alicloud://") || (id.contains(".i-") && !id.contains('/')),
     sources,
+    preemption_source: PREEMPTION_SOURCE,
     shutdown_window: None,
     preemption_window: Some(Duration::from_mins(5)),
 };
@@ -27,7 +30,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let headers =
         Headers { lifetime: "X-aliyun-ecs-metadata-token-ttl-seconds", token: "X-aliyun-ecs-metadata-token" };
-    vec![Source::new("alibaba/spot", Pace::Urgent(INTERVAL), Spot(Session::new(metadata, headers)))]
+    vec![Source::new(PREEMPTION_SOURCE, Pace::Urgent(INTERVAL), Spot(Session::new(metadata, headers)))]
 }
 
 struct Spot(Arc<Session>);

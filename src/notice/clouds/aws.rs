@@ -12,12 +12,15 @@ use super::poll::{Key, Pace, Source};
 use super::token::{Headers, Session};
 use crate::model::{AUTO_SCALING, Due, Kind, Listing, Notice, NoticeId, SourceError};
 
+const PREEMPTION_SOURCE: &str = "aws/spot";
+
 pub const AWS: Provider = Provider {
     name: "aws",
     metadata_url: "http://169.254.169.254",
     dmi: &[("sys_vendor", "Amazon EC2"), ("bios_version", "amazon")],
     owns_provider_id: |id| id.starts_with("aws://"),
     sources,
+    preemption_source: PREEMPTION_SOURCE,
     shutdown_window: None,
     preemption_window: Some(Duration::from_mins(2)),
 };
@@ -35,7 +38,7 @@ pub(super) fn session(metadata: &Metadata) -> Arc<Session> {
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let session = session(metadata);
     vec![
-        Source::new("aws/spot", Pace::Urgent(SPOT_INTERVAL), Spot(session.clone())),
+        Source::new(PREEMPTION_SOURCE, Pace::Urgent(SPOT_INTERVAL), Spot(session.clone())),
         Source::new("aws/scheduled-events", Pace::Slow, ScheduledEvents(session.clone())),
         Source::new("aws/rebalance", Pace::Slow, Rebalance(session.clone())),
         Source::new(AUTO_SCALING, Pace::Slow, TargetState { session, was_in_service: false }),

@@ -12,12 +12,15 @@ use super::metadata::{Metadata, Reply, describe, each_event, object, rfc1123};
 use super::poll::{Key, Pace, Source};
 use crate::model::{Due, Kind, Listing, Notice, SourceError};
 
+const PREEMPTION_SOURCE: &str = "azure/scheduled-events";
+
 pub const AZURE: Provider = Provider {
     name: "azure",
     metadata_url: "http://169.254.169.254",
     dmi: &[("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77")],
     owns_provider_id: |id| id.starts_with("azure://"),
     sources,
+    preemption_source: PREEMPTION_SOURCE,
     shutdown_window: None,
     preemption_window: Some(Duration::from_secs(30)),
 };
@@ -31,7 +34,7 @@ const ACTIVATION_TIMEOUT: Duration = Duration::from_secs(130);
 
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let key = ScheduledEvents { metadata: metadata.clone(), own_name: None, activated: false };
-    vec![Source::new("azure/scheduled-events", Pace::Urgent(INTERVAL), key)]
+    vec![Source::new(PREEMPTION_SOURCE, Pace::Urgent(INTERVAL), key)]
 }
 
 fn request(metadata: &Metadata, method: Method, path: &str) -> RequestBuilder {

@@ -12,6 +12,8 @@ use super::poll::{Key, Pace, Source};
 use crate::format::parse_duration;
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
+const PREEMPTION_SOURCE: &str = "gce/preempted";
+
 pub const GCE: Provider = Provider {
     name: "gce",
     metadata_url: "http://169.254.169.254",
@@ -19,6 +21,7 @@ pub const GCE: Provider = Provider {
     dmi: &[("product_name", "Google")],
     owns_provider_id: |id| id.starts_with("gce://"),
     sources,
+    preemption_source: PREEMPTION_SOURCE,
     shutdown_window: Some(|metadata| Box::pin(shutdown_window(metadata))),
     preemption_window: None,
 };
@@ -33,7 +36,7 @@ const SPOT_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let long_poll = |key, parse| LongPoll { metadata: metadata.clone(), key, parse, etag: None };
     vec![
-        Source::new("gce/preempted", LONG_POLL, long_poll("preempted", preempted)),
+        Source::new(PREEMPTION_SOURCE, LONG_POLL, long_poll("preempted", preempted)),
         // Google warns of a migration only if this very key has been read since the last one.
         Source::new("gce/maintenance-event", LONG_POLL, long_poll("maintenance-event", maintenance_event)),
         Source::new("gce/upcoming-maintenance", Pace::Slow, Upcoming(metadata.clone())),

@@ -34,6 +34,8 @@ pub struct Provider {
     dmi: &'static [(&'static str, &'static str)],
     owns_provider_id: fn(&str) -> bool,
     sources: fn(&Metadata) -> Vec<Source>,
+    /// The name of the one that announces a preemption.
+    preemption_source: &'static str,
     /// Asks whether this machine's shutdown is cut short, and after how long.
     shutdown_window: Option<AskWindow>,
     /// How long before a preemption the cloud names its time. `None` if it names none.
@@ -47,6 +49,10 @@ impl Provider {
     pub fn from_dmi(read: impl Fn(&str) -> Option<String>) -> Option<&'static Self> {
         let holds = |(file, text): &(&str, &str)| read(file).is_some_and(|found| found.contains(text));
         Self::ALL.iter().find(|provider| provider.dmi.iter().any(holds))
+    }
+
+    pub fn announces_preemptions(source: &str) -> bool {
+        Self::ALL.iter().any(|provider| provider.preemption_source == source)
     }
 
     pub fn from_provider_id(id: &str) -> Option<&'static Self> {

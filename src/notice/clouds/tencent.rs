@@ -10,12 +10,15 @@ use super::metadata::{Metadata, Reply, rfc3339};
 use super::poll::{Key, Pace, Source};
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
+const PREEMPTION_SOURCE: &str = "tencent/spot";
+
 pub const TENCENT: Provider = Provider {
     name: "tencent",
     metadata_url: "http://metadata.tencentyun.com",
     dmi: &[("sys_vendor", "Tencent Cloud")],
     owns_provider_id: |id| id.starts_with("qcloud://") || id.starts_with("tencentcloud://"),
-    sources: |metadata| vec![Source::new("tencent/spot", Pace::Urgent(INTERVAL), Spot(metadata.clone()))],
+    sources: |metadata| vec![Source::new(PREEMPTION_SOURCE, Pace::Urgent(INTERVAL), Spot(metadata.clone()))],
+    preemption_source: PREEMPTION_SOURCE,
     shutdown_window: None,
     preemption_window: Some(Duration::from_mins(2)),
 };

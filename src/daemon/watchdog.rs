@@ -1,0 +1,66 @@
+//! Ends an agent whose loop is stuck, so that it is restarted.
+//!
+//! A liveness probe would need the port of `--listen`, and would kill a healthy agent wherever that is taken.
+
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+
+use crate::progress::{Progress, Sink};
+
+/// The loop goes round every few seconds, even when idle.
+const INTERVAL: Duration = Duration::from_secs(20);
+/// Several in a row, as one also passes while the whole process or machine is paused.
+const MAX_SILENT_INTERVALS: u32 = 3;
+
+pub struct Watchdog(SyncSender<()>);
+
+impl Watchdog {
+    pub fn start() -> Self {
+        // It writes no message, as a write can be what is stuck.
+        Self::with(INTERVAL, || std::process::exit(libc::EXIT_FAILURE))
+    }
+
+    fn with(interval: Duration, bite: impl FnOnce() + Send + 'static) -> Self {
+        let (sender, turns) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            let mut silent = 0;
+            while silent < MAX_SILENT_INTERVALS {
+                match turns.recv_timeout(interval) {
+                    Ok(()) => silent = 0,
+                    Err(RecvTimeoutError::Timeout) => silent += 1,
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+            }
+            bite();
+        });
+        Self(sender)
+    }
+}
+
+impl Sink for Watchdog {
+    fn take(&mut self, progress: &Progress) {
+        if matches!(progress, Progress::Turned) {
+            self.0.try_send(()).ok();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_bites_once_the_loop_has_stopped_turning_and_never_after_it_is_dropped() {
+        let (bite, bitten) = mpsc::channel();
+        let other = bite.clone();
+        drop(Watchdog::with(Duration::from_millis(100), move || other.send("dropped").unwrap()));
+        let mut watchdog = Watchdog::with(Duration::from_millis(500), move || bite.send("stuck").unwrap());
+
+        for _ in 0..40 {
+            watchdog.take(&Progress::Turned);
+            assert!(bitten.recv_timeout(Duration::from_millis(50)).is_err());
+        }
+
+        assert_eq!(bitten.recv(), Ok("stuck"));
+    }
+}

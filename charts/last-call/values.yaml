@@ -1,14 +1,27 @@
+# false renders nothing, for use as a subchart.
+enabled: true
+nameOverride: ""
+fullnameOverride: ""
+# On every object, and on the pods.
+commonLabels: {}
+
 image:
   # No image is published. docs/install.md shows how to build and push one.
   repository: localhost/last-call
   # The default is the chart's appVersion.
   tag: ""
+  # Such as sha256:0123... It beats the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Such as {annotations: {eks.amazonaws.com/role-arn: ARN}}, for lifecycleHook.
 serviceAccount:
+  create: true
+  name: ""
+  # Such as {eks.amazonaws.com/role-arn: ARN}, for lifecycleHook.
   annotations: {}
+rbac:
+  create: true
 
 # The flags of `last-call run`, in camel case. docs/reference.md describes them. Empty is the flag's default.
 provider: auto
@@ -48,7 +61,7 @@ logFormat: text
 logLevel: info
 clusterName: ""
 webhookTemplate: ""
-# On the host's network, so the port must be free on every node. "off" also turns the probes off.
+# On the host's network, so the port must be free on every node. "off" also turns the readiness probe off.
 listen: ":9797"
 
 # A Secret in the release's namespace. The URL and the headers never appear in the pod's spec.
@@ -82,6 +95,8 @@ confine:
   enabled: true
   # The same for evictions. It slows everyone's evictions down.
   evictions: false
+  # More keys of Node taints and annotations that the agent may write, such as those of an earlier value of taint.
+  nodeKeys: []
 
 # Both need the Prometheus Operator.
 podMonitor:
@@ -96,6 +111,14 @@ prometheusRule:
 resources:
   requests: {cpu: 10m, memory: 16Mi}
   limits: {memory: 64Mi}
+
+# Without the host's network, GKE hides the metadata service, and EC2 needs a hop limit of 2.
+hostNetwork: true
+# The node's own resolver, as the cluster's may be among the pods that are being drained.
+dnsPolicy: Default
+# Merged over the container's own, which drops every capability.
+securityContext: {}
+podSecurityContext: {}
 
 # Added to kubernetes.io/os: linux.
 nodeSelector: {}

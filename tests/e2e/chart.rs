@@ -59,7 +59,7 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
     let secret = json!({"metadata": {"name": scene.name}, "stringData": {"url": format!("{}/hunter2", receiver.server.url())}});
     api::create("/api/v1/namespaces/kube-system/secrets", &secret);
     let values = format!(
-        "--set shutdownLock=false,confine.evictions=true,apiServer.host=localhost,webhookSecret.name={},on.rebalance=cordon",
+        "--set shutdownLock=false,confine.evictions=true,apiServer.host=localhost,taint=example.com/going=a:NoSchedule,annotation=example.com/gone,webhookSecret.name={},on.rebalance=cordon",
         scene.name
     );
     let release = Release::install(&scene, &cloud, &values);
@@ -83,7 +83,7 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
                 token,
                 Method::PATCH,
                 format!("{}/status", pod.path()),
-                &json!({"status": {"message": "x"}}),
+                &json!({"status": {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}}),
             ),
             status(token, Method::POST, format!("{}/eviction", pod.path()), &eviction),
             status(
@@ -100,10 +100,36 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
         attempts(&token, &here, &scene.node) == [200, 200, 201, 200]
     });
     assert_eq!(attempts(&unbound, &here, &scene.node), [403; 4]);
+    let (node, pod_status) = (scene.node_path(), here.path() + "/status");
+    let node_status = node.clone() + "/status";
+    let taint = |key, effect| json!({"spec": {"taints": [{"key": key, "effect": effect}]}});
+    let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    let forbidden = [
+        (&node, json!({"metadata": {"labels": {"pool": "trusted"}}})),
+        (&node_status, json!({"metadata": {"labels": {"kubernetes.io/os": null}}})),
+        (&node, json!({"metadata": {"annotations": {"last-call/simulate": "x"}}})),
+        (&node, json!({"metadata": {"finalizers": ["example.com/keep"]}})),
+        (&node, json!({"spec": {"providerID": "x"}})),
+        (&node, taint("other", "NoSchedule")),
+        (&node, taint("example.com/going", "NoExecute")),
+        (&node_status, unready.clone()),
+        (&node_status, json!({"status": {"capacity": {"cpu": "999"}}})),
+        (&pod_status, unready),
+        (
+            &pod_status,
+            json!({"status": {"podIP": "192.0.2.9", "podIPs": [{"$patch": "replace"}, {"ip": "192.0.2.9"}]}}),
+        ),
+        (&pod_status, json!({"status": {"message": "x"}})),
+    ];
+    wait_until("the policy on Nodes", || status(&token, Method::PATCH, node.clone(), &forbidden[0].1) == 403);
+    for (path, change) in forbidden {
+        assert_eq!(status(&token, Method::PATCH, path.clone(), &change), 403, "{change}");
+    }
 
     cloud.preempt(30.0);
     scene.wait_until_drained();
     assert!(here.is_gone() && there.is_untouched() && agent.is_untouched());
+    assert_has(&scene.marks().to_string(), &["example.com/going", "example.com/gone", LOAD_BALANCER_LABEL]);
     wait_until("both webhooks", || receiver.requests().len() == 2);
 }
 
@@ -207,6 +233,20 @@ fn each_value_changes_what_is_rendered() {
     let monitoring = "podMonitor.enabled=true,prometheusRule.enabled=true,webhookSecret.name=hook";
     let values = [
         ("image.repository=example.com/a", "image: \"example.com/a:"),
+        ("image.digest=sha256:0123456789abcdef0123456789abcdef", "0.1.0@sha256:0123456789abcdef"),
+        ("nameOverride=other", "name: last-call-other\n"),
+        ("fullnameOverride=other", "serviceAccountName: other\n"),
+        ("commonLabels.team=7", "        team: \"7\""),
+        ("serviceAccount.name=other", "system:serviceaccount:default:other'"),
+        ("serviceAccount.create=false,serviceAccount.name=other", "kind: ServiceAccount, name: other"),
+        ("securityContext.readOnlyRootFilesystem=false", "readOnlyRootFilesystem: false"),
+        ("podSecurityContext.fsGroup=7", "fsGroup: 7"),
+        ("shutdownLock=false,podSecurityContext.runAsUser=1000000", "            runAsUser: 1000000"),
+        ("hostNetwork=false", "hostNetwork: false"),
+        ("dnsPolicy=ClusterFirst", "dnsPolicy: ClusterFirst"),
+        ("confine.nodeKeys={a/b}", r#"\"a/b\"]"#),
+        ("extraArgs={--taint,a/b:NoSchedule}", r#"\"a/b\"]"#),
+        ("extraEnv[0].name=LAST_CALL_ANNOTATION,extraEnv[0].value=a/b", r#"\"a/b\"]"#),
         ("image.pullPolicy=Never", "imagePullPolicy: Never"),
         ("release=true", "RELEASE, value: \"true\""),
         ("systemPodGracePeriod=7s", "GRACE_PERIOD, value: \"7s\""),
@@ -243,13 +283,47 @@ fn each_value_changes_what_is_rendered() {
         assert!(!usual.contains(effect), "{effect} is there without {value}");
         assert_has(&render(&format!("--set {monitoring},{value}")).unwrap(), &[effect]);
     }
-    for (value, lost) in
-        [("listen=off", "readinessProbe"), ("confine.enabled=false", "ValidatingAdmissionPolicy")]
-    {
+    for (value, lost) in [
+        ("listen=off", "readinessProbe"),
+        ("confine.enabled=false", "ValidatingAdmissionPolicy"),
+        ("rbac.create=false", "ClusterRole"),
+        ("serviceAccount.create=false,serviceAccount.name=a", "\nkind: ServiceAccount"),
+        ("enabled=false", "kind:"),
+    ] {
         assert!(
             usual.contains(lost) && !render(&format!("--set {value}")).unwrap().contains(lost),
             "{value}"
         );
+    }
+}
+
+#[test]
+fn it_works_as_a_subchart_and_with_only_the_values_that_the_first_release_had() {
+    let scene = Scene::new();
+    let parent = scene.folder.join("parent");
+    std::fs::create_dir_all(parent.join("charts")).unwrap();
+    std::fs::copy(packaged(".tgz"), parent.join("charts/last-call.tgz")).unwrap();
+    let dependency = "dependencies: [{name: last-call, version: '*', condition: last-call.enabled}]";
+    scene.write("parent/Chart.yaml", format!("apiVersion: v2\nname: parent\nversion: 1.0.0\n{dependency}"));
+    let as_subchart =
+        |values| helm(&format!("template infra {} --set global.a=b,{values}", parent.display())).unwrap();
+    assert_has(&as_subchart("last-call.enabled=true"), &["kind: DaemonSet", "name: infra-last-call"]);
+    assert_eq!(as_subchart("last-call.enabled=false").trim(), "");
+
+    let newer = "enabled nameOverride fullnameOverride commonLabels serviceAccount rbac replace tier beforeDrain afterDrain \
+        hostNetwork dnsPolicy securityContext podSecurityContext seLinuxOptions confine.nodeKeys image.digest";
+    let unset: Vec<_> = newer.split(' ').map(|value| format!("{value}=null")).collect();
+    assert_eq!(render(&format!("--set {}", unset.join(","))), render(""));
+}
+
+#[test]
+fn the_charts_readme_has_every_value() {
+    let [values, readme] = ["values.yaml", "README.md"]
+        .map(|file| std::fs::read_to_string(repository(&format!("charts/last-call/{file}"))).unwrap());
+    let keys =
+        values.lines().filter(|line| !line.starts_with(['#', ' '])).filter_map(|line| line.split_once(':'));
+    for key in keys.map(|(key, _)| key.trim_matches('"')) {
+        assert!(readme.contains(&format!("`{key}`")) || readme.contains(&format!("`{key}.")), "{key}");
     }
 }
 

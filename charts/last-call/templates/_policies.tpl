@@ -40,6 +40,20 @@ validations:
 [[object.metadata.?{{ first . }}.orValue({}), oldObject.metadata.?{{ first . }}.orValue({})]].all(pair, pair.all(map, map.all(key, key in {{ last . }} || pair[0][?key] == pair[1][?key])))
 {{- end -}}
 
+{{/* The same for two lists, but for the items that a test lets through. Takes the list's path, and that test of "item". */}}
+{{- define "last-call.policy.sameItems" -}}
+[[object.{{ first . }}.orValue([]), oldObject.{{ first . }}.orValue([])]].all(pair, pair.all(items, items.all(item, {{ last . }} || item in pair[0] && item in pair[1])))
+{{- end -}}
+
+{{/* The same for all fields of the spec or the status. */}}
+{{- define "last-call.policy.sameFields" -}}
+[[dyn(object.{{ first . }}), dyn(oldObject.{{ first . }})]].all(pair, pair.all(fields, fields.all(key, key in {{ last . }} || key in pair[0] && key in pair[1] && pair[0][key] == pair[1][key])))
+{{- end -}}
+
+{{- define "last-call.policy.sameOwners" -}}
+object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?generateName == oldObject.metadata.?generateName && dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences
+{{- end -}}
+
 {{- define "last-call.policy.pod-fields" -}}
 matchConstraints:
   resourceRules:
@@ -57,10 +71,38 @@ validations:
     reason: Forbidden
     message: last-call may change no annotation of a pod but its own
   - expression: >-
-      (variables.isStatus || object.spec == oldObject.spec)
-      && object.metadata.?finalizers == oldObject.metadata.?finalizers
-      && object.metadata.?generateName == oldObject.metadata.?generateName
-      && dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences
+      (variables.isStatus || object.spec == oldObject.spec) && {{ include "last-call.policy.sameOwners" . }}
     reason: Forbidden
     message: last-call may not change a pod's spec, finalizers or owners
+  - expression: >-
+      {{ include "last-call.policy.sameFields" (list "status" "['conditions']") }}
+      && {{ include "last-call.policy.sameItems" (list "status.?conditions" "item.type == 'DisruptionTarget'") }}
+    reason: Forbidden
+    message: last-call may change nothing in a pod's status but the condition DisruptionTarget
+{{- end -}}
+
+{{- define "last-call.policy.node-fields" -}}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+variables:
+  - {name: keys, expression: {{ include "last-call.nodeKeys" . | quote }}}
+  - {name: conditions, expression: "['DrainInProgress', 'Drained', 'MaintenancePlanned', 'TerminationHandlerReady']"}
+validations:
+  - expression: >-
+      {{ include "last-call.policy.unchanged" (list "labels" "['node.kubernetes.io/exclude-from-external-load-balancers']") }}
+      && {{ include "last-call.policy.unchanged" (list "annotations" "variables.keys + ['last-call/state']") }}
+      && {{ include "last-call.policy.sameOwners" . }}
+    reason: Forbidden
+    message: last-call may change no label or annotation of a Node but its own; see the chart's confine.nodeKeys
+  - expression: >-
+      {{ include "last-call.policy.sameFields" (list "spec" "['unschedulable', 'taints']") }}
+      && {{ include "last-call.policy.sameItems" (list "spec.?taints" "item.key in variables.keys && item.effect != 'NoExecute'") }}
+    reason: Forbidden
+    message: last-call may change nothing in a Node's spec but the cordon and its own taint; see the chart's confine.nodeKeys
+  - expression: >-
+      {{ include "last-call.policy.sameFields" (list "status" "['conditions']") }}
+      && {{ include "last-call.policy.sameItems" (list "status.?conditions" "item.type in variables.conditions") }}
+    reason: Forbidden
+    message: last-call may change nothing in a Node's status but its own conditions
 {{- end -}}

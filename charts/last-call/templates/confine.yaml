@@ -1,7 +1,8 @@
+{{- if include "last-call.on" .Values.enabled }}
 {{- /* 1.30 brought both the policy API and the node's name in a pod's token. */ -}}
 {{- if and .Values.confine.enabled (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $agent := include "last-call.name" . }}
-{{- range $scope := compact (list "own-node" "pod-fields" (ternary "evictions" "" .Values.confine.evictions)) }}
+{{- range $scope := compact (list "own-node" "pod-fields" "node-fields" (ternary "evictions" "" .Values.confine.evictions)) }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -12,7 +13,7 @@ spec:
   failurePolicy: Fail
   matchConditions:
     - name: is-the-agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $agent }}'
+      expression: request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ include "last-call.serviceAccount" $ }}'
   {{- include (printf "last-call.policy.%s" $scope) $ | nindent 2 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -26,5 +27,6 @@ spec:
   {{- if eq $scope "evictions" }}
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "last-call.on" .Values.enabled }}
 {{- $port := include "last-call.port" . -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 {{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end -}}
@@ -30,13 +31,16 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ include "last-call.name" . }}
+      serviceAccountName: {{ include "last-call.serviceAccount" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       # The metadata service is hidden from the pod network on GKE, and beyond the hop limit on EC2.
-      hostNetwork: true
+      hostNetwork: {{ include "last-call.on" .Values.hostNetwork | default "false" }}
       # The node's own resolver: the cluster's may be among the pods that are being drained.
-      dnsPolicy: Default
+      dnsPolicy: {{ default "Default" .Values.dnsPolicy }}
+      {{- with .Values.podSecurityContext }}
+      securityContext: {{- toYaml . | nindent 8 }}
+      {{- end }}
       enableServiceLinks: false
       nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
       {{- range $key, $value := pick .Values "affinity" "tolerations" "imagePullSecrets" }}
@@ -46,7 +50,7 @@ spec:
       {{- end }}
       containers:
         - name: last-call
-          image: "{{ .Values.image.repository }}:{{ $tag }}"
+          image: "{{ .Values.image.repository }}:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: {{ prepend .Values.extraArgs "run" | toJson }}
           env:
@@ -83,29 +87,11 @@ spec:
           {{- end }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            {{- if .Values.shutdownLock }}
-            runAsUser: 0
-            runAsGroup: 0
-            {{- if $hasAppArmorField }}
-            # Where D-Bus heeds AppArmor, the runtime's default profile keeps a pod off the bus.
-            appArmorProfile: {type: Unconfined}
-            {{- end }}
-            {{- else }}
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            {{- end }}
-            {{- with .Values.seLinuxOptions }}
-            seLinuxOptions: {{- toYaml . | nindent 14 }}
-            {{- end }}
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          securityContext: {{- mergeOverwrite (include "last-call.securityContext" . | fromYaml) (default dict .Values.securityContext) | toYaml | nindent 12 }}
           {{- with $mounts }}
           volumeMounts: {{- toYaml . | nindent 12 }}
           {{- end }}
       {{- with $volumes }}
       volumes: {{- toYaml . | nindent 8 }}
       {{- end }}
+{{- end }}

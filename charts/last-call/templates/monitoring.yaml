@@ -1,3 +1,4 @@
+{{- if include "last-call.on" .Values.enabled }}
 {{- if .Values.podMonitor.enabled }}
 {{- if not (include "last-call.port" .) }}{{ fail "podMonitor.enabled needs listen, such as :9797" }}{{ end }}
 ---
@@ -26,4 +27,5 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- merge (include "last-call.labels" . | fromYaml) .Values.prometheusRule.labels | toYaml | nindent 4 }}
 spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
 {{- end }}

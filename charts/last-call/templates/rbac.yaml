@@ -1,13 +1,19 @@
-{{- $name := include "last-call.name" . -}}
+{{- if include "last-call.on" .Values.enabled }}
+{{- $name := include "last-call.name" . }}
+{{- $account := include "last-call.serviceAccount" . }}
+{{- if include "last-call.on" (.Values.serviceAccount).create }}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ $name }}
+  name: {{ $account }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "last-call.labels" . | nindent 4 }}
-  {{- with .Values.serviceAccount.annotations }}
+  {{- with (.Values.serviceAccount).annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}
+{{- if include "last-call.on" (.Values.rbac).create }}
 ---
 # docs/security.md gives the reason for each rule.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -23,7 +29,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [lifecycle.k8s.io], resources: [evictionrequests], verbs: [create, list, watch, patch, delete]}
-  {{- if .Values.replace.enabled }}
+  {{- if (.Values.replace).enabled }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
 ---
@@ -34,4 +40,6 @@ metadata:
   labels: {{- include "last-call.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace }}}
+{{- end }}
+{{- end }}

@@ -36,6 +36,16 @@ pub fn span(duration: Duration) -> String {
     }
 }
 
+/// In one unit and rounded down, as kubectl shows an age.
+pub fn rough_span(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

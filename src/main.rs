@@ -15,6 +15,7 @@ mod cluster;
 mod daemon;
 mod drain;
 mod error;
+mod fleet;
 mod format;
 mod hold;
 mod hook;

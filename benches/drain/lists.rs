@@ -40,7 +40,7 @@ pub fn lists() {
     );
 }
 
-fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
+pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     const THREADS: usize = 8;
     std::thread::scope(|threads| {
         for first in 0..THREADS {

@@ -8,6 +8,7 @@ mod floor;
 mod footprint;
 mod lists;
 mod outage;
+mod overview;
 mod speed;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/mod.rs"]
@@ -21,7 +22,7 @@ static MISSED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 9] = [
+    let measures: [(&str, fn()); 10] = [
         ("outage", outage::outage),
         ("idle", footprint::idle),
         ("soak", footprint::soak),
@@ -30,7 +31,8 @@ fn main() -> ExitCode {
         ("large", speed::large),
         ("fleet", speed::fleet),
         ("survival", speed::survival),
-        // Last, as its budgets stay.
+        // Last, as their objects stay.
+        ("overview", overview::overview),
         ("lists", lists::lists),
     ];
     assert!(

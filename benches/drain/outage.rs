@@ -25,6 +25,9 @@ pub fn outage() {
         judge("counts that are worse than kubectl's", worse as f64, worse == 0, "none");
         let back = ours.store_is_back.unwrap_or(f64::INFINITY);
         judge("seconds until the StatefulSet is back", back, back.is_finite(), "it comes back");
+        let wrong = ours.outages.symmetric_difference(&ours.foreseen_outages).count();
+        println!("  left with no Ready pod: {:?}; audit foresaw {:?}", ours.outages, ours.foreseen_outages);
+        judge("workloads that audit was wrong about", wrong as f64, wrong == 0, "none");
         if window > 30.0 {
             judge("failed requests", ours.failed_requests() as f64, ours.failed_requests() == 0, "none");
         }

@@ -211,7 +211,9 @@ impl Agent {
 
     /// Brings the drain in line with the notices that call for one.
     fn steer(&mut self, now: Moment) -> Option<Effect> {
-        let triggers = DrainTriggers(
+        let was_simulated =
+            self.running.as_ref().map_or(self.state.is_simulating(), |spec| spec.is_simulated);
+        let triggers = DrainTriggers::new(
             self.state.notices.iter().filter(|n| self.action(n, now) == Action::Drain).collect(),
         );
         if triggers.0.is_empty() {
@@ -219,7 +221,9 @@ impl Agent {
             return self.state.drain.take().map(|_| Effect::Stop);
         }
         let notices = triggers.0.iter().map(|notice| notice.id.clone()).collect();
-        let (drain, is_new) = match self.state.drain.take() {
+        // A game day's drain, and its hooks, count for nothing when the machine really goes.
+        let is_same_kind = triggers.0.iter().all(|notice| notice.is_simulated() == was_simulated);
+        let (drain, is_new) = match self.state.drain.take().filter(|_| is_same_kind) {
             Some(drain) if triggers.is_met_by(&drain, self.running.is_some(), now) => {
                 // A pod that lands on the drained node must be gone by the deadline as it now is.
                 let moved = triggers.next_deadline(now).filter(|_| drain.outcome == Some(Outcome::Drained));

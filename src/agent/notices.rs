@@ -6,7 +6,7 @@ use super::{Agent, Effect, Policy};
 use crate::clock::Moment;
 use crate::model::{
     AUTO_SCALING, Action, ActiveNotice, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, Response, SIGPWR,
-    Served,
+    Served, Simulation,
 };
 use crate::plan::OVERDUE_WINDOW;
 
@@ -183,6 +183,9 @@ impl ActiveNotice {
     }
 
     pub(super) fn lapses_at(&self) -> Option<Moment> {
+        if self.is_simulated() {
+            return Some(self.deadline.unwrap_or(self.first_seen) + Simulation::LAPSE);
+        }
         matches!(self.kind, Kind::Rebalance | Kind::Signal).then(|| self.first_seen + LAPSE)
     }
 }

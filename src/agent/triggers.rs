@@ -11,7 +11,15 @@ const TOO_NEAR: Duration = Duration::from_secs(1);
 
 pub struct DrainTriggers<'a>(pub Vec<&'a ActiveNotice>);
 
-impl DrainTriggers<'_> {
+impl<'a> DrainTriggers<'a> {
+    /// A simulated notice sets no terms beside a real one.
+    pub fn new(mut notices: Vec<&'a ActiveNotice>) -> Self {
+        if notices.iter().any(|notice| !notice.is_simulated()) {
+            notices.retain(|notice| !notice.is_simulated());
+        }
+        Self(notices)
+    }
+
     /// The earliest deadline for a drain that begins at `start`. One that has passed only counts
     /// if there is no other: many are merely the earliest time at which the cloud may act.
     pub fn deadline(&self, start: Moment) -> Option<Moment> {
@@ -53,6 +61,7 @@ impl DrainTriggers<'_> {
                 .min_by_key(urgency)
                 .map(|notice| notice.kind.to_string())
                 .unwrap_or_default(),
+            is_simulated: self.0.iter().all(|notice| notice.is_simulated()),
             start,
             shown_at: None,
             deadline,

@@ -24,15 +24,15 @@ Examples:
   kubectl exec -n kube-system daemonset/last-call -- /last-call check";
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
-    if !flags.cluster.names_a_credential() {
+    if !flags.cluster.kubeconfig.names_a_credential() {
         adopt_the_units_variables()?;
     }
     let name = flags.cluster.node(None)?;
-    flags.output.log_if_debugging(&name, reporter);
+    flags.output.display(&name).show(reporter);
     flags.webhook.receiver()?;
     let settings = flags.settings(&Context::new(&name))?;
     let findings =
-        check::ask_all(flags.cluster.credentials(), &name, &settings, flags.output.dry_run).await?;
+        check::ask_all(flags.cluster.kubeconfig.credentials(), &name, &settings, flags.dry_run.mode).await?;
 
     let verdict = findings.iter().map(|finding| finding.verdict).max();
     match flags.output.output {

@@ -15,13 +15,11 @@ use crate::agent::Policy;
 use crate::cluster::Credentials;
 use crate::hold::AwsSettings;
 use crate::host;
-use crate::model::{DryRun, Kind, Response, Taint, Tier};
+use crate::model::{Kind, Response, Taint, Tier};
 use crate::node::Marking;
 use crate::notice::node::NodeRule;
 use crate::notice::{CloudSettings, ProviderChoice};
 use crate::plan::{DaemonSets, PodName, Removal, Rules};
-use crate::progress::Reporter;
-use crate::report::{Format, Log, Terminal};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
@@ -30,6 +28,13 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "NAME", value_parser = names::node)]
     node_name: Option<String>,
 
+    #[command(flatten)]
+    pub kubeconfig: KubeconfigFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct KubeconfigFlags {
     /// [default: $KUBECONFIG, else the pod's service account, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -51,7 +56,9 @@ impl ClusterFlags {
         names::node(&name)
             .map_err(|expected| Failure::Usage(format!("invalid value '{name}' in {origin}: {expected}")))
     }
+}
 
+impl KubeconfigFlags {
     /// Whether the user has said which credential to use, or runs in a pod.
     pub fn names_a_credential(&self) -> bool {
         let is_set = |name| variable(name).is_some();
@@ -62,7 +69,7 @@ impl ClusterFlags {
     }
 
     pub fn credentials(&self) -> Credentials {
-        Credentials { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+        Credentials { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), impersonate: None }
     }
 }
 
@@ -199,6 +206,7 @@ impl PodFlags {
             grace: None,
             min_grace: self.min_grace,
             deregistration_delay: self.deregistration_delay,
+            terminating_timeout: None,
             objections: Vec::new(),
         }
     }
@@ -228,50 +236,6 @@ impl NodeFlags {
             taint: taint.clone(),
             annotation: annotation.clone(),
             exclude_from_load_balancers: *exclude_from_load_balancers,
-        }
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct OutputFlags {
-    /// Store nothing and show the plan. server also has the API server check each write
-    #[arg(long, value_name = "client|server", num_args = 0..=1, require_equals = true, value_parser = values::dry_run)]
-    #[arg(default_value = "none", default_missing_value = "client", hide_default_value = true)]
-    pub dry_run: Maybe<DryRun>,
-
-    /// Results, on stdout: text or json
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = values::choice::<Format>)]
-    pub output: Format,
-
-    /// Logs, on stderr: text or json
-    #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = values::choice::<Format>)]
-    log_format: Format,
-
-    /// debug, info, warn or error. debug shows each request, retry and reconnect
-    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = values::level)]
-    log_level: tracing::Level,
-}
-
-impl OutputFlags {
-    /// For the agent, whose reader comes later.
-    pub fn log(&self, node: &str, reporter: &Reporter) {
-        reporter.add(Log::new(node, self.log_format, self.log_level));
-    }
-
-    /// For a command, from its first request on. Other levels show nothing until it has begun its work.
-    pub fn log_if_debugging(&self, node: &str, reporter: &Reporter) {
-        if self.log_level == tracing::Level::DEBUG {
-            self.log(node, reporter);
-        }
-    }
-
-    /// For a command that someone is watching.
-    pub fn show(&self, node: &str, reporter: &Reporter) {
-        match self.log_format {
-            _ if self.log_level == tracing::Level::DEBUG => {}
-            Format::Text => reporter.add(Terminal::new(self.log_level)),
-            Format::Json => self.log(node, reporter),
         }
     }
 }

@@ -1,19 +1,25 @@
 //! Flags and environment into validated settings, and one file for each subcommand, which wires the parts together.
 
+mod audit;
 mod check;
 mod drain;
 mod flags;
 mod hooks;
 mod names;
+mod operator;
 mod other_handlers;
+mod output;
 mod parse;
 mod restore;
 mod run;
+mod simulate;
+mod status;
 #[cfg(test)]
 mod tests;
 mod values;
 mod webhook;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -21,12 +27,15 @@ use clap::{CommandFactory, Parser, Subcommand};
 pub use self::parse::{Stop, parse};
 use crate::model::Outcome;
 use crate::progress::Reporter;
-use crate::report::output;
+use crate::report::output as terminal;
 
 const EXAMPLES: &str = "\
 Examples:
   last-call run                                   wait for notices, and act on them
   last-call check                                 prove that the agent would work here
+  last-call status                                show which nodes are protected
+  last-call audit --deadline 30s                  show which workloads a notice would hurt
+  last-call simulate node-1                       hold a game day through the running agent
   last-call drain node-1 --deadline 2m --dry-run  show what two minutes' notice would do
   last-call drain node-1                          drain as kubectl does, in tiers
   last-call restore node-1                        undo what last-call did to the node
@@ -46,15 +55,24 @@ enum Command {
     /// Wait for notices and act on them: the agent
     #[command(after_help = run::EXAMPLES)]
     Run(run::Flags),
-    /// Drain a node now: against a deadline, or voluntarily
+    /// Drain nodes now: against a deadline, or voluntarily
     #[command(after_help = drain::EXAMPLES)]
     Drain(drain::Flags),
-    /// Undo what last-call did to a node, and nothing else
+    /// Undo what last-call did to nodes, and nothing else
     #[command(after_help = restore::EXAMPLES)]
     Restore(restore::Flags),
     /// Prove that the agent would work here, and change nothing
     #[command(after_help = check::EXAMPLES)]
     Check(run::Flags),
+    /// Show which nodes are protected, and which have a notice
+    #[command(after_help = status::EXAMPLES)]
+    Status(status::Flags),
+    /// Show what a notice would cost each workload, and change nothing
+    #[command(after_help = audit::EXAMPLES)]
+    Audit(audit::Flags),
+    /// Hold a game day: give a node's agent a notice, follow its drain, and restore the node
+    #[command(after_help = simulate::EXAMPLES)]
+    Simulate(simulate::Flags),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(last-call completions bash)")]
     Completions {
@@ -87,10 +105,13 @@ impl Cli {
             Command::Drain(flags) => Box::pin(drain::execute(flags, &reporter)).await,
             Command::Restore(flags) => Box::pin(restore::execute(flags, &reporter)).await,
             Command::Check(flags) => Box::pin(check::execute(flags, &reporter)).await,
+            Command::Status(flags) => Box::pin(status::execute(flags, &reporter)).await,
+            Command::Audit(flags) => Box::pin(audit::execute(flags, &reporter)).await,
+            Command::Simulate(flags) => Box::pin(simulate::execute(flags, &reporter)).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "last-call", &mut script);
-                output::print([String::from_utf8_lossy(&script).into()]);
+                terminal::print([String::from_utf8_lossy(&script).into()]);
                 Ok(Status::Done)
             }
         };
@@ -105,6 +126,21 @@ pub fn variable(name: &str) -> Option<String> {
     Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+/// The command as the user has typed it. kubectl runs a plugin by its file's name.
+fn program() -> &'static str {
+    let path = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    if path.ends_with("kubectl-last_call") { "kubectl last-call" } else { "last-call" }
+}
+
+/// Asks on the terminal. Anything but a yes is an error.
+async fn confirm(context: Vec<String>, question: String) -> Result<(), Failure> {
+    if tokio::task::spawn_blocking(move || terminal::confirm(&context, &question)).await? {
+        Ok(())
+    } else {
+        Err(Failure::Unable("not confirmed; nothing was changed".into()))
+    }
+}
+
 /// For a value that may be a secret, and so is not quoted.
 fn invalid(flag: &str, problem: &str) -> Failure {
     Failure::Usage(format!("invalid value for {flag} ({}): {problem}", parse::variable_of(flag)))
@@ -116,7 +152,7 @@ impl Failure {
             Self::Usage(problem) => (problem, Status::Usage),
             Self::Unable(problem) => (problem, Status::Unable),
         };
-        output::complain(&problem);
+        terminal::complain(&problem);
         status
     }
 }

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 
 use clap::Args;
 
-use super::flags::{ClusterFlags, NodeFlags, NoticeFlags, OutputFlags, PodFlags};
+use super::flags::{ClusterFlags, NodeFlags, NoticeFlags, PodFlags};
 use super::hooks::HookFlags;
+use super::output::{DryRunFlag, OutputFlags};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status};
@@ -39,6 +40,8 @@ pub struct Flags {
     #[command(flatten)]
     pub webhook: WebhookFlags,
     #[command(flatten)]
+    pub dry_run: DryRunFlag,
+    #[command(flatten)]
     pub output: OutputFlags,
 
     /// Serve /healthz, /readyz and /metrics on ADDRESS:PORT, or on :PORT of every address
@@ -52,7 +55,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     let context = Context::new(&name);
     let settings = flags.settings(&context)?;
     let cluster = flags.connect(&name, context, reporter).await?;
-    let outcome = daemon::run(settings, cluster, signals, reporter).await?;
+    let outcome = Box::pin(daemon::run(settings, cluster, signals, reporter)).await?;
     Ok(outcome.map_or(Status::Done, Status::from))
 }
 
@@ -71,16 +74,17 @@ impl Flags {
 
     async fn connect(&self, name: &str, context: Context, reporter: &Reporter) -> Result<Cluster, Failure> {
         let receiver = self.webhook.receiver()?;
-        let cluster = Cluster::new(self.cluster.credentials(), name, self.output.dry_run, reporter).await?;
+        let cluster =
+            Cluster::new(self.cluster.kubeconfig.credentials(), name, self.dry_run.mode, reporter).await?;
         let cluster = cluster.named(self.webhook.cluster_name.clone());
-        self.output.log(name, reporter);
+        reporter.add(self.output.log(name));
         if let Some(address) = self.listen {
             reporter.add(Listener::start(address, reporter).await);
         }
         if self.output.output == Format::Json {
             reporter.add(JsonLines::new());
         }
-        if self.output.dry_run.is_none() {
+        if self.dry_run.mode.is_none() {
             reporter.add(Events::new(&cluster, reporter));
             reporter.add(context.clone());
             if let Some(receiver) = receiver {

@@ -41,7 +41,7 @@ fn the_reference_lists_every_flag_and_no_other() {
     let rows = page.lines().filter_map(|line| line.strip_prefix("| `--")?.split([' ', '`', '[']).next());
     assert_eq!(
         rows.map(|name| format!("--{name}")).collect::<BTreeSet<_>>(),
-        flags_of(&["run", "drain", "restore", "check"])
+        flags_of(&["run", "drain", "restore", "check", "status", "audit", "simulate"])
     );
 }
 

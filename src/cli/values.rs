@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::net::{Ipv6Addr, SocketAddr};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,7 +11,7 @@ use strum::VariantArray;
 
 use crate::clock::Moment;
 pub use crate::format::parse_duration as duration;
-use crate::model::{DryRun, Kind, Response};
+use crate::model::{DryRun, Kind, Response, Simulation};
 use crate::notice::{Provider, ProviderChoice};
 
 /// A value that may be `auto` or `none` instead. Clap gives a bare `Option` another meaning.
@@ -44,6 +45,28 @@ pub fn deadline(text: &str) -> Result<Moment, String> {
     (deadline > now)
         .then_some(deadline)
         .ok_or_else(|| "it has passed; expected a time ahead, or a duration such as 30s".into())
+}
+
+pub fn count(text: &str) -> Result<u32, String> {
+    text.trim().parse().map_err(|_| "expected a whole number, such as 10".into())
+}
+
+pub fn positive_count(text: &str) -> Result<usize, String> {
+    let count: Result<NonZeroUsize, _> = text.trim().parse();
+    count.map(NonZeroUsize::get).map_err(|_| "expected a whole number above zero, such as 10".into())
+}
+
+/// A user's or a group's name, which is sent as a header.
+pub fn subject(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let is_name = !name.is_empty() && !name.contains(char::is_control);
+    is_name.then(|| name.into()).ok_or_else(|| "expected a name as RBAC has it".into())
+}
+
+/// How long before the machine would go, for a notice that is not real.
+pub fn lead_time(text: &str) -> Result<Duration, String> {
+    let lead = positive_duration(text).map_err(|expected| expected + "; it counts from the notice")?;
+    (lead <= Simulation::MAX_WINDOW).then_some(lead).ok_or_else(|| "expected at most 24h".into())
 }
 
 pub fn choice<T: VariantArray + Display + Copy>(text: &str) -> Result<T, String> {

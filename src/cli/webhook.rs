@@ -1,6 +1,7 @@
 //! The webhook's flags. They are checked here and not by clap, whose errors quote the value.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::Args;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -43,7 +44,7 @@ pub struct WebhookFlags {
 }
 
 impl WebhookFlags {
-    pub fn receiver(&self) -> Result<Option<Receiver>, Failure> {
+    pub fn receiver(&self) -> Result<Option<Arc<Receiver>>, Failure> {
         let template = given("--webhook-template", self.template.as_deref(), self.template_file.as_deref())?;
         let template = template
             .map(|(flag, source)| Template::new(&source).map_err(|fault| invalid(&flag, &fault)))
@@ -60,7 +61,7 @@ impl WebhookFlags {
         http_client::build(&receiver.url).map_err(|cause| {
             Failure::Unable(format!("the webhook cannot be called: {cause}; install CA certificates"))
         })?;
-        Ok(Some(receiver))
+        Ok(Some(Arc::new(receiver)))
     }
 }
 

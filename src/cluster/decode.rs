@@ -1,4 +1,4 @@
-//! Decodes the fields of pods and budgets that a drain needs.
+//! Decodes the fields of pods, budgets and Jobs that last-call needs.
 //!
 //! `k8s-openapi` would decode every field. That costs memory for each, and one that it cannot read, such as a
 //! date in the year 9999, would hide the whole object.
@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::pods::{CONDITION, OVERRIDE, REASON};
-use crate::model::{Conditions, Controller, PackedBudget, Phase, Pod, PodId, keys};
+use crate::model::{Conditions, Controller, Job, PackedBudget, Phase, Pod, PodId, keys};
 
 const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// The API's default for `terminationGracePeriodSeconds`.
@@ -34,7 +34,7 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     owner_references: Vec<Owner>,
-    deletion_timestamp: Option<IgnoredAny>,
+    deletion_timestamp: Option<String>,
     deletion_grace_period_seconds: i64,
 }
 
@@ -42,6 +42,7 @@ pub struct Metadata {
 #[serde(default)]
 struct Owner {
     kind: String,
+    name: String,
     uid: String,
     controller: bool,
 }
@@ -49,6 +50,7 @@ struct Owner {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
+    node_name: String,
     containers: Vec<Container>,
     priority: i32,
     restart_policy: String,
@@ -205,6 +207,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
     let mark = status.conditions.get_true(CONDITION).filter(|condition| condition.reason == REASON);
     let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
     Pod {
+        node: spec.node_name,
         revision: metadata.resource_version,
         labels: metadata.labels,
         acts_as_daemon: metadata.annotations.get(DAEMON_ANNOTATION).is_some_and(|value| value == "true"),
@@ -214,7 +217,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             .into_iter()
             .filter(|(key, _)| key.starts_with("last-call/") || key == keys::DO_NOT_DISRUPT)
             .collect(),
-        controller: controller.map(|owner| Controller { kind: owner.kind, uid: owner.uid }),
+        controller: controller.map(|owner| Controller { kind: owner.kind, name: owner.name, uid: owner.uid }),
         images: spec.containers.into_iter().filter_map(|container| container.image).collect(),
         priority: spec.priority,
         grace: spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, seconds),
@@ -232,6 +235,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             .collect(),
         ready: status.conditions.get_true("Ready").is_some(),
         was_shut_down: status.reason == "Terminated",
+        grace_ends: metadata.deletion_timestamp.as_ref().and_then(|time| time.parse().ok()),
         terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds)),
         is_disruption_target: status.conditions.get_true(CONDITION).is_some(),
         marked: mark.is_some(),
@@ -251,6 +255,21 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
 fn is_plugin_folder(path: &str) -> bool {
     let path = format!("{path}/");
     path.contains("/kubelet/plugins/") || path.contains("/plugins_registry/")
+}
+
+pub fn job(json: &str) -> serde_json::Result<Job> {
+    let Object::<serde_json::Value, IgnoredAny> { metadata, spec, .. } = serde_json::from_str(json)?;
+    let items = |value: Option<&serde_json::Value>| {
+        value.and_then(|value| value.as_array()).cloned().unwrap_or_default()
+    };
+    let ignores_disruptions =
+        items(spec.unwrap_or_default().pointer("/podFailurePolicy/rules")).iter().any(|rule| {
+            let is_disruption =
+                |pattern: &serde_json::Value| pattern["type"] == CONDITION && pattern["status"] == "True";
+            rule["action"] == "Ignore" && items(rule.get("onPodConditions")).iter().any(is_disruption)
+        });
+    let cron_job = metadata.owner_references.into_iter().find(|owner| owner.kind == "CronJob");
+    Ok(Job { uid: metadata.uid, cron_job_name: cron_job.map(|owner| owner.name), ignores_disruptions })
 }
 
 pub fn budget(json: &str) -> serde_json::Result<PackedBudget> {

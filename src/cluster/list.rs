@@ -1,6 +1,7 @@
 //! Lists, decoded as they arrive, so that memory follows the number of objects and not the size of the reply.
 
 use kube::api::ListParams;
+use kube::client::Body;
 use serde::Deserialize;
 
 use super::client::{SILENCE_TIMEOUT, next_chunk};
@@ -40,6 +41,14 @@ impl<T> Query<T> {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ListMetadata {
+    pub resource_version: String,
+    #[serde(rename = "continue")]
+    continue_token: String,
+}
+
 /// What any object can be known by.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -60,27 +69,43 @@ impl Identity {
 }
 
 impl Cluster {
+    /// Reads it in pages if the client has a page size, unless it comes from the cache, which has none.
     pub(super) async fn list<T: Send>(&self, query: &Query<T>) -> Result<List<T>, ApiError> {
-        let mut body = self.client.open(query.listing, query.api.list(&query.params)?).await?;
-        let read = async {
-            let (mut splitter, mut items, mut unreadable) = (Splitter::default(), Vec::new(), 0);
-            let mut take = |json: &str| match self.decode(query, json) {
-                _ if items.len() >= query.max_items => {
-                    Err(ApiError::TooLarge(format!("over {} items", query.max_items)))
-                }
-                item => {
-                    unreadable += usize::from(item.is_none());
-                    items.extend(item);
-                    Ok(())
-                }
-            };
-            while let Some(chunk) = next_chunk(&mut body, SILENCE_TIMEOUT).await? {
-                splitter.push(&chunk, &mut take)?;
+        let limit = self.client.limits.page_size.filter(|_| query.params.resource_version.is_none());
+        let mut params = ListParams { limit, ..query.params.clone() };
+        let mut list = List { items: Vec::new(), unreadable: 0, version: String::new() };
+        loop {
+            let body = self.client.open(query.listing, query.api.list(&params)?).await?;
+            let page = self.read_page(query, body, &mut list).await;
+            let page = page.inspect_err(|error| self.client.failed(query.listing, error))?;
+            if page.continue_token.is_empty() {
+                return Ok(List { version: page.resource_version, ..list });
             }
-            let version = splitter.finish(&mut take)?;
-            Ok(List { items, unreadable, version })
+            params.continue_token = Some(page.continue_token);
+        }
+    }
+
+    async fn read_page<T: Send>(
+        &self,
+        query: &Query<T>,
+        mut body: Body,
+        list: &mut List<T>,
+    ) -> Result<ListMetadata, ApiError> {
+        let mut splitter = Splitter::default();
+        let mut take = |json: &str| match self.decode(query, json) {
+            _ if list.items.len() >= query.max_items => {
+                Err(ApiError::TooLarge(format!("over {} items", query.max_items)))
+            }
+            item => {
+                list.unreadable += usize::from(item.is_none());
+                list.items.extend(item);
+                Ok(())
+            }
         };
-        read.await.inspect_err(|error| self.client.failed(query.listing, error))
+        while let Some(chunk) = next_chunk(&mut body, SILENCE_TIMEOUT).await? {
+            splitter.push(&chunk, &mut take)?;
+        }
+        splitter.finish(&mut take)
     }
 
     /// Reports an object that cannot be read in full.

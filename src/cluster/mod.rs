@@ -6,6 +6,7 @@ mod access;
 mod client;
 mod decode;
 mod events;
+mod fleet;
 mod list;
 mod nodes;
 mod pods;
@@ -21,8 +22,9 @@ pub use self::access::{Permission, Scope};
 use self::client::Request;
 #[cfg(test)]
 pub use self::client::Transport;
-pub use self::client::{ApiError, Client, Connection, Credentials, CredentialsError, Lane};
+pub use self::client::{ApiError, Client, Connection, Credentials, CredentialsError, Lane, Limits};
 pub use self::events::{Event, Severity};
+pub use self::fleet::Fleet;
 pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
 pub use self::pods::{OVERRIDE, Written};
 pub use self::requests::{EvictionRequest, RequestState};
@@ -63,7 +65,7 @@ impl Cluster {
         dry_run: Option<DryRun>,
         reporter: &Reporter,
     ) -> Self {
-        let client = Client::new(connection, format!("/api/v1/nodes/{node}"), reporter);
+        let client = Client::new(connection, node_path(node), reporter);
         Self {
             node: node.into(),
             name: None,
@@ -124,6 +126,10 @@ impl Cluster {
     fn post_params(&self) -> kube::api::PostParams {
         kube::api::PostParams { dry_run: self.dry_run.is_some(), field_manager: Some(COMPONENT.into()) }
     }
+}
+
+fn node_path(node: &str) -> String {
+    format!("/api/v1/nodes/{node}")
 }
 
 /// The requests for one kind of object, in one namespace or in all.

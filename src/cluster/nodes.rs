@@ -24,7 +24,7 @@ pub enum Attachment {
     Unnamed,
 }
 
-/// Why the node cannot be read, with what to do about it.
+/// Why a node, or a list, cannot be read, with what to do about it.
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
     #[error("node {0:?} not found; set --node-name to the name that kubectl get nodes shows")]
@@ -39,11 +39,19 @@ pub enum NodeError {
 
 impl NodeError {
     pub fn new(cluster: &Cluster, error: ApiError) -> Self {
+        if error.is_not_found() {
+            Self::NotFound(cluster.node_name().into())
+        } else {
+            Self::of_server(cluster, error)
+        }
+    }
+
+    pub(super) fn of_server(cluster: &Cluster, error: ApiError) -> Self {
         let target = cluster.client.target().into();
-        match error {
-            error if error.is_not_found() => Self::NotFound(cluster.node_name().into()),
-            error if error.is_bad_credential() => Self::Refused { target, error },
-            error => Self::Unreachable { target, error },
+        if error.is_bad_credential() {
+            Self::Refused { target, error }
+        } else {
+            Self::Unreachable { target, error }
         }
     }
 }

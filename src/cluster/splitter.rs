@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::ApiError;
 use super::client::MAX_OBJECT;
-use super::list::Identity;
+use super::list::ListMetadata;
 
 #[derive(Default)]
 pub struct Splitter {
@@ -16,7 +16,7 @@ pub struct Splitter {
     /// A value is parsed again only when this much is pending, so that a large one takes linear time.
     wanted: usize,
     place: Place,
-    version: String,
+    metadata: ListMetadata,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -43,13 +43,13 @@ impl Splitter {
         Ok(())
     }
 
-    /// Returns the list's version. A reply that is cut short, or no list, is never taken for a shorter list.
-    pub fn finish(mut self, take: Take) -> Result<String, ApiError> {
+    /// A reply that is cut short, or no list, is never taken for a shorter list.
+    pub fn finish(mut self, take: Take) -> Result<ListMetadata, ApiError> {
         self.split(take)?;
-        if self.place != Place::End || self.version.is_empty() {
+        if self.place != Place::End || self.metadata.resource_version.is_empty() {
             return Err(not_a_list());
         }
-        Ok(self.version)
+        Ok(self.metadata)
     }
 
     fn split(&mut self, take: Take) -> Result<(), ApiError> {
@@ -98,7 +98,7 @@ impl Splitter {
             (Place::Key, r#""items""#) => Place::ItemsValue,
             (Place::Key, _) => Place::OtherValue,
             (Place::MetadataValue, _) => {
-                self.version = serde_json::from_str::<Identity>(json)?.resource_version;
+                self.metadata = serde_json::from_str(json)?;
                 Place::Key
             }
             (Place::Item, _) => {
@@ -132,7 +132,7 @@ mod tests {
             Ok(())
         };
         json.chunks(chunk).try_for_each(|chunk| splitter.push(chunk, &mut take))?;
-        let version = splitter.finish(&mut take)?;
+        let version = splitter.finish(&mut take)?.resource_version;
         Ok((items, version))
     }
 

@@ -113,7 +113,9 @@ impl Effects {
 
     fn drain(&mut self, terms: Terms) {
         (self.rolling_back, self.upkeep) = (None, None);
-        if let Some(Running::Drain(runner)) = &mut self.drain {
+        if let Some(Running::Drain(runner)) = &mut self.drain
+            && runner.is_simulated() == terms.spec.is_simulated
+        {
             runner.set_terms(terms);
         } else if self.drainer.cluster.dry_run().is_none() {
             self.drain = Some(Running::Drain(Box::new(self.drainer.start(terms, &self.finished_hooks))));

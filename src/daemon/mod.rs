@@ -26,7 +26,8 @@ use crate::drain::Drainer;
 use crate::hold::{Approval, AwsSettings, Hold, LifecycleHook, ShutdownLock};
 use crate::host::{self, Service};
 use crate::model::{
-    Action, AgentState, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Record, SourceError,
+    Action, AgentState, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Reading, Record, Simulation,
+    SourceError,
 };
 use crate::node::NodeReconciler;
 use crate::notice::node::NodeRule;
@@ -100,6 +101,8 @@ pub struct Daemon {
     new_sources: Vec<&'static str>,
     /// As the Node last showed it.
     recorded: AgentState,
+    /// The Node's annotation for a game day, as last read.
+    simulation: Option<String>,
     /// `None` until the API server has answered.
     agent: Option<Agent>,
     effects: Effects,
@@ -131,6 +134,7 @@ impl Daemon {
             aws,
             lifecycle_timeouts: mpsc::unbounded_channel(),
             recorded: AgentState::default(),
+            simulation: None,
             agent: None,
         }
     }
@@ -242,11 +246,12 @@ impl Daemon {
         let is_drained_by_hand = record.is_claimed_by_hand() && node.spec.unschedulable;
         let marked =
             (!self.notice_on.is_empty()).then(|| notice::node::read(&self.notice_on, &node, &record));
-        let inputs = marked
+        let mut inputs: Vec<_> = marked
             .map(Input::Observed)
             .into_iter()
             .chain([Input::KubeletStopping(node.is_shutting_down())])
             .collect();
+        inputs.extend(self.read_simulation(&node));
         self.recorded = record.state;
         if self.agent.is_none() && self.recorded.boot_id != self.boot.id {
             // A shutdown of an earlier boot is over, whether or not logind can be heard.
@@ -259,6 +264,21 @@ impl Daemon {
         self.effects.set_foreign_drain(is_drained_by_hand || agent.leaves_a_drain_to_others(&self.recorded));
         self.effects.drainer.node.review(node);
         Ok(inputs)
+    }
+
+    /// `None` if the agent has been told of this annotation already.
+    fn read_simulation(&mut self, node: &Node) -> Option<Input> {
+        let annotation = node.metadata.annotations.get(Simulation::ANNOTATION);
+        if self.agent.is_some() && self.simulation.as_ref() == annotation {
+            return None;
+        }
+        self.simulation = annotation.cloned();
+        let observation =
+            notice::simulation::read(self.simulation.as_deref(), self.effects.drainer.cluster.client.skew());
+        if let Reading::Known(listing) = &observation.reading {
+            listing.remarks.iter().for_each(|remark| self.reporter.warn(remark));
+        }
+        Some(Input::Observed(observation))
     }
 
     fn add_holds_of(&mut self, cloud: &Cloud) {

@@ -6,9 +6,9 @@ use futures::{FutureExt, Stream, StreamExt};
 use tokio::time::timeout;
 
 use super::rollback::{Undo, sweep};
-use super::{Drainer, Status, Terms, Whose, rollback};
+use super::{Drainer, Status, Survey, Terms, Whose, rollback};
 use crate::clock::{Moment, until};
-use crate::model::{DrainReport, DrainSpec, Outcome};
+use crate::model::{DrainReport, DrainSpec, Outcome, Plan};
 use crate::node::{ByHand, DesiredState, Standing};
 use crate::progress::FLUSH_TIMEOUT;
 
@@ -30,9 +30,26 @@ pub struct EndedByHand {
 
 impl Drainer {
     /// Makes the node's marks show a drain by hand.
-    pub fn mark_by_hand(&self, spec: &DrainSpec, outcome: Option<Outcome>) {
+    fn mark_by_hand(&self, spec: &DrainSpec, outcome: Option<Outcome>) {
         let (is_voluntary, is_partial) = (spec.deadline.is_none(), self.rules.pod_selector.is_some());
         self.node.set_desired(DesiredState::ByHand(ByHand { is_voluntary, is_partial, outcome }));
+    }
+
+    /// Only cordons the node, for a drain that waits its turn. `outcome` says that the turn will not come.
+    pub async fn cordon(&self, outcome: Option<Outcome>) {
+        self.node.set_desired(DesiredState::ByHand(ByHand {
+            is_voluntary: true,
+            is_partial: false,
+            outcome,
+        }));
+        timeout(FLUSH_TIMEOUT, self.node.wait_synced()).await.ok();
+    }
+
+    pub async fn rehearse_by_hand(&self, survey: &Survey, spec: &DrainSpec) -> (Arc<Plan>, DrainReport) {
+        self.mark_by_hand(spec, None);
+        let rehearsed = self.rehearse(survey, spec).await;
+        timeout(FLUSH_TIMEOUT, self.node.wait_synced()).await.ok();
+        rehearsed
     }
 
     /// The first of `interrupts` ends the drain, and the second the wait for its last writes.

@@ -12,7 +12,8 @@ use super::machine::BUDGETS_WAIT;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Lane, Written};
 use crate::model::{
-    Budget, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome, PodReport, Step,
+    Budget, Budgets, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome,
+    PodReport, Step,
 };
 use crate::plan::{Planner, Rules};
 use crate::progress::Progress;
@@ -33,9 +34,24 @@ impl Survey {
             Either::Left((pods, budgets)) => (pods, timeout(BUDGETS_WAIT, budgets).await.ok().flatten()),
             Either::Right((budgets, pods)) => (pods.await, budgets),
         };
-        let pods = pods?;
+        Ok(Self::of(pods?, budgets.as_ref()))
+    }
+
+    /// `budgets` are those of the whole cluster, if they are known.
+    pub fn of(pods: Vec<Pod>, budgets: Option<&Budgets>) -> Self {
         let budgets = budgets.map(|budgets| budgets.of(&pods.iter().collect::<Vec<_>>()));
-        Ok(Self { pods, budgets })
+        Self { pods, budgets }
+    }
+
+    /// Why `kubectl drain` would refuse, with a line for each pod.
+    pub fn objections(&self, rules: &Rules, spec: &DrainSpec) -> Vec<String> {
+        let objections = |pod: &Pod| {
+            rules
+                .objections_to(pod, spec)
+                .map(|objection| format!("{}: {objection}", pod.id))
+                .collect::<Vec<_>>()
+        };
+        self.pods.iter().flat_map(objections).collect()
     }
 
     pub fn knows_budgets(&self) -> bool {
@@ -44,9 +60,7 @@ impl Survey {
 
     pub fn plan(&self, rules: &Rules, spec: &DrainSpec) -> Plan {
         let pods: Vec<_> = self.pods.iter().collect();
-        // A real drain's first delete is never at the very start, which costs a clamped grace its last second.
-        let now = Moment::now().max(spec.start + Duration::from_millis(1));
-        Planner { rules, spec, pods: &pods, budgets: self.budgets.as_deref() }.plan(now)
+        Planner { rules, spec, pods: &pods, budgets: self.budgets.as_deref() }.forecast(Moment::now())
     }
 }
 

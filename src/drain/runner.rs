@@ -112,6 +112,10 @@ impl Runner {
         self.machine.has_result() && self.statuses.is_empty()
     }
 
+    pub fn is_simulated(&self) -> bool {
+        self.machine.spec().is_simulated
+    }
+
     pub fn is_reopened(&self) -> bool {
         self.machine.is_reopened()
     }

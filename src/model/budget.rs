@@ -43,6 +43,10 @@ pub struct PackedBudget {
 pub struct Budgets(pub Vec<PackedBudget>);
 
 impl Budgets {
+    pub fn unpack(&self) -> impl Iterator<Item = Budget> {
+        self.0.iter().filter_map(PackedBudget::unpack)
+    }
+
     /// The budgets that select any of `pods`.
     pub fn of(&self, pods: &[&Pod]) -> Vec<Budget> {
         let nearby =

@@ -1,5 +1,6 @@
 //! The types that several parts share. Nothing here decides or does anything.
 
+mod audit;
 mod budget;
 mod finding;
 mod hold;
@@ -11,7 +12,10 @@ mod pod;
 mod protection;
 mod record;
 mod report;
+mod simulation;
+mod status;
 
+pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job, Workload};
 pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
 pub use self::hold::{Clearance, Held};
@@ -27,3 +31,5 @@ pub use self::pod::{Controller, Phase, Pod, PodId, ReplicaSet};
 pub use self::protection::{Exposure, Protection};
 pub use self::record::{ActiveNotice, AgentState, Drain, Entry, Mark, Record, Served, Taint};
 pub use self::report::{DrainReport, DryRun, Origin, PodOutcome, PodReport};
+pub use self::simulation::Simulation;
+pub use self::status::{DrainState, NodeSummary, NoticeSummary};

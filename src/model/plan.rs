@@ -13,6 +13,8 @@ use crate::clock::Moment;
 pub struct DrainSpec {
     /// A kind of notice, or `manual`.
     pub cause: String,
+    /// For a game day: the machine stays.
+    pub is_simulated: bool,
     pub start: Moment,
     /// When the plan was shown to an operator, who took until `start` to confirm it. The window counts from then.
     pub shown_at: Option<Moment>,
@@ -33,6 +35,7 @@ impl DrainSpec {
     pub fn manual(start: Moment, deadline: Option<Moment>) -> Self {
         Self {
             cause: Self::MANUAL.into(),
+            is_simulated: false,
             start,
             shown_at: None,
             deadline,
@@ -46,10 +49,15 @@ impl DrainSpec {
         self.cause == Self::MANUAL
     }
 
+    /// The cause, for people.
+    pub fn reason(&self) -> String {
+        format!("{}{}", if self.is_simulated { "simulated " } else { "" }, self.cause)
+    }
+
     /// Tells a pod's owner why it must go.
     pub fn explain(&self, node: &str) -> String {
         let deadline = self.deadline.map_or("none".into(), |deadline| format!("{:.0}", deadline.wall()));
-        format!("last-call is draining node {node} (cause: {}, deadline: {deadline})", self.cause)
+        format!("last-call is draining node {node} (cause: {}, deadline: {deadline})", self.reason())
     }
 }
 
@@ -180,6 +188,8 @@ pub enum Skip {
     StillNeeded,
     #[strum(to_string = "replacement that its owner put back")]
     Replacement,
+    #[strum(to_string = "has been terminating for too long to wait for")]
+    StuckTerminating,
 }
 
 impl Skip {

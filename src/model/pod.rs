@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::keys;
@@ -26,6 +27,7 @@ impl fmt::Display for PodId {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Pod {
     pub id: PodId,
+    pub node: String,
     pub revision: String,
     pub labels: BTreeMap<String, String>,
     /// Only those that [`keys`] names, and any other under `last-call/`.
@@ -43,6 +45,8 @@ pub struct Pod {
     pub exit_codes: BTreeMap<String, i32>,
     /// The grace that it was deleted with, once it has been.
     pub terminating: Option<Duration>,
+    /// When that grace is over.
+    pub grace_ends: Option<Timestamp>,
     /// It has the condition `DisruptionTarget`, from whomever.
     pub is_disruption_target: bool,
     /// It carries last-call's `DisruptionTarget` condition.
@@ -68,6 +72,7 @@ pub struct Pod {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Controller {
     pub kind: String,
+    pub name: String,
     pub uid: String,
 }
 
@@ -137,6 +142,10 @@ impl Pod {
     /// Whether it has neither stopped nor been told to.
     pub fn is_active(&self) -> bool {
         self.terminating.is_none() && !self.has_stopped()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.ready && self.is_active()
     }
 
     /// Whether a container has ended by SIGKILL.

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, NoticeId, Outcome};
+use super::{Kind, NoticeId, Outcome, Simulation};
 use crate::clock::Moment;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -104,6 +104,13 @@ pub struct AgentState {
 }
 
 impl AgentState {
+    /// Whether its drain is for a game day.
+    pub fn is_simulating(&self) -> bool {
+        let is_cause =
+            |notice: &ActiveNotice| self.drain.iter().any(|drain| drain.notices.contains(&notice.id));
+        self.notices.iter().any(|notice| notice.is_simulated() && is_cause(notice))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.notices.is_empty() && self.drain.is_none() && self.served.is_empty() && self.restored.is_empty()
     }
@@ -125,6 +132,12 @@ pub struct ActiveNotice {
     /// When logind's delay is up, if that is before the deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_until: Option<Moment>,
+}
+
+impl ActiveNotice {
+    pub fn is_simulated(&self) -> bool {
+        self.source == Simulation::SOURCE
+    }
 }
 
 /// The one drain that the notices in force have called for.

@@ -1,5 +1,6 @@
 //! The result of a drain: what `-o json` prints, and every summary is made from.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -32,6 +33,7 @@ pub struct DrainReport {
     #[serde(flatten)]
     pub origin: Origin,
     pub cause: String,
+    pub simulated: bool,
     pub started_at: Moment,
     pub deadline: Option<Moment>,
     pub ended_at: Moment,
@@ -85,6 +87,7 @@ impl DrainReport {
         Self {
             origin,
             cause: spec.cause.clone(),
+            simulated: spec.is_simulated,
             started_at: spec.start,
             deadline: spec.deadline,
             ended_at,
@@ -135,6 +138,11 @@ impl PodReport {
     pub fn skipped(id: PodId, skip: Skip) -> Self {
         let method = (skip == Skip::LeftToFinish).then_some(Method::Finish);
         Self { reason: Some(skip.to_string()), method, ..Self::new(id, PodOutcome::Skipped) }
+    }
+
+    /// By tier, and then the skipped ones.
+    pub fn order(&self, other: &Self) -> Ordering {
+        (self.tier.is_none(), self.tier, &self.id).cmp(&(other.tier.is_none(), other.tier, &other.id))
     }
 
     /// Whether last-call gave it less grace than it asks for.

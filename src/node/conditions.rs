@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Condition, Kind, Node, Outcome, Record};
+use crate::model::{Condition, DrainState, Kind, Node, Outcome, Record};
 
 const IN_PROGRESS: &str = "DrainInProgress";
 const DRAINED: &str = "Drained";
@@ -17,24 +17,26 @@ pub enum Stage {
 }
 
 /// The changes that make the conditions show this stage of a drain.
-pub fn showing(node: &Node, stage: Stage, now: &str) -> Vec<Value> {
+pub fn showing(node: &Node, record: &Record, stage: Stage, now: &str) -> Vec<Value> {
     let (reason, message) = match stage {
         Stage::InProgress => ("NodeTermination", "pods are being stopped before the machine goes away"),
         Stage::Ended(Outcome::Drained) => ("DrainCompleted", "every pod is gone"),
         Stage::Ended(Outcome::Incomplete) => ("DrainIncomplete", "some pods are not confirmed gone"),
         Stage::PartlyDrained => ("DrainIncomplete", "only the selected pods are gone"),
     };
+    let message =
+        format!("{message}{}", if record.state.is_simulating() { " (simulated notice)" } else { "" });
     let change = |(kind, holds): (&str, bool)| {
         let status = if holds { "True" } else { "False" };
         let leave = node.status.conditions.get(kind).is_some_and(|found| {
             if found.is_ours() {
-                found.status == status && found.reason == reason
+                found.status == status && found.reason == reason && found.message.ends_with(&message)
             } else {
                 // Someone else's drain may be in progress too. But only the pods say whether the node is drained.
                 found.status == "True" && (holds || kind == IN_PROGRESS)
             }
         });
-        (!leave).then(|| set(kind, status, reason, message, now))
+        (!leave).then(|| set(kind, status, reason, &message, now))
     };
     [(IN_PROGRESS, stage == Stage::InProgress), (DRAINED, stage == Stage::Ended(Outcome::Drained))]
         .into_iter()
@@ -79,6 +81,17 @@ fn delete(kind: &str) -> Value {
 pub fn belie_maintenance(node: &Node, record: &Record) -> bool {
     let is_planned = record.state.notices.iter().any(|notice| notice.kind == Kind::Maintenance);
     node.status.conditions.get(MAINTENANCE).map_or(is_planned, |found| found.is_ours() && !is_planned)
+}
+
+/// What the conditions of last-call's own drain say, if it has any.
+pub fn drain_state(node: &Node) -> Option<DrainState> {
+    let ours = |kind| node.status.conditions.get(kind).filter(|condition| condition.is_ours());
+    let is_true = |kind| ours(kind).is_some_and(|condition| condition.status == "True");
+    ours(DRAINED).map(|_| match (is_true(IN_PROGRESS), is_true(DRAINED)) {
+        (true, _) => DrainState::Draining,
+        (_, true) => DrainState::Drained,
+        _ => DrainState::Incomplete,
+    })
 }
 
 pub fn says_drained(node: &Node) -> bool {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::mark::Marking;
 use super::record::{self, ANNOTATION};
 use super::{DesiredState, conditions};
-use crate::model::{Action, AgentState, Entry, Mark, Node, Record};
+use crate::model::{Action, AgentState, Entry, Mark, Node, Record, Simulation};
 
 pub struct Editor<'a> {
     pub marking: &'a Marking,
@@ -63,6 +63,9 @@ impl Editor<'_> {
 
         let annotations = &mut node.metadata.annotations;
         annotations.remove(ANNOTATION);
+        if matches!(self.desired, DesiredState::Restore) {
+            annotations.remove(Simulation::ANNOTATION);
+        }
         annotations.extend(record.to_text().map(|text| (ANNOTATION.into(), text)));
         Edit { node, record, changed }
     }

@@ -10,6 +10,7 @@ mod record;
 pub mod tests;
 mod writer;
 
+pub use self::conditions::drain_state;
 pub use self::desired::{ByHand, DesiredState, Standing};
 pub use self::mark::Marking;
 pub use self::reconciler::{NodeReconciler, Synced};

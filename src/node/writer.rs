@@ -184,7 +184,7 @@ impl Writer {
             return Ok(Next::Again);
         }
         let mut changes = match stage {
-            Some(stage) => conditions::showing(node, stage, &self.cluster.now()),
+            Some(stage) => conditions::showing(node, &edit.record, stage, &self.cluster.now()),
             // Conditions that are there beside a record that cannot be read may be that record's.
             None if !is_readable || edit.record.claims(&Mark::Conditions) => Vec::new(),
             None => conditions::cleared(node),

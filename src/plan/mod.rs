@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
-pub use self::rules::{DaemonSets, PodName, Removal, Rules};
+pub use self::rules::{DaemonSets, PodName, Removal, Rules, source_of_replacement};
 pub use self::timing::{LAST_RESORT, Timing};
 use crate::clock::Moment;
 use crate::model::{
@@ -112,6 +112,12 @@ impl Planner<'_> {
         Plan { spec: self.spec.clone(), schedule, first_delete, pause_limit, steps, skipped }
     }
 
+    /// The plan of a drain that is not really begun. A real one's first delete is never at the very start,
+    /// which costs a grace that is cut its last second.
+    pub fn forecast(&self, now: Moment) -> Plan {
+        self.plan(now.max(self.spec.start + Duration::from_millis(1)))
+    }
+
     /// The removal plan of a pod that has arrived since the plan was made.
     pub fn plan_late(&self, pod: &Pod, tier: Tier) -> RemovalPlan {
         self.removal_plan(pod, tier, &self.exhausted_budgets(&[(tier, pod)]))
@@ -151,7 +157,7 @@ impl Planner<'_> {
             ends_with: if may_straggle { Tier::System } else { tier },
             grace_asked: self.rules.grace_asked(pod),
             request: gentle && (pod.has_responders || wishes::method(pod) == Some(Method::Request)),
-            replace: rules::source_of_replacement(pod).ok().filter(|_| gentle && wants_replacement),
+            replace: source_of_replacement(pod).ok().filter(|_| gentle && wants_replacement),
             finish: gentle && wants_to_finish && pod.can_complete,
             // Also if it is still pending: it may be serving by the time of its turn.
             evict: may_evict

@@ -5,6 +5,7 @@ use std::time::Duration;
 use kube::core::{Selector, SelectorExt};
 
 use super::wishes;
+use crate::clock::Moment;
 use crate::model::{DrainSpec, Method, Objection, Pod, ReplicaSet, Skip, Tier};
 
 /// The priority of `system-cluster-critical`.
@@ -68,6 +69,8 @@ pub struct Rules {
     /// For pods that name none. `None` is half of each pod's time.
     pub min_grace: Option<Duration>,
     pub deregistration_delay: Duration,
+    /// How long after the end of its grace a pod is still waited for. `None` is for ever.
+    pub terminating_timeout: Option<Duration>,
     /// Those that the operator has not waived.
     pub objections: Vec<Objection>,
 }
@@ -91,6 +94,7 @@ impl Rules {
         let skips = [
             (pod.mirror, Skip::Mirror),
             (finished, Skip::Finished),
+            (self.gives_up_on(pod, spec).is_some_and(|at| at <= spec.start), Skip::StuckTerminating),
             (is_agent, Skip::Agent),
             (excluded, Skip::Excluded),
             (daemon && keep_daemons, Skip::DaemonSet),
@@ -126,6 +130,11 @@ impl Rules {
             (Objection::EmptyDir, Ok(_)) => pod.has_empty_dir,
             (objection, placed) => objection == Objection::DaemonSet && placed == Err(Skip::DaemonSet),
         })
+    }
+
+    /// When a terminating pod is no longer waited for.
+    pub fn gives_up_on(&self, pod: &Pod, spec: &DrainSpec) -> Option<Moment> {
+        Some(spec.start.at(pod.grace_ends?) + self.terminating_timeout?)
     }
 
     pub fn min_grace_of(&self, pod: &Pod) -> Option<Duration> {

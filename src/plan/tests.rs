@@ -13,7 +13,7 @@ pub fn pod(id: &str, grace: u64) -> Pod {
     let (namespace, name) = id.split_once('/').unwrap();
     Pod {
         id: PodId { namespace: namespace.into(), name: name.into(), uid: id.into() },
-        controller: Some(Controller { kind: "ReplicaSet".into(), uid: name.into() }),
+        controller: Some(Controller { kind: "ReplicaSet".into(), name: String::new(), uid: name.into() }),
         grace: Duration::from_secs(grace),
         ready: true,
         ..Pod::default()
@@ -21,7 +21,10 @@ pub fn pod(id: &str, grace: u64) -> Pod {
 }
 
 pub fn daemon(id: &str, grace: u64) -> Pod {
-    Pod { controller: Some(Controller { kind: "DaemonSet".into(), uid: id.into() }), ..pod(id, grace) }
+    Pod {
+        controller: Some(Controller { kind: "DaemonSet".into(), name: String::new(), uid: id.into() }),
+        ..pod(id, grace)
+    }
 }
 
 /// Selects the pods whose `app` is its own name.
@@ -198,7 +201,8 @@ fn a_pods_wait_and_grace_follow_its_end_and_its_minimum() {
 
 #[test]
 fn pods_are_evicted_if_an_operator_runs_them_or_the_window_is_long() {
-    let controller = Some(Controller { kind: "VirtualMachineInstance".into(), uid: "vm".into() });
+    let controller =
+        Some(Controller { kind: "VirtualMachineInstance".into(), name: String::new(), uid: "vm".into() });
     let pods = [Pod { controller, ..pod("shop/a-vm", 30) }, pod("shop/web", 30)];
     let methods = |window| {
         let plan = plan_for(&pods, &[], &Rules::for_tests(), &within(Duration::from_secs(window)));

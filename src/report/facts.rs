@@ -21,6 +21,7 @@ pub struct Facts<'a> {
     pub node: NodeFacts,
     /// A kind of notice, or `manual`.
     pub cause: String,
+    pub simulated: bool,
     pub notice: Option<NoticeFacts>,
     pub result: Option<&'a DrainReport>,
 }
@@ -81,6 +82,7 @@ impl Context {
             text,
             node,
             cause: notice.kind.to_string(),
+            simulated: notice.is_simulated(),
             notice: Some(NoticeFacts::new(notice, action)),
             result: None,
         }
@@ -103,6 +105,7 @@ impl Context {
             text: known.node.text(sentence),
             node: known.node.clone(),
             cause: cause.into(),
+            simulated: first.is_some_and(ActiveNotice::is_simulated),
             notice,
             result,
         }
@@ -110,7 +113,11 @@ impl Context {
 
     /// As JSON.
     pub fn for_hook(&self, HookCall { id, cause, result, .. }: &HookCall) -> String {
-        let ahead = || format!("node {} is about to be drained ({cause})", self.known().node.origin.node);
+        let ahead = || {
+            let Known { node, causes } = &*self.known();
+            let simulated = if causes.iter().any(ActiveNotice::is_simulated) { "simulated " } else { "" };
+            format!("node {} is about to be drained ({simulated}{cause})", node.origin.node)
+        };
         let sentence = result.as_deref().map_or_else(ahead, headline);
         let facts = self.in_drain(id.point.into(), &sentence, cause, result.as_deref());
         serde_json::json!(Facts { text: inert_text(&facts.text), ..facts }).to_string()

@@ -14,8 +14,45 @@ const BAR_WIDTH: usize = 20;
 /// Two spaces before a pod's name, and two after.
 const GAPS: usize = 4;
 
-#[derive(Clone, Default)]
+/// One node's drain in detail, or a line for each of several.
+#[derive(Default)]
 pub struct LiveView {
+    /// `None` if the command is about one node.
+    pub nodes: Option<usize>,
+    ended: usize,
+    /// By node.
+    draining: BTreeMap<String, NodeView>,
+}
+
+impl LiveView {
+    pub fn take(&mut self, node: &str, progress: &Progress) {
+        match progress {
+            Progress::Planned(_) => self.draining.entry(node.into()).or_default().take(progress),
+            Progress::DrainEnded(_) => {
+                self.draining.remove(node);
+                self.ended += 1;
+            }
+            _ => self.draining.get_mut(node).into_iter().for_each(|view| view.take(progress)),
+        }
+    }
+
+    pub fn lines(&self, now: Moment, width: usize) -> Vec<String> {
+        let Some(first) = self.draining.values().next() else { return Vec::new() };
+        let Some(total) = self.nodes else { return first.lines(now, width) };
+        let (bar, left) = (bar(self.ended, total).unwrap_or_default(), time_left(first.deadline, now));
+        let mut lines =
+            vec![fit(&format!("{bar}  {} of {} done, {left}", self.ended, count(total, "node")), width)];
+        let names = self.draining.keys().map(String::len).max().unwrap_or_default().min(width / 2);
+        let rows = self.draining.iter().take(MAX_SHOWN);
+        lines.extend(rows.map(|(node, view)| row(node, names, &view.brief(), width)));
+        let others = self.draining.len().saturating_sub(MAX_SHOWN);
+        lines.extend((others > 0).then(|| format!("  and {others} more")));
+        lines
+    }
+}
+
+#[derive(Default)]
+struct NodeView {
     deadline: Option<Moment>,
     tier: Option<Tier>,
     waiting: BTreeMap<PodId, (Tier, Wait)>,
@@ -32,8 +69,8 @@ enum Wait {
     Turn,
 }
 
-impl LiveView {
-    pub fn take(&mut self, progress: &Progress) {
+impl NodeView {
+    fn take(&mut self, progress: &Progress) {
         let mut set = |pod: &PodId, wait| {
             self.waiting.get_mut(pod).into_iter().for_each(|(_, known)| *known = Wait::clone(&wait));
         };
@@ -55,18 +92,25 @@ impl LiveView {
             Progress::PodSkipped { pod, .. } => drop(self.waiting.remove(pod)),
             Progress::PodGone(pod) => self.gone += usize::from(self.waiting.remove(&pod.id).is_some()),
             Progress::AwaitingVolumes(volumes) => self.volumes = volumes.len(),
-            Progress::DrainEnded(_) => *self = Self::default(),
             _ => {}
         }
     }
 
-    pub fn lines(&self, now: Moment, width: usize) -> Vec<String> {
+    fn stage(&self) -> String {
+        self.tier.map_or("starting".into(), |tier| format!("{tier} tier"))
+    }
+
+    /// For a view of several nodes.
+    fn brief(&self) -> String {
+        let held = self.waiting.values().filter(|(_, wait)| matches!(wait, Wait::Held(_))).count();
+        let held = if held > 0 { format!(", {held} held up") } else { String::new() };
+        format!("{}, {} of {} gone{held}", self.stage(), self.gone, self.gone + self.waiting.len())
+    }
+
+    fn lines(&self, now: Moment, width: usize) -> Vec<String> {
         let total = self.gone + self.waiting.len();
-        let Some(filled) = (self.gone * BAR_WIDTH).checked_div(total) else { return Vec::new() };
-        let tier = self.tier.map_or("starting".into(), |tier| format!("{tier} tier"));
-        let left =
-            self.deadline.map_or("no deadline".into(), |deadline| format!("{} left", whole(deadline, now)));
-        let bar = "█".repeat(filled) + &"░".repeat(BAR_WIDTH - filled);
+        let Some(bar) = bar(self.gone, total) else { return Vec::new() };
+        let (tier, left) = (self.stage(), time_left(self.deadline, now));
         let mut lines = vec![fit(
             &format!("{tier}  {bar}  {} of {} gone, {left}", self.gone, count(total, "pod")),
             width,
@@ -89,11 +133,7 @@ impl LiveView {
                 Wait::Stopping { until: None } => "was already terminating".into(),
                 Wait::Turn => "being removed".into(),
             };
-            format!(
-                "  {:names$}  {}",
-                fit(&pod.to_string(), names),
-                fit(&why, width.saturating_sub(names + GAPS))
-            )
+            row(&pod.to_string(), names, &why, width)
         }));
         lines.extend((others > 0).then(|| format!("  and {others} more")));
         lines.extend(
@@ -102,6 +142,20 @@ impl LiveView {
         );
         lines
     }
+}
+
+fn row(name: &str, name_width: usize, text: &str, width: usize) -> String {
+    format!("  {:name_width$}  {}", fit(name, name_width), fit(text, width.saturating_sub(name_width + GAPS)))
+}
+
+/// `None` if there is nothing to count.
+fn bar(done: usize, total: usize) -> Option<String> {
+    let filled = (done * BAR_WIDTH).checked_div(total)?.min(BAR_WIDTH);
+    Some("█".repeat(filled) + &"░".repeat(BAR_WIDTH - filled))
+}
+
+fn time_left(deadline: Option<Moment>, now: Moment) -> String {
+    deadline.map_or("no deadline".into(), |deadline| format!("{} left", whole(deadline, now)))
 }
 
 fn whole(until: Moment, now: Moment) -> String {

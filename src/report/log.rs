@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::Level;
@@ -52,8 +53,10 @@ impl News {
 pub struct Log {
     node: String,
     format: Format,
+    /// Whether text lines say which node they are about.
+    names_node: bool,
     news: News,
-    _flush: WorkerGuard,
+    flush: Arc<WorkerGuard>,
 }
 
 impl Log {
@@ -70,14 +73,26 @@ impl Log {
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(ours).with(lines)).ok();
-        Self { node: node.into(), format, news: News::default(), _flush: flush }
+        Self { node: node.into(), format, names_node: false, news: News::default(), flush: Arc::new(flush) }
+    }
+
+    /// The same log, for one of several nodes.
+    pub fn of_node(&self, node: &str) -> Self {
+        Self {
+            node: node.into(),
+            format: self.format,
+            names_node: true,
+            news: News::default(),
+            flush: self.flush.clone(),
+        }
     }
 
     fn line(&self, progress: &Progress, message: &str) {
         // In text, the sentence already says all of this.
         let structured = self.format == Format::Json;
         let event = structured.then(|| <&str>::from(progress));
-        let node = structured.then_some(self.node.as_str());
+        let node =
+            Some(self.node.as_str()).filter(|node| (structured || self.names_node) && !node.is_empty());
         let pod = progress.pod().filter(|_| structured).map(ToString::to_string);
         match progress.level() {
             Level::ERROR => tracing::error!(event, node, pod, "{message}"),

@@ -1,5 +1,6 @@
 //! The sinks, which turn progress into logs, terminal output, JSON, metrics, Events and webhooks. None of it can delay a delete.
 
+mod audit;
 mod events;
 mod facts;
 mod listen;
@@ -9,6 +10,7 @@ mod metrics;
 pub mod output;
 mod readiness;
 mod sentence;
+mod status;
 mod summary;
 mod template;
 mod terminal;
@@ -16,14 +18,16 @@ mod text;
 mod timeline;
 mod webhook;
 
+pub use self::audit::audit;
 pub use self::events::Events;
 pub use self::facts::Context;
 pub use self::listen::Listener;
 pub use self::log::Log;
-pub use self::summary::{findings, summary};
+pub use self::status::status;
+pub use self::summary::{findings, summary, summary_of_several};
 pub use self::template::Template;
 pub use self::terminal::Terminal;
-pub use self::text::wrap;
+pub use self::text::{escape_control, wrap};
 pub use self::timeline::timeline;
 pub use self::webhook::{Receiver, Webhook};
 

@@ -18,6 +18,15 @@ pub fn print_json(result: &impl Serialize) {
     print(serde_json::to_string_pretty(result));
 }
 
+/// Takes one line, so that the results of several nodes can follow one another.
+pub fn print_json_line(result: &impl Serialize) {
+    print(serde_json::to_string(result));
+}
+
+pub fn is_terminal() -> bool {
+    io::stdout().is_terminal()
+}
+
 /// The last line of a command that fails.
 pub fn complain(problem: &impl std::fmt::Display) {
     writeln!(io::stderr(), "last-call: {}", escape_control(&problem.to_string())).ok();

@@ -74,7 +74,7 @@ impl Progress {
                 "draining {}, skipping {} ({}, {})",
                 count(plan.steps.len(), "pod"),
                 plan.skipped.len(),
-                plan.spec.cause,
+                plan.spec.reason(),
                 deadline(plan.spec.deadline, Moment::now().max(plan.spec.start)),
             ),
             Self::TierBegan { tier, pods } => format!("{tier} tier begins: {}", count(*pods, "pod")),

@@ -1,6 +1,7 @@
 //! The result of a drain, and of `check`, in words.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use console::style;
 
@@ -36,7 +37,7 @@ fn named(title: &str, names: Vec<String>) -> Option<String> {
     (!names.is_empty()).then(|| format!("{title}: {}", list(names, MAX_NAMED)))
 }
 
-fn list(mut names: Vec<String>, most: usize) -> String {
+pub(super) fn list(mut names: Vec<String>, most: usize) -> String {
     let more = names.len().saturating_sub(most);
     names.truncate(most);
     names.extend((more > 0).then(|| format!("and {more} more")));
@@ -44,7 +45,8 @@ fn list(mut names: Vec<String>, most: usize) -> String {
 }
 
 fn tally(report: &DrainReport) -> String {
-    let (node, took) = (&report.origin.node, span(report.ended_at.since(report.started_at)));
+    let node = format!("{}{}", report.origin.node, if report.simulated { " (simulated notice)" } else { "" });
+    let took = span(report.ended_at.since(report.started_at));
     let (gone, skipped) = (count(report.count(PodOutcome::Gone), "pod"), report.count(PodOutcome::Skipped));
     match report.outcome {
         Outcome::Drained => format!("node {node} drained in {took}: {gone} gone, {skipped} skipped"),
@@ -117,6 +119,31 @@ pub(super) fn exits(pod: &PodReport) -> String {
 
 pub(super) fn seconds(grace: Option<Grace>) -> u32 {
     grace.map_or(0, Grace::seconds)
+}
+
+/// What a drain of several nodes ends with: each node's summary, and last of all the tally.
+pub fn summary_of_several(reports: &[Arc<DrainReport>]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for summary in reports.iter().map(|report| summary(report)) {
+        let is_set_apart = summary.len() > 1;
+        if is_set_apart && lines.last().is_some_and(|line: &String| !line.is_empty()) {
+            lines.push(String::new());
+        }
+        lines.extend(
+            summary.into_iter().filter(|line| !line.is_empty()).chain(is_set_apart.then(String::new)),
+        );
+    }
+    let left = reports
+        .iter()
+        .filter(|report| report.outcome != Outcome::Drained)
+        .map(|report| report.origin.node.clone());
+    let left: Vec<_> = left.collect();
+    let tally = format!("{} of {} drained", reports.len() - left.len(), count(reports.len(), "node"));
+    lines.extend(wrap(
+        "",
+        &[tally].into_iter().chain(named("not drained", left)).collect::<Vec<_>>().join("; "),
+    ));
+    lines
 }
 
 /// One line for each question, so that `grep` finds the whole answer.

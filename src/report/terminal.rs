@@ -1,4 +1,4 @@
-//! Progress for the person who typed the command: a live board on a terminal, plain lines in a pipe.
+//! Progress for the person who typed the command: a live view on a terminal, plain lines in a pipe.
 
 use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -11,7 +11,7 @@ use tracing::Level;
 
 use super::live_view::LiveView;
 use super::log::News;
-use super::text::wrap;
+use super::text::{escape_control, wrap};
 use crate::clock::Moment;
 use crate::format::span;
 use crate::progress::{Progress, Sink};
@@ -20,19 +20,39 @@ const FRAME: Duration = Duration::from_millis(200);
 /// A reader that has stalled must not keep the command from ending.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Draws on a thread of its own, so that a suspended terminal or a full pipe cannot hold up a delete.
 pub struct Terminal {
+    screen: Arc<Screen>,
+    /// Which of several nodes its progress is about.
+    node: Option<String>,
+    news: News,
+}
+
+/// Draws on a thread of its own, so that a suspended terminal or a full pipe cannot hold up a delete.
+struct Screen {
     start: Moment,
     level: Level,
-    news: News,
     /// `None` in a pipe.
     live_view: Option<Arc<Mutex<LiveView>>>,
     lines: Option<mpsc::Sender<String>>,
-    ended: mpsc::Receiver<()>,
+    ended: Mutex<mpsc::Receiver<()>>,
 }
 
 impl Terminal {
     pub fn new(level: Level) -> Self {
+        Self { screen: Arc::new(Screen::new(level)), node: None, news: News::default() }
+    }
+
+    /// The same terminal, for one more of several nodes.
+    pub fn of_node(&self, node: &str) -> Self {
+        if let Some(live_view) = &self.screen.live_view {
+            *live_view.lock().unwrap_or_else(PoisonError::into_inner).nodes.get_or_insert(0) += 1;
+        }
+        Self { screen: self.screen.clone(), node: Some(node.into()), news: News::default() }
+    }
+}
+
+impl Screen {
+    fn new(level: Level) -> Self {
         let live = Term::stderr().is_term() && !std::env::var("TERM").is_ok_and(|term| term == "dumb");
         let live_view = live.then(Arc::<Mutex<LiveView>>::default);
         let ((lines, queued), (ending, ended)) = (mpsc::channel(), mpsc::channel());
@@ -46,7 +66,7 @@ impl Terminal {
             }
             ending.send(()).ok();
         });
-        Self { start: Moment::now(), level, news: News::default(), live_view, lines: Some(lines), ended }
+        Self { start: Moment::now(), level, live_view, lines: Some(lines), ended: Mutex::new(ended) }
     }
 }
 
@@ -71,30 +91,35 @@ fn draw(live_view: &Mutex<LiveView>, queued: &mpsc::Receiver<String>) {
 
 impl Sink for Terminal {
     fn take(&mut self, progress: &Progress) {
-        if let Some(live_view) = &self.live_view {
-            live_view.lock().unwrap_or_else(PoisonError::into_inner).take(progress);
+        let Screen { start, level, live_view, lines, .. } = &*self.screen;
+        if let Some(live_view) = live_view {
+            let node = self.node.as_deref().unwrap_or_default();
+            live_view.lock().unwrap_or_else(PoisonError::into_inner).take(node, progress);
         }
         let is_warning = progress.level() <= Level::WARN;
-        // The result goes to stdout, and the board shows the pods.
+        // The result goes to stdout. The live view shows the pods, and of several nodes all that goes well.
         let shown_elsewhere =
             matches!(progress, Progress::DrainEnded(_) | Progress::Rehearsed(..) | Progress::NodeRestored)
-                || (self.live_view.is_some() && progress.pod().is_some() && !is_warning);
+                || (live_view.is_some() && (progress.pod().is_some() || self.node.is_some()) && !is_warning);
         let sentence =
-            self.news.sentence(progress).filter(|_| !shown_elsewhere && progress.level() <= self.level);
-        let (Some(sentence), Some(lines)) = (sentence, &self.lines) else { return };
-        let time = format!("{:>6}  ", span(Moment::now().since(self.start)));
+            self.news.sentence(progress).filter(|_| !shown_elsewhere && progress.level() <= *level);
+        let (Some(mut sentence), Some(lines)) = (sentence, lines) else { return };
+        if let Some(node) = &self.node {
+            sentence = format!("{}: {sentence}", escape_control(node));
+        }
+        let time = format!("{:>6}  ", span(Moment::now().since(*start)));
         let warning =
             if is_warning { style("warning: ").yellow().for_stderr().to_string() } else { String::new() };
         let lead = format!("{}{warning}", style(time).dim().for_stderr());
         lines
-            .send(if self.live_view.is_some() { wrap(&lead, &sentence).join("\n") } else { lead + &sentence })
+            .send(if live_view.is_some() { wrap(&lead, &sentence).join("\n") } else { lead + &sentence })
             .ok();
     }
 }
 
-impl Drop for Terminal {
+impl Drop for Screen {
     fn drop(&mut self) {
         self.lines = None;
-        self.ended.recv_timeout(FLUSH_TIMEOUT).ok();
+        self.ended.get_mut().unwrap_or_else(PoisonError::into_inner).recv_timeout(FLUSH_TIMEOUT).ok();
     }
 }

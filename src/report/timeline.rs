@@ -23,7 +23,7 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
     let terms = spec
         .deadline
         .map_or("no deadline".into(), |at| format!("deadline in {}", span(at.since(spec.start))));
-    let mut lines = wrap("", &format!("Plan for node {node} ({}, {terms})", spec.cause));
+    let mut lines = wrap("", &format!("Plan for node {node} ({}, {terms})", spec.reason()));
     lines.extend(spec.deadline.map(|deadline| bars(plan, deadline)).unwrap_or_default());
 
     let names = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod));

@@ -68,8 +68,8 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub fn new(receiver: Receiver, context: Context, reporter: &Reporter) -> Self {
-        Self { receiver: Arc::new(receiver), reporter: reporter.clone(), context }
+    pub fn new(receiver: Arc<Receiver>, context: Context, reporter: &Reporter) -> Self {
+        Self { receiver, reporter: reporter.clone(), context }
     }
 
     fn send(&self, facts: Facts) {

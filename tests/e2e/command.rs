@@ -6,7 +6,7 @@ use crate::prelude::*;
 use crate::support::process::binary;
 
 /// Runs on a terminal of 80 columns, whose whole output arrives as stdout.
-fn on_a_terminal(scene: &Scene, variables: &str, words: &str) -> Process {
+pub fn on_a_terminal(scene: &Scene, variables: &str, words: &str) -> Process {
     let line = format!("stty cols 80 rows 24; exec env TERM=xterm {variables} {} {words}", binary());
     scene
         .aim(Command::new("script"))
@@ -17,7 +17,7 @@ fn on_a_terminal(scene: &Scene, variables: &str, words: &str) -> Process {
 }
 
 #[track_caller]
-fn wait_for_screen(terminal: &Process, text: &str) {
+pub fn wait_for_screen(terminal: &Process, text: &str) {
     wait_until(text, || terminal.stdout().contains(text));
 }
 

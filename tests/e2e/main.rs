@@ -13,6 +13,7 @@
 mod support;
 
 mod api_faults;
+mod audit;
 mod budgets;
 mod chart;
 mod check;
@@ -23,6 +24,7 @@ mod contract;
 mod convergence;
 mod deadline;
 mod finish;
+mod game_day;
 mod hand_over;
 mod hooks;
 mod input;
@@ -36,6 +38,8 @@ mod record;
 mod replace;
 mod reports;
 mod schedules;
+mod several;
+mod status;
 mod systemd;
 mod systemd_node;
 mod tiers;

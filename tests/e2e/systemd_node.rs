@@ -131,7 +131,7 @@ fn while_the_kubelet_keeps_the_time_no_tier_is_cut_off_and_the_result_is_still_i
 
     let first = agent.result();
     assert!(first["outcome"] == "incomplete" && seconds(&first["endedAt"]) < deadline + 1.0);
-    assert_eq!(agent.nth_result(1)["outcome"], "drained");
+    scene.wait_until_drained();
     let calls = scene.calls();
     assert_eq!(calls.removal(&slow).grace(), 60.0);
     assert!(Some(calls.removal(&cni).at) > scene.calls_by("admin").stopped(&slow));

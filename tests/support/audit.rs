@@ -46,8 +46,12 @@ impl Calls {
         Self(calls)
     }
 
+    /// Leaves out the agent's heartbeat.
     pub fn of(&self, verb: &str, resource: &str) -> Vec<&Call> {
-        self.0.iter().filter(|call| call.verb == verb && call.resource == resource).collect()
+        self.0
+            .iter()
+            .filter(|call| call.verb == verb && call.resource == resource && !call.is_heartbeat())
+            .collect()
     }
 
     /// Requests that could store something, other than the agent's heartbeat.

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod audit;
 pub mod auto_scaling;
+pub mod availability;
 pub mod cloud;
 pub mod http;
 pub mod kubelet;

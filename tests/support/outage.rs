@@ -1,10 +1,11 @@
 //! The outage scene: seven workloads on a machine that is taken away, a client, and what each of them suffers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::availability::Availability;
 use super::cloud::Cloud;
 use super::machine::Machine;
 use super::pod::{Draft, Pod};
@@ -57,6 +58,9 @@ pub struct Harm {
     pub work_lost: usize,
     /// Seconds from the notice. `None` if it is still on the dead node.
     pub store_is_back: Option<f64>,
+    /// The workloads that were left with no Ready pod, and those of which `last-call audit` foresaw it.
+    pub outages: BTreeSet<String>,
+    pub foreseen_outages: BTreeSet<String>,
 }
 
 impl Harm {
@@ -113,7 +117,9 @@ impl Outage {
         let flags = format!("--node-name {node} --window preemption={window}s");
         let mut agent = (handler == Some(Handler::LastCall)).then(|| scene.agent(&cloud, &flags));
         std::fs::write(diaries(scene).join("begin"), "").unwrap();
-        sleep(HEAD_START);
+        let (began, availability) = (now(), Availability::watch(&scene.name));
+        let foreseen_outages = self.foreseen_outages(window);
+        sleep(began + HEAD_START - now());
 
         let traffic = Traffic::start(&scene.name, &SERVICES.map(|(service, _)| service));
         let (noticed, deadline) = (now(), cloud.preempt(window));
@@ -149,7 +155,22 @@ impl Outage {
             pods_killed: self.doomed.iter().filter(|pod| pod.noted(scene, "left").is_none()).count(),
             work_lost: self.doomed.iter().map(unsaved).sum(),
             store_is_back,
+            // The database's members trade their labels.
+            outages: availability.outages().into_iter().filter(|app| app != "replica").collect(),
+            foreseen_outages,
         }
+    }
+
+    fn foreseen_outages(&self, window: f64) -> BTreeSet<String> {
+        let mut audit =
+            self.scene.command(&format!("audit {} --deadline {window}s -o json", self.machine.name));
+        let report = audit.env("KUBECONFIG", testbed().join("admin.kubeconfig")).run().with_status(0).json();
+        let hurt = report["workloads"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|workload| workload["findings"][0]["kind"] == "outage");
+        hurt.map(|workload| api::text(&workload["name"])).collect()
     }
 
     /// What a database's operator does when its primary's node is cordoned. The budget follows the label.

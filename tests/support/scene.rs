@@ -117,6 +117,14 @@ impl Scene {
         });
     }
 
+    /// Another Node, whose kubelet the harness plays, with the label `pool` set to the scene's name.
+    pub fn add_to_pool(&self, suffix: &str) -> (String, Kubelet) {
+        let name = self.add_node(suffix);
+        api::patch(&format!("/api/v1/nodes/{name}"), &json!({"metadata": {"labels": {"pool": self.name}}}));
+        let kubelet = Kubelet::play(&name);
+        (name, kubelet)
+    }
+
     /// Gives the scene's credential the shipped role, and `patch` on pods.
     pub fn allow_replace(&self) {
         let mut rules = api::get(&format!("{ROLES}/{SHIPPED_ROLE}"))["rules"].take();

@@ -1,4 +1,7 @@
-//! `last-call drain`
+//! `last-call drain`: its flags, and what a drain of one node and of several share.
+
+mod several;
+mod single;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,35 +10,42 @@ use clap::Args;
 use kube::core::Selector;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
-use tokio::time::timeout;
 
-use super::flags::{ClusterFlags, NodeFlags, OutputFlags, PodFlags};
+use super::flags::{ClusterFlags, NodeFlags, PodFlags};
 use super::hooks::HookFlags;
+use super::operator::{KubectlFlags, SelectionFlags};
+use super::output::{DryRunFlag, OutputFlags};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status, names};
 use crate::clock::Moment;
-use crate::cluster::{Cluster, LOOKUP_TIMEOUT, NodeError};
-use crate::drain::{Cut, Drainer, EndedByHand, Survey};
-use crate::format::{count, span};
-use crate::model::{DrainReport, DrainSpec, Objection, Plan, Record};
+use crate::cluster::Fleet;
+use crate::drain::Drainer;
+use crate::format::span;
+use crate::model::{DrainSpec, Node, Objection, Record};
 use crate::node::NodeReconciler;
 use crate::plan::{Removal, Rules};
-use crate::progress::{FLUSH_TIMEOUT, Progress, Reporter};
-use crate::report::{self, Context, Events, Format, Webhook, output};
+use crate::progress::{Progress, Reporter};
+use crate::report::{Context, Events, Receiver, Webhook, output};
 
 pub const EXAMPLES: &str = "\
+Without NODE or -l it drains the node of --node-name.
+
 Examples:
   last-call drain node-1 --deadline 2m --dry-run          show the plan
   last-call drain node-1 --deadline 2m --yes -o json      the machine goes in two minutes
-  last-call drain node-1 --delete-emptydir-data --timeout 10m   a voluntary drain";
+  last-call drain node-1 --delete-emptydir-data --timeout 10m   a voluntary drain
+  last-call drain -l pool=blue --max-nodes 3              a whole node pool";
 
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are switches")]
 pub struct Flags {
-    /// The node to drain [default: --node-name]
-    #[arg(value_name = "NODE", value_parser = names::node)]
-    name: Option<String>,
+    #[command(flatten)]
+    nodes: SelectionFlags,
+
+    /// How many nodes to drain at a time. All are cordoned first
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = values::positive_count)]
+    max_nodes: usize,
 
     /// When the machine goes away: a duration or an RFC 3339 time. Budgets give way to it.
     /// Without it the drain is voluntary, like kubectl's
@@ -46,7 +56,7 @@ pub struct Flags {
     #[arg(short, long)]
     yes: bool,
 
-    /// Give up after this long, with status 3. 0 is never
+    /// Give up on a node after this long, with status 3. 0 is never
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = values::duration)]
     timeout: Duration,
 
@@ -74,12 +84,18 @@ pub struct Flags {
     #[arg(long, value_name = "SECONDS", default_value = "-1", allow_negative_numbers = true, value_parser = values::grace)]
     grace_period: Maybe<Duration>,
 
+    /// Stop waiting for a terminating pod this long after its grace is over. 0 is never
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = values::duration)]
+    skip_wait_for_delete_timeout: Duration,
+
     /// Remove only the pods that match this label selector
     #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
     pod_selector: Option<Selector>,
 
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    kubectl: KubectlFlags,
     #[command(flatten)]
     pods: PodFlags,
     #[command(flatten)]
@@ -89,54 +105,16 @@ pub struct Flags {
     #[command(flatten)]
     webhook: WebhookFlags,
     #[command(flatten)]
+    dry_run: DryRunFlag,
+    #[command(flatten)]
     output: OutputFlags,
 }
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
-    let (name, dry_run) = (flags.cluster.node(flags.name.as_deref())?, flags.output.dry_run);
-    let receiver = flags.webhook.receiver()?;
-    let context = Context::new(&name);
-    let hooks = flags.hooks.hooks(&context)?;
-    flags.output.log_if_debugging(&name, reporter);
-    let cluster = Cluster::new(flags.cluster.credentials(), &name, dry_run, reporter)
-        .await?
-        .named(flags.webhook.cluster_name.clone());
-    let node = NodeReconciler::new(&cluster, flags.node.marking(), reporter);
-    let drainer = Drainer {
-        cluster: cluster.clone(),
-        node,
-        rules: Arc::new(flags.rules()),
-        hooks,
-        reporter: reporter.clone(),
-    };
-
-    let node = cluster.find_node(flags.patience()).await?;
-    let (survey, spec) = flags.agree(&drainer).await?;
-
-    flags.output.show(&name, reporter);
-    if let Err(error) = Record::of(&node) {
-        reporter.warn(error.to_string());
+    match flags.nodes.single(&flags.cluster)? {
+        Some(name) => Box::pin(single::execute(&flags, &name, reporter)).await,
+        None => Box::pin(several::execute(&flags, reporter)).await,
     }
-    if dry_run.is_some() {
-        drainer.mark_by_hand(&spec, None);
-        let (plan, report) = drainer.rehearse(&survey, &spec).await;
-        timeout(FLUSH_TIMEOUT, drainer.node.wait_synced()).await.ok();
-        reporter.close();
-        let mut lines = report::timeline(&name, &plan, Some(&report));
-        lines.extend([String::new(), "Dry run: nothing was changed.".into()]);
-        return Ok(flags.print(&report, lines));
-    }
-
-    reporter.add(Events::new(&cluster, reporter));
-    reporter.add(context.clone());
-    if let Some(receiver) = receiver {
-        reporter.add(Webhook::new(receiver, context, reporter));
-    }
-    reporter.emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels });
-    let give_up = (!flags.timeout.is_zero()).then(|| spec.start + flags.timeout);
-    let ended = Box::pin(drainer.drain_by_hand(spec, give_up, Signals::new([SIGINT, SIGTERM])?)).await;
-    reporter.close();
-    Ok(flags.tell(&ended))
 }
 
 impl Flags {
@@ -157,98 +135,71 @@ impl Flags {
             removal,
             objections,
             grace: self.grace_period,
+            terminating_timeout: Some(self.skip_wait_for_delete_timeout).filter(|timeout| !timeout.is_zero()),
             pod_selector: self.pod_selector.clone(),
             ..rules
         }
     }
 
-    /// How long an API server that is away is waited for. Against a deadline there is no second try.
-    fn patience(&self) -> Duration {
-        let deadline = self.deadline.filter(|_| self.output.dry_run.is_none());
-        deadline.map_or(LOOKUP_TIMEOUT, |deadline| deadline.since(Moment::now()))
+    async fn connect(&self, reporter: &Reporter) -> Result<Fleet, Failure> {
+        // A mistake in them is a usage error, and so comes ahead of any other.
+        self.hooks.hooks(&Context::new(""))?;
+        let mut fleet =
+            self.kubectl.connect(self.cluster.kubeconfig.credentials(), self.dry_run.mode, reporter).await?;
+        // Against a deadline there is no second try.
+        if let (Some(deadline), None) = (self.deadline, self.dry_run.mode) {
+            fleet.patience = deadline.since(Moment::now());
+        }
+        Ok(fleet)
     }
 
-    /// Everything that can stop the drain before it has changed anything.
-    async fn agree(&self, Drainer { cluster, rules, .. }: &Drainer) -> Result<(Survey, DrainSpec), Failure> {
-        let asks = !self.yes && cluster.dry_run().is_none() && output::is_interactive();
-        let mut confirmed = None::<Plan>;
-        loop {
-            let survey = Survey::take(cluster, self.patience())
-                .await
-                .map_err(|error| NodeError::new(cluster, error))?;
-            let spec = DrainSpec::manual(Moment::now(), self.deadline);
-            let Some(deadline) = self.deadline else {
-                return refuse_as_kubectl_does(&survey, rules, &spec).map(|()| (survey, spec));
-            };
-            in_time(deadline)?;
-            let as_shown =
-                DrainSpec { shown_at: confirmed.as_ref().map(|plan| plan.spec.start), ..spec.clone() };
-            if !asks
-                || confirmed
-                    .as_ref()
-                    .is_some_and(|plan| !survey.plan(rules, &as_shown).is_much_worse_than(plan))
-            {
-                return Ok((survey, as_shown));
+    /// With the context of its hooks, which [`Self::begin`] takes.
+    fn drainer(&self, fleet: &Fleet, name: &str, reporter: &Reporter) -> Result<(Drainer, Context), Failure> {
+        let (cluster, context) =
+            (fleet.node(name, reporter).named(self.webhook.cluster_name.clone()), Context::new(name));
+        let node = NodeReconciler::new(&cluster, self.node.marking(), reporter);
+        let (rules, hooks) = (Arc::new(self.rules()), self.hooks.hooks(&context)?);
+        Ok((Drainer { cluster, node, rules, hooks, reporter: reporter.clone() }, context))
+    }
+
+    /// From here on the drain is reported, in Events and to the webhook too.
+    fn begin(
+        Drainer { cluster, reporter, .. }: &Drainer,
+        node: &Node,
+        context: Context,
+        receiver: Option<Arc<Receiver>>,
+    ) {
+        cluster.identify(node);
+        if let Err(error) = Record::of(node) {
+            reporter.warn(error.to_string());
+        }
+        if cluster.dry_run().is_none() {
+            reporter.add(Events::new(cluster, reporter));
+            reporter.add(context.clone());
+            if let Some(receiver) = receiver {
+                reporter.add(Webhook::new(receiver, context, reporter));
             }
-            let plan = survey.plan(rules, &spec);
-            ask(cluster, &plan, deadline, confirmed.is_some()).await?;
-            in_time(deadline)?;
-            confirmed = Some(plan);
+            reporter
+                .emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels.clone() });
         }
     }
 
-    fn tell(&self, EndedByHand { report, cut, is_cordoned }: &EndedByHand) -> Status {
-        let status = self.print(report, report::summary(report));
-        let name = &report.origin.node;
-        let deleted = count(report.pods.iter().filter(|pod| pod.deleted_at.is_some()).count(), "pod");
-        let kept = report.stragglers().filter(|pod| pod.deleted_at.is_none()).count();
-        let tally = format!("with {deleted} deleted and {kept} left running");
-        match cut {
-            Some(Cut::CalledOff) => {
-                output::complain(&format!("called off, as node {name} was uncordoned or restored, {tally}"));
-                return Status::PodsLeft;
-            }
-            Some(Cut::Interrupted) => {
-                let state = match is_cordoned {
-                    Some(true) => "is cordoned",
-                    Some(false) => "is not cordoned",
-                    None => "may be cordoned",
-                };
-                output::complain(&format!(
-                    "interrupted; node {name} {state}, {tally}. Undo its marks with: last-call restore {name}"
-                ));
-            }
-            Some(Cut::Timeout) | None => {}
-        }
-        status
+    fn asks(&self) -> bool {
+        !self.yes && self.dry_run.mode.is_none() && output::is_interactive()
     }
 
-    fn print(&self, report: &DrainReport, text: Vec<String>) -> Status {
-        match self.output.output {
-            Format::Text => output::print(text),
-            Format::Json => output::print_json(report),
-        }
-        report.outcome.into()
+    fn gives_up(&self, spec: &DrainSpec) -> Option<Moment> {
+        (!self.timeout.is_zero()).then(|| spec.start + self.timeout)
     }
 }
 
-async fn ask(cluster: &Cluster, plan: &Plan, deadline: Moment, again: bool) -> Result<(), Failure> {
-    let mut context = if again {
-        vec![String::new(), "The plan has become worse while you were deciding.".into()]
-    } else {
-        report::wrap("Cluster: ", cluster.client.target())
-    };
-    context.extend(report::timeline(cluster.node_name(), plan, None));
+fn interrupts() -> std::io::Result<Signals> {
+    Signals::new([SIGINT, SIGTERM])
+}
+
+fn question(deadline: Moment, nodes: &str) -> String {
     let left = span(Duration::from_secs(deadline.since(Moment::now()).as_secs()));
-    let question = format!(
-        "{left} left, and the deadline does not wait for your answer.\nDrain node {}?",
-        cluster.node_name()
-    );
-    if tokio::task::spawn_blocking(move || output::confirm(&context, &question)).await? {
-        Ok(())
-    } else {
-        Err(Failure::Unable("not confirmed; nothing was changed".into()))
-    }
+    format!("{left} left, and the deadline does not wait for your answer.\nDrain {nodes}?")
 }
 
 fn in_time(deadline: Moment) -> Result<(), Failure> {
@@ -259,13 +210,10 @@ fn in_time(deadline: Moment) -> Result<(), Failure> {
     }
 }
 
-fn refuse_as_kubectl_does(survey: &Survey, rules: &Rules, spec: &DrainSpec) -> Result<(), Failure> {
-    let refusals = survey
-        .pods
-        .iter()
-        .flat_map(|pod| rules.objections_to(pod, spec).map(|objection| format!("{}: {objection}", pod.id)));
-    match refusals.collect::<Vec<_>>().join("; ") {
-        refusals if refusals.is_empty() => Ok(()),
-        refusals => Err(Failure::Unable(format!("nothing was changed; {refusals}"))),
+fn refuse_as_kubectl_does(objections: &[String]) -> Result<(), Failure> {
+    if objections.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::Unable(format!("nothing was changed; {}", objections.join("; "))))
     }
 }

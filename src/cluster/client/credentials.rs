@@ -37,6 +37,8 @@ pub enum CredentialsError {
 pub struct Credentials {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// The user to act as, and its groups.
+    pub impersonate: Option<(String, Vec<String>)>,
 }
 
 pub struct Loaded {
@@ -59,7 +61,7 @@ impl Credentials {
     async fn build(&self) -> Result<Loaded, CredentialsError> {
         let unusable =
             |error: &dyn std::error::Error| CredentialsError::Unusable(first_line(&error.to_string()));
-        let (config, context) = if let Some(kubeconfig) = self.kubeconfig()? {
+        let (mut config, context) = if let Some(kubeconfig) = self.kubeconfig()? {
             let context = self.context.clone().or_else(|| kubeconfig.current_context.clone());
             let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
             let has_proxy = names_a_proxy(&kubeconfig, context.as_deref());
@@ -79,6 +81,9 @@ impl Credentials {
                 Config::incluster().map_err(|error| CredentialsError::InCluster(error.to_string()))?;
             (config, "this pod's cluster".into())
         };
+        if let Some((user, groups)) = self.impersonate.clone() {
+            (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user), Some(groups));
+        }
         let target = format!("{context} ({})", config.cluster_url.to_string().trim_end_matches('/'));
         Ok(Loaded {
             transport: Transport::new(config)

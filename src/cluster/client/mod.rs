@@ -45,8 +45,17 @@ pub(super) const MAX_OBJECT: usize = 16 << 20;
 
 pub type Request = http::Request<Vec<u8>>;
 
+/// What kubectl's `--request-timeout` and `--chunk-size` set.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    /// Takes the place of [`REQUEST_TIMEOUT`].
+    pub request_timeout: Option<Duration>,
+    pub page_size: Option<u32>,
+}
+
 #[derive(Clone)]
 pub struct Client {
+    pub limits: Limits,
     connection: Arc<Connection>,
     lanes: Arc<Lanes>,
     latency: LatencyTracker,
@@ -59,12 +68,22 @@ pub struct Client {
 impl Client {
     pub(super) fn new(connection: Arc<Connection>, probe_path: String, reporter: &Reporter) -> Self {
         Self {
+            limits: Limits::default(),
             connection,
             lanes: Arc::new(Lanes::new()),
             latency: LatencyTracker::new(),
             probe_path: probe_path.into(),
             skew: watch::Sender::default(),
             reporter: reporter.clone(),
+        }
+    }
+
+    /// A client on the same connections, with a concurrency limit of its own.
+    pub(super) fn sibling(&self, probe_path: String, reporter: &Reporter) -> Self {
+        Self {
+            limits: self.limits,
+            skew: self.skew.clone(),
+            ..Self::new(self.connection.clone(), probe_path, reporter)
         }
     }
 
@@ -84,8 +103,12 @@ impl Client {
     }
 
     /// The time by the API server's clock.
-    pub(super) fn now(&self) -> Timestamp {
-        self.skew.borrow().to_theirs(Moment::now().wall())
+    pub fn now(&self) -> Timestamp {
+        self.skew().to_theirs(Moment::now().wall())
+    }
+
+    pub fn skew(&self) -> Skew {
+        *self.skew.borrow()
     }
 
     /// Returns the body of a successful reply.
@@ -98,7 +121,9 @@ impl Client {
     pub(super) async fn open(&self, operation: &'static str, request: Request) -> Result<Body, ApiError> {
         let (sent, uri) = (Instant::now(), request.uri().clone());
         let reply =
-            timeout(REQUEST_TIMEOUT, Box::pin(self.send(request))).await.unwrap_or(Err(ApiError::Silent));
+            timeout(self.limits.request_timeout.unwrap_or(REQUEST_TIMEOUT), Box::pin(self.send(request)))
+                .await
+                .unwrap_or(Err(ApiError::Silent));
         let error = reply.as_ref().err();
         debug!(operation, %uri, took = ?sent.elapsed(), error = error.map(|error| tracing::field::debug(error.to_string())), "request");
         reply.inspect_err(|error| self.failed(operation, error))

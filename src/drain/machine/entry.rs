@@ -69,6 +69,15 @@ impl Entry {
         self.observe(false, cx);
     }
 
+    /// It is terminating, and no longer waited for.
+    pub fn give_up(&mut self, cx: &mut Context) {
+        if let Some((pod, removal)) = self.removal() {
+            removal.close(false, cx);
+            cx.report(Progress::PodSkipped { pod: pod.id.clone(), skip: Skip::StuckTerminating });
+            self.role = Role::Skipped(Skip::StuckTerminating);
+        }
+    }
+
     /// Takes in what the watch shows.
     pub fn observe(&mut self, is_absent: bool, cx: &mut Context) {
         if self.is_gone {

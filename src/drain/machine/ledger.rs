@@ -179,6 +179,9 @@ impl Ledger {
     pub fn drive(&mut self, begun: Option<Tier>, plan: &Plan, is_overdue: bool, cx: &mut Context) {
         let may_have_new_budget = self.budgets_are_stale(cx.now) && !plan.spec.kubelet_is_stopping;
         for entry in self.entries.values_mut() {
+            if cx.has_passed(self.rules.gives_up_on(&entry.pod, &plan.spec)) {
+                entry.give_up(cx);
+            }
             entry.announce(plan, cx);
             let is_held = entry.announcement.holds(cx.now);
             let Some((pod, removal)) = entry.removal() else { continue };
@@ -213,9 +216,10 @@ impl Ledger {
     }
 
     /// When [`Self::drive`] has news even if nothing happens.
-    pub fn timers(&self) -> impl Iterator<Item = Option<Moment>> {
+    pub fn timers(&self, spec: &DrainSpec) -> impl Iterator<Item = Option<Moment>> {
         let announcements = self.running().flat_map(|entry| entry.announcement.timers());
-        self.remaining().flat_map(|(_, removal)| removal.timers()).chain(announcements)
+        let stuck = self.remaining().map(|(pod, _)| self.rules.gives_up_on(pod, spec));
+        self.remaining().flat_map(|(_, removal)| removal.timers()).chain(announcements).chain(stuck)
     }
 
     /// Whether a pod may be under a budget that is not known.
@@ -256,7 +260,7 @@ impl Ledger {
             Role::Drained(removal) => removal.report(pod),
         };
         let mut pods: Vec<_> = self.entries.values().map(report).collect();
-        pods.sort_by(|a, b| (a.tier.is_none(), a.tier, &a.id).cmp(&(b.tier.is_none(), b.tier, &b.id)));
+        pods.sort_by(PodReport::order);
         pods
     }
 }

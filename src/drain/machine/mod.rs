@@ -117,7 +117,7 @@ impl Machine {
         };
         own.into_iter()
             .chain([self.report_by()])
-            .chain(self.ledger.timers())
+            .chain(self.ledger.timers(&self.spec))
             .flatten()
             .filter(|time| *time > self.cx.now)
             .min()

@@ -1,0 +1,44 @@
+//! `last-call status`
+
+use clap::Args;
+use serde_json::json;
+
+use super::flags::KubeconfigFlags;
+use super::operator::{KubectlFlags, SelectionFlags};
+use super::output::OutputFlags;
+use super::{Failure, Status};
+use crate::clock::Moment;
+use crate::fleet;
+use crate::progress::Reporter;
+use crate::report::{self, Format, output};
+
+pub const EXAMPLES: &str = "\
+Without NODE or -l it shows every node. The status is 1 if one of them is not armed.
+
+Examples:
+  last-call status
+  last-call status -l karpenter.sh/capacity-type=spot -o json";
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    nodes: SelectionFlags,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+    #[command(flatten)]
+    kubectl: KubectlFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+    let _display = flags.output.display("");
+    let fleet = flags.kubectl.connect(flags.kubeconfig.credentials(), None, reporter).await?;
+    let nodes = flags.nodes.selection().find(&fleet).await?;
+    let nodes: Vec<_> = nodes.iter().map(|node| fleet::summarize(node, fleet.client().now())).collect();
+    match flags.output.output {
+        Format::Text => output::print(report::status(&nodes, Moment::now(), output::is_terminal())),
+        Format::Json => output::print_json(&json!({ "nodes": nodes })),
+    }
+    Ok(if nodes.iter().all(|node| node.armed) { Status::Done } else { Status::Unable })
+}

@@ -1,0 +1,34 @@
+//! What a Node says about its agent, its notices and its drain.
+
+use jiff::Timestamp;
+
+use crate::model::{ActiveNotice, DrainState, Node, NodeSummary, NoticeSummary, Outcome, Protection, Record};
+use crate::node;
+
+/// `now` is by the API server's clock.
+pub fn summarize(node: &Node, now: Timestamp) -> NodeSummary {
+    let reason = Protection::of(node, now).problem().map(String::from);
+    let record = Record::of(node).ok();
+    let drain = record.as_ref().map_or(Some(DrainState::Unknown), |record| drain_state(node, record));
+    let mut notices = record.unwrap_or_default().state.notices;
+    notices.sort_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
+    let summary = |notice: ActiveNotice| NoticeSummary {
+        simulated: notice.is_simulated(),
+        kind: notice.kind,
+        source: notice.source,
+        deadline: notice.deadline,
+    };
+    let notices = notices.into_iter().map(summary).collect();
+    NodeSummary { node: node.metadata.name.clone(), armed: reason.is_none(), reason, notices, drain }
+}
+
+fn drain_state(node: &Node, record: &Record) -> Option<DrainState> {
+    let Some(drain) = &record.state.drain else {
+        return node::drain_state(node).or((!record.marks.is_empty()).then_some(DrainState::Cordoned));
+    };
+    Some(match drain.outcome {
+        None => DrainState::Draining,
+        Some(Outcome::Drained) => DrainState::Drained,
+        Some(Outcome::Incomplete) => DrainState::Incomplete,
+    })
+}

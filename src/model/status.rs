@@ -1,0 +1,38 @@
+//! A row of `last-call status`.
+
+use serde::Serialize;
+
+use super::Kind;
+use crate::clock::Moment;
+
+#[derive(Debug, Serialize)]
+pub struct NodeSummary {
+    pub node: String,
+    pub armed: bool,
+    /// Why it is not.
+    pub reason: Option<String>,
+    /// The earliest deadline first.
+    pub notices: Vec<NoticeSummary>,
+    pub drain: Option<DrainState>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NoticeSummary {
+    pub kind: Kind,
+    pub source: String,
+    pub deadline: Option<Moment>,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DrainState {
+    /// last-call has marked the node, and records no drain: a voluntary one never does.
+    Cordoned,
+    Draining,
+    Drained,
+    Incomplete,
+    /// The node's record cannot be read.
+    Unknown,
+}

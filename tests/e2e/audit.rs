@@ -1,0 +1,90 @@
+//! `last-call audit`
+
+use crate::prelude::*;
+
+/// Each workload as `KIND/NAME: FINDING...`, in the order of the report.
+fn findings(audit: &Value) -> Vec<String> {
+    let line = |workload: &Value| {
+        let kinds: Vec<_> =
+            workload["findings"].as_array().unwrap().iter().map(|harm| text(&harm["kind"])).collect();
+        format!("{}/{}: {}", text(&workload["kind"]), text(&workload["name"]), kinds.join(" "))
+    };
+    audit["workloads"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn each_fault_is_found_by_workload_with_the_worst_first_and_sound_workloads_are_not() {
+    let scene = Scene::new();
+    scene.bind("cluster-admin");
+    let (other, _kubelet) = scene.add_to_pool("other");
+    let pod = |name| scene.pod(name).grace(5);
+    for (name, replicas) in [("solo", 1), ("crowd", 2), ("rolling", 3)] {
+        pod(name).deploy("Deployment", json!({"replicas": replicas}));
+        scene.deployed(name, replicas);
+    }
+    scene.budget("rolling", "rolling", 2);
+    pod("replaced").annotated("last-call/removal", "replace").deploy("Deployment", json!({}));
+    let ignore = json!({"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]});
+    pod("charged").that_can_complete().deploy("Job", json!({}));
+    pod("spared").that_can_complete().deploy("Job", json!({"podFailurePolicy": ignore}));
+    for name in ["replaced", "charged", "spared"] {
+        scene.deployed(name, 1);
+    }
+    pod("bare").bare().start();
+    for (name, grace) in [("spread", 5), ("strict", 5), ("slow", 90), ("typo", 5)] {
+        for node in [&scene.node, &other] {
+            let tier = if name == "typo" { "\x1b[2J" } else { "regular" };
+            let draft = pod(name).grace(grace).annotated("last-call/tier", tier).on(node);
+            draft.set(&["metadata", "name"], format!("{name}-{node}")).start();
+        }
+    }
+    let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", scene.name);
+    let spec = json!({"minAvailable": 2, "selector": {"matchLabels": {"app": "strict"}}});
+    api::create(&budgets, &json!({"metadata": {"name": "strict"}, "spec": spec}));
+    let audit = |words: &str| scene.command(&format!("audit {} {other} {words}", scene.node)).run();
+
+    let report = audit("--strict --chunk-size 7 -o json").with_status(3).json();
+
+    let expected = [
+        "Deployment/crowd: outage",
+        "Deployment/solo: outage",
+        "Pod/bare: pod-lost",
+        "ReplicaSet/strict: budget-overridden",
+        "Job/charged: job-charged",
+        "Deployment/rolling: budget-at-risk",
+        "ReplicaSet/slow: grace-cut",
+        "ReplicaSet/typo: setting-ignored",
+    ];
+    assert_eq!(findings(&report), expected);
+    assert_eq!(report["workloads"][6]["findings"][0]["nodes"], json!([scene.node, other]));
+    let calls = scene.calls();
+    for resource in ["pods", "poddisruptionbudgets", "jobs"] {
+        let lists = calls.of("list", resource);
+        assert!(lists.iter().all(|list| list.uri.contains("limit=7")));
+        assert_eq!(lists.iter().filter(|list| !list.uri.contains("continue=")).count(), 1);
+    }
+    assert!(calls.writes().is_empty());
+
+    let words = audit("").with_status(0).stdout;
+    assert_has(&words, &["only 27s of its 90s", "Ready within 11s", "remedy", "would hurt 8"]);
+    assert!(words.lines().all(|line| line.chars().count() <= 80) && !words.contains('\x1b'), "{words}");
+    let later =
+        findings(&audit("--deadline 2m --replace-selector app=solo -o json").with_status(0).json()).join(" ");
+    assert!(!later.contains("slow") && !later.contains("solo"), "{later}");
+}
+
+#[test]
+fn a_namespace_narrows_the_report_and_one_with_no_pods_is_an_error() {
+    let scene = Scene::new();
+    scene.bind("cluster-admin");
+    scene.pod("task").grace(5).that_can_complete().start();
+    scene.pod("dns").system().start();
+    let audit = |words: &str| scene.command(&format!("audit {} --strict {words}", scene.node)).run();
+
+    assert_has(
+        &audit(&format!("-n {}", scene.name)).with_status(0).stdout,
+        &["1 pod on 1 node", "no workload"],
+    );
+    audit("-n kube-system").with_status(3);
+    assert_has(&audit("-n typo").complaint(1), &["namespace typo has no pod"]);
+}

@@ -1,13 +1,14 @@
 //! A drain that someone has typed. It ends with its first result, or when it is cut short.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::time::timeout;
 
 use super::rollback::{Undo, sweep};
 use super::{Drainer, Status, Survey, Terms, Whose, rollback};
-use crate::clock::{Moment, until};
+use crate::clock::until;
 use crate::model::{DrainReport, DrainSpec, Outcome, Plan};
 use crate::node::{ByHand, DesiredState, Standing};
 use crate::progress::FLUSH_TIMEOUT;
@@ -56,13 +57,13 @@ impl Drainer {
     pub async fn drain_by_hand(
         &self,
         spec: DrainSpec,
-        give_up: Option<Moment>,
+        time_limit: Option<Duration>,
         mut interrupts: impl Stream + Unpin,
     ) -> EndedByHand {
         self.mark_by_hand(&spec, None);
         let mut runner = self.start(Terms { spec: spec.clone(), outcome: None }, &[]);
         let mut called_off = std::pin::pin!(self.called_off());
-        let mut cut = None;
+        let (mut cut, give_up) = (None, time_limit.map(|limit| spec.start + limit));
         let report = loop {
             cut = Some(tokio::select! {
                 biased;

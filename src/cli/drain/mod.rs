@@ -22,7 +22,7 @@ use crate::clock::Moment;
 use crate::cluster::Fleet;
 use crate::drain::Drainer;
 use crate::format::span;
-use crate::model::{DrainSpec, Node, Objection, Record};
+use crate::model::{Node, Objection, Record};
 use crate::node::NodeReconciler;
 use crate::plan::{Removal, Rules};
 use crate::progress::{Progress, Reporter};
@@ -188,8 +188,8 @@ impl Flags {
         !self.yes && self.dry_run.mode.is_none() && output::is_interactive()
     }
 
-    fn gives_up(&self, spec: &DrainSpec) -> Option<Moment> {
-        (!self.timeout.is_zero()).then(|| spec.start + self.timeout)
+    fn timeout(&self) -> Option<Duration> {
+        Some(self.timeout).filter(|timeout| !timeout.is_zero())
     }
 }
 

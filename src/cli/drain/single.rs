@@ -1,4 +1,4 @@
-//! A drain of one node.
+//! `last-call drain` for one node.
 
 use std::time::Duration;
 
@@ -28,8 +28,7 @@ pub async fn execute(flags: &Flags, name: &str, reporter: &Reporter) -> Result<S
         lines.extend([String::new(), "Dry run: nothing was changed.".into()]);
         return Ok(flags.print(&report, lines));
     }
-    let give_up = flags.gives_up(&spec);
-    let ended = Box::pin(drainer.drain_by_hand(spec, give_up, interrupts()?)).await;
+    let ended = Box::pin(drainer.drain_by_hand(spec, flags.timeout(), interrupts()?)).await;
     reporter.close();
     Ok(flags.tell(&ended))
 }

@@ -98,6 +98,11 @@ confine:
   # More keys of Node taints and annotations that the agent may write, such as those of an earlier value of taint.
   nodeKeys: []
 
+# A share of the API server for the agents alone, for clusters that lose hundreds of nodes at once. See docs/performance.md.
+flowSchema:
+  enabled: false
+  shares: 40
+
 # Both need the Prometheus Operator.
 podMonitor:
   enabled: false

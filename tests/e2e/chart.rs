@@ -59,7 +59,7 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
     let secret = json!({"metadata": {"name": scene.name}, "stringData": {"url": format!("{}/hunter2", receiver.server.url())}});
     api::create("/api/v1/namespaces/kube-system/secrets", &secret);
     let values = format!(
-        "--set shutdownLock=false,confine.evictions=true,apiServer.host=localhost,taint=example.com/going=a:NoSchedule,annotation=example.com/gone,webhookSecret.name={},on.rebalance=cordon",
+        "--set shutdownLock=false,confine.evictions=true,flowSchema.enabled=true,apiServer.host=localhost,taint=example.com/going=a:NoSchedule,annotation=example.com/gone,webhookSecret.name={},on.rebalance=cordon",
         scene.name
     );
     let release = Release::install(&scene, &cloud, &values);
@@ -71,6 +71,11 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
             && !spec.to_string().contains("hunter2")
     );
     let token = token_of(&agent);
+    let level = api::get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/last-call");
+    wait_until("its own priority level", || {
+        let reply = api::CLIENT.get(format!("{}{}", api::SERVER, scene.node_path())).bearer_auth(&token).send().unwrap();
+        reply.headers()["x-kubernetes-pf-prioritylevel-uid"] == text(&level["metadata"]["uid"])
+    });
     let unbound = tool("kubectl", &["create", "token", "last-call", "-n", "kube-system"]);
     let status = |token: &str, method, path: String, body: &Value| {
         api::call(token.trim(), method, &format!("{path}?dryRun=All"), body).0
@@ -242,6 +247,7 @@ fn each_value_changes_what_is_rendered() {
         ("securityContext.readOnlyRootFilesystem=false", "readOnlyRootFilesystem: false"),
         ("podSecurityContext.fsGroup=7", "fsGroup: 7"),
         ("shutdownLock=false,podSecurityContext.runAsUser=1000000", "            runAsUser: 1000000"),
+        ("flowSchema.enabled=true,flowSchema.shares=7", "nominalConcurrencyShares: 7"),
         ("hostNetwork=false", "hostNetwork: false"),
         ("dnsPolicy=ClusterFirst", "dnsPolicy: ClusterFirst"),
         ("confine.nodeKeys={a/b}", r#"\"a/b\"]"#),
@@ -311,7 +317,7 @@ fn it_works_as_a_subchart_and_with_only_the_values_that_the_first_release_had() 
     assert_eq!(as_subchart("last-call.enabled=false").trim(), "");
 
     let newer = "enabled nameOverride fullnameOverride commonLabels serviceAccount rbac replace tier beforeDrain afterDrain \
-        hostNetwork dnsPolicy securityContext podSecurityContext seLinuxOptions confine.nodeKeys image.digest";
+        hostNetwork dnsPolicy securityContext podSecurityContext seLinuxOptions confine.nodeKeys image.digest flowSchema";
     let unset: Vec<_> = newer.split(' ').map(|value| format!("{value}=null")).collect();
     assert_eq!(render(&format!("--set {}", unset.join(","))), render(""));
 }
@@ -344,7 +350,7 @@ fn the_plain_manifests_are_accepted_and_the_checksums_hold() {
         tool("sh", &["-c", "cd ${0%/*} && sha256sum -c SHA256SUMS", &packaged("SHA256SUMS")])
             .matches(": OK")
             .count(),
-        5
+        11
     );
 }
 

@@ -1,0 +1,31 @@
+//! An upgrade from the first release's own binary.
+
+use std::process::Command;
+
+use crate::prelude::*;
+
+#[test]
+#[ignore = "it needs that release built, which scripts/test-release does"]
+fn an_upgrade_in_mid_drain_resumes_with_the_first_deadline_and_later_restores_the_node() {
+    let (scene, cloud) = (Scene::real(), Cloud::start("gce"));
+    let web = scene.pod("web").needs(5).start();
+    let dns = scene.pod("dns").system().grace(600).needs(1).start();
+    let found = scene.marks();
+    let mut old = scene.aim(Command::new(std::env::var("FIRST_RELEASE_BINARY").unwrap()));
+    let old = old.arg("run").args(cloud.flags().split(' ')).args(["--window", "preemption=60s"]).start().armed();
+    cloud.preempt(60.0);
+    wait_until("the drain", || web.is_deleted() && api::condition(&scene.read_node(), "DrainInProgress")["status"] == "True");
+    let recorded = scene.record()["drain"].clone();
+
+    drop(old);
+    assert!(dns.is_untouched());
+    // This notice names no time, so only the record knows the deadline.
+    let new = scene.agent(&cloud, "--window preemption=1h");
+
+    let result = new.result();
+    assert_eq!([&result["startedAt"], &result["deadline"]], [&recorded["start"], &recorded["deadline"]]);
+    assert!(result["outcome"] == "drained" && scene.calls().removal(&dns).grace() < 55.0);
+    assert!(web.noted(&scene, "finished").is_some() && dns.noted(&scene, "sigterm") > web.noted(&scene, "finished"));
+    cloud.withdraw();
+    scene.wait_for_marks(&found);
+}

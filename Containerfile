@@ -1,4 +1,4 @@
-# The context is dist/image, where scripts/package puts the static binary for an architecture
+# scripts/package makes the context: the static binary in a directory for each architecture,
 # and the CA roots that webhooks need. Nothing runs during the build, so no emulator is needed.
 FROM scratch
 ARG TARGETARCH

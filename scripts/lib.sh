@@ -3,7 +3,10 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export TESTBED_TOOLS=${TESTBED_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/last-call/tools}
-export PATH=$TESTBED_TOOLS/bin:$PATH:/usr/sbin:/sbin
+export KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
+KUBERNETES_VERSION=${KUBERNETES_VERSION#v}
+KUBERNETES_TOOLS=$TESTBED_TOOLS-kubernetes-$KUBERNETES_VERSION
+export PATH=$KUBERNETES_TOOLS/bin:$TESTBED_TOOLS/bin:$PATH:/usr/sbin:/sbin
 
 die() {
   echo "${0##*/}: $*" >&2
@@ -38,32 +41,39 @@ need_packages() { # COMMAND_OR_FILE=DEBIAN_PACKAGE...
 }
 
 # Into a folder of the project's own, so that the versions are known and the user's are left alone.
+# TOOLS_FOLDER names another, for a set of tools that comes in several versions.
 need_tools() { # COMMAND=CONDA_PACKAGE...
-  local pair missing=() verb=create
-  for pair; do [[ -x $TESTBED_TOOLS/bin/${pair%%=*} ]] || missing+=("${pair#*=}"); done
+  local pair missing=() verb=create prefix=${TOOLS_FOLDER:-$TESTBED_TOOLS}
+  for pair; do [[ -x $prefix/bin/${pair%%=*} ]] || missing+=("${pair#*=}"); done
   ((${#missing[@]})) || return 0
   has micromamba ||
     die "micromamba is needed to fetch ${missing[*]}; get it at https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
-  [[ ! -d $TESTBED_TOOLS/conda-meta ]] || verb=install
+  [[ ! -d $prefix/conda-meta ]] || verb=install
   echo "Installing ${missing[*]}" >&2
-  micromamba "$verb" -y -q -p "$TESTBED_TOOLS" -c conda-forge "${missing[@]}" >&2
+  micromamba "$verb" -y -q -p "$prefix" -c conda-forge "${missing[@]}" >&2
 }
 
-# Unpacked and not installed, as Debian's package would also start a Prometheus server.
-need_promtool() {
-  has promtool && return
-  has apt-get || die "promtool is needed; get it at https://prometheus.io/download/"
+# For a program whose Debian package would also start a server. The first of the packages that exists is unpacked.
+need_unpacked() { # COMMAND DEBIAN_PACKAGE...
+  has "$1" && return
+  has apt-get || die "$1 is needed; install it with your package manager"
   need_root "to update the package lists"
-  local work
+  local work package
   work=$(mktemp -d)
   "${SUDO[@]}" apt-get update -qq
-  (cd "$work" && { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null && dpkg-deb -x ./*.deb .) ||
-    die "promtool could not be fetched; get it at https://prometheus.io/download/"
-  install -D -t "$TESTBED_TOOLS/bin" "$work/usr/bin/promtool"
+  for package in "${@:2}"; do (cd "$work" && apt-get download -qq "$package" 2>/dev/null && dpkg-deb -x ./*.deb .) && break; done
+  install -D -t "$TESTBED_TOOLS/bin" "$work/usr/bin/$1" || die "$1 could not be fetched; install it by hand"
   rm -rf "$work"
 }
 
-# moto, an independent implementation of AWS's API, and the linters for the one script that sets it up.
+need_publishing_tools() {
+  need_packages skopeo=skopeo
+  need_tools helm=kubernetes-helm cosign=cosign=2.6.0
+}
+
+version() { sed -n 's/^version = "\(.*\)"/\1/p' "$ROOT/Cargo.toml"; }
+
+# moto, an independent implementation of AWS's API, and the linters for the Python.
 need_moto() {
   local venv=$TESTBED_TOOLS-moto
   [[ ! -x $venv/bin/moto_server ]] || return 0

@@ -34,6 +34,7 @@ mod lifecycle_hook;
 mod listen;
 mod node_notices;
 mod notices;
+mod packages;
 mod record;
 mod replace;
 mod reports;
@@ -44,6 +45,7 @@ mod systemd;
 mod systemd_node;
 mod tiers;
 mod undo;
+mod upgrade;
 mod volumes;
 mod voluntary;
 

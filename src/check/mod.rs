@@ -62,7 +62,7 @@ pub async fn ask_all(
             Verdict::Warning,
             "preemptions",
             why,
-            "that protects no pod, so change it if it is not meant",
+            "remove that setting unless it is intended",
         ),
         None => Finding::ok("preemptions", "are drained"),
     });

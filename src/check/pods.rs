@@ -45,7 +45,7 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 3] {
         )
     });
     let overridden = plan.steps.iter().filter_map(|step| {
-        Some(format!("{} for {} after {}", step.overrides()?, step.pod, span(step.waits_until?.since(now))))
+        Some(format!("{} is overridden for {} after {}", step.overrides()?, step.pod, span(step.waits_until?.since(now))))
     });
     let waits = plan.steps.iter().filter_map(|step| {
         Some(format!("{} up to {} ({})", step.pod, span(step.waits_until?.since(now)), step.method))
@@ -66,7 +66,7 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 3] {
         finding(
             "grace",
             shortened.collect(),
-            "every pod gets all of its own",
+            "every pod gets its whole terminationGracePeriodSeconds",
             "lower terminationGracePeriodSeconds, or move the pod to another kind of node",
         ),
         finding(

@@ -6,7 +6,7 @@ use crate::notice::{Cloud, Provider};
 
 pub async fn metadata(cloud: Option<&Cloud>, chosen: bool, heeds_preemptions: bool) -> Vec<Finding> {
     let Some(cloud) = cloud else {
-        let none = "none; only shutdowns and signals are heard";
+        let none = "none, so only OS shutdowns and signals start a drain";
         let undetected =
             || Finding::bad(Verdict::Warning, "cloud", format!("detected {none}"), "set --provider");
         return vec![if chosen { Finding::ok("cloud", none) } else { undetected() }];
@@ -23,7 +23,7 @@ pub async fn metadata(cloud: Option<&Cloud>, chosen: bool, heeds_preemptions: bo
             Reading::Unknown(error) => {
                 let is_vital = heeds_preemptions && Provider::announces_preemptions(source);
                 let remedy = if matches!(error, SourceError::PodNetwork(_)) {
-                    "set it, or run last-call on the host"
+                    "set hostNetwork, or run last-call on the host"
                 } else {
                     "check --provider and --metadata-url, and hostNetwork in a pod"
                 };

@@ -35,7 +35,7 @@ pub struct ClusterFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct KubeconfigFlags {
-    /// [default: $KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    /// The kubeconfig to use [default: $KUBECONFIG, else the pod's service account, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
@@ -89,7 +89,8 @@ pub struct NoticeFlags {
     #[arg(long, value_name = "KIND=ACTION[:LEAD]", value_delimiter = ',', value_parser = values::response)]
     on: Vec<(Kind, Response)>,
 
-    /// The time left after a notice that names none [default: preemption=30s,maintenance=1h,shutdown=2m]
+    /// How long the machine has left, for a notice that gives no time
+    /// [default: preemption=30s,maintenance=1h,shutdown=2m]
     #[arg(long, value_name = "KIND=DURATION", value_delimiter = ',', value_parser = values::window)]
     window: Vec<(Kind, Duration)>,
 
@@ -147,7 +148,8 @@ impl NoticeFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Pods")]
 pub struct PodFlags {
-    /// The reserve: time kept for the system and node tiers, up to half of the window
+    /// Time kept at the end for system and node pods, up to half of the window. auto is what they ask for,
+    /// up to a third of the window and 30s
     #[arg(long, value_name = "DURATION", default_value = "auto", value_parser = values::duration_or_auto)]
     system_pod_grace_period: Maybe<Duration>,
 
@@ -159,7 +161,8 @@ pub struct PodFlags {
     #[arg(long, value_name = "TIER=SELECTOR", value_delimiter = ';', value_parser = names::tier)]
     tier: Vec<(Tier, Selector)>,
 
-    /// last or keep [default: last with a deadline, keep without]
+    /// What happens to DaemonSet pods: last stops them after the others, and keep leaves them running
+    /// [default: last with a deadline, keep without]
     #[arg(long, value_name = "WHEN", value_parser = values::choice::<DaemonSets>)]
     daemonsets: Option<DaemonSets>,
 
@@ -171,11 +174,13 @@ pub struct PodFlags {
     #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
     exclude_selector: Option<Selector>,
 
-    /// The least grace that waiting for a budget must leave a pod. auto is half of the pod's time
+    /// A pod stops waiting for its PodDisruptionBudget when only this much time is left for it to stop.
+    /// auto is half of the time that it had
     #[arg(long, value_name = "DURATION", default_value = "auto", value_parser = values::duration_or_auto)]
     min_grace: Maybe<Duration>,
 
-    /// auto honours a budget until the pod's wait is over; delete never consults one; evict never overrides one
+    /// How to treat PodDisruptionBudgets: auto honours one until only --min-grace is left; delete ignores them;
+    /// evict never overrides one
     #[arg(long, value_name = "HOW", default_value = "auto", value_parser = values::choice::<Removal>)]
     removal: Removal,
 
@@ -183,7 +188,8 @@ pub struct PodFlags {
     #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
     replace_selector: Option<Selector>,
 
-    /// A pause for load balancers before the first delete. It ends early when a regular pod's wait is over
+    /// A pause for load balancers before the first delete. It is shortened if it would leave a pod less than
+    /// its minimum grace
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
     deregistration_delay: Duration,
 }
@@ -215,11 +221,11 @@ impl PodFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Node")]
 pub struct NodeFlags {
-    /// KEY[=VALUE]:EFFECT, KEY:VALUE:EFFECT or none. NoExecute is refused
+    /// The taint for a node that is being drained: KEY[=VALUE]:EFFECT, KEY:VALUE:EFFECT or none. NoExecute is refused
     #[arg(long, value_name = "TAINT", default_value = "last-call/terminating:NoSchedule", value_parser = names::taint)]
     taint: Maybe<Taint>,
 
-    /// A Node annotation that is "true" while the node is marked
+    /// Set this annotation to "true" on the Node while last-call has it cordoned
     #[arg(long, value_name = "KEY", value_parser = names::annotation)]
     annotation: Option<String>,
 

@@ -10,7 +10,7 @@ use crate::report::{Format, Log, Terminal};
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct DryRunFlag {
-    /// Store nothing and show the plan. server also has the API server check each write
+    /// Change nothing, and show the plan. With =server, the API server also validates each write
     #[arg(id = "dry_run", long = "dry-run", value_name = "client|server", num_args = 0..=1, require_equals = true)]
     #[arg(default_value = "none", default_missing_value = "client", hide_default_value = true, value_parser = values::dry_run)]
     pub mode: Maybe<DryRun>,

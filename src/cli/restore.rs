@@ -69,7 +69,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         return Ok(Status::Done);
     }
     Err(Failure::Unable(format!(
-        "node {} is not fully restored; mend the cause above and try again",
+        "node {} is not fully restored; fix the cause above and try again",
         failed.join(", ")
     )))
 }

@@ -97,7 +97,7 @@ impl Flags {
             cluster.client.target()
         ));
         super::parse::unknown_variables()
-            .for_each(|name| reporter.warn(format!("ignored {name}, which is no flag's variable")));
+            .for_each(|name| reporter.warn(format!("ignored {name}, as last-call has no such setting")));
         Ok(cluster)
     }
 }

@@ -33,7 +33,7 @@ pub enum NodeError {
         "the credential for {target} was refused: {error}; renew it, or grant it the rules in docs/security.md"
     )]
     Refused { target: String, error: ApiError },
-    #[error("{error}; check the address of {target}, and the way there")]
+    #[error("{error}; check the address of {target}, and the network path to it")]
     Unreachable { target: String, error: ApiError },
 }
 

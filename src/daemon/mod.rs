@@ -188,7 +188,7 @@ impl Daemon {
                     let window = self.policy.window(Kind::Shutdown);
                     wake = window.filter(|_| stopping && self.agent.is_none()).map(|window| Moment::now() + window);
                     let busy = stopping || self.effects.is_draining();
-                    self.reporter.info(if busy { "asked to end; the drain comes first, unless asked again" } else { "asked to end" });
+                    self.reporter.info(if busy { "asked to exit; the drain comes first, and a second signal exits at once" } else { "asked to exit" });
                 }
                 () = until(wake) => {}
                 _ = idle.tick() => {}
@@ -236,7 +236,7 @@ impl Daemon {
         }
         if self.agent.is_none() && self.cloud.get().is_none() && self.cloud_settings.detects_provider() {
             self.reporter
-                .warn("no cloud was detected, so only shutdowns and signals are heard; set --provider");
+                .warn("no cloud was detected, so only OS shutdowns and signals start a drain; set --provider");
         }
         let record = Record::of(&node);
         if let (Err(error), None) = (&record, &self.agent) {

@@ -174,7 +174,7 @@ pub enum Skip {
     Mirror,
     #[strum(to_string = "finished")]
     Finished,
-    #[strum(to_string = "was left to finish, and has")]
+    #[strum(to_string = "was left to finish, and has finished")]
     LeftToFinish,
     #[strum(to_string = "last-call's agent")]
     Agent,
@@ -184,9 +184,9 @@ pub enum Skip {
     DaemonSet,
     #[strum(to_string = "no controller would bring it back after a reboot")]
     NoController,
-    #[strum(to_string = "serves a pod that stays")]
+    #[strum(to_string = "a pod that stays on the node still needs it")]
     StillNeeded,
-    #[strum(to_string = "replacement that its owner put back")]
+    #[strum(to_string = "replacement that its controller put on this node again")]
     Replacement,
     #[strum(to_string = "has been terminating for too long to wait for")]
     StuckTerminating,

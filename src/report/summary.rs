@@ -66,7 +66,7 @@ pub fn summary(report: &DrainReport) -> Vec<String> {
     let reason = |pod: &PodReport, outcome| pod.reason.clone().filter(|_| pod.outcome == outcome);
     let shortened =
         |pod: &PodReport| format!("{}s of {}s", seconds(pod.grace_seconds), seconds(pod.grace_asked_seconds));
-    let overridden = "its wait was over";
+    let overridden = "it could wait no longer and keep its minimum grace";
     let mut lines = [
         section(report, "Skipped", MAX_LISTED, |pod| reason(pod, PodOutcome::Skipped)),
         section(report, "Grace shortened", MAX_LISTED, |pod| pod.is_shortened().then(|| shortened(pod))),

@@ -56,7 +56,7 @@ impl Template {
         };
         match template.undeclared_variables(true).into_iter().filter(|path| !is_known(path)).min() {
             Some(path) => Err(format!(
-                "there is no {path}; the variables are event, text, node, labels, notice and result"
+                "there is no {path}; docs/operating.md lists the variables"
             )),
             None => Ok(()),
         }

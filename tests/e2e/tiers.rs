@@ -328,7 +328,7 @@ fn excluded_pods_stay_and_keep_the_node_tier() {
             && web.is_gone()
     );
     let reasons = [&by_label, &own, &cni].map(|pod| text(&entry(&result, pod)["reason"]));
-    assert_eq!(reasons, ["excluded", "last-call's agent", "serves a pod that stays"]);
+    assert_eq!(reasons, ["excluded", "last-call's agent", "a pod that stays on the node still needs it"]);
 }
 
 #[test]

@@ -60,17 +60,17 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = values::duration)]
     timeout: Duration,
 
-    /// Voluntary: remove pods that no controller will replace
+    /// Without --deadline: also remove pods that no controller will replace
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(default_value = "false", hide_default_value = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
     force: bool,
 
-    /// Voluntary: remove pods that have an emptyDir, and its data
+    /// Without --deadline: also remove pods that have an emptyDir, and its data
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(default_value = "false", hide_default_value = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
     delete_emptydir_data: bool,
 
-    /// Voluntary: go on although DaemonSet pods stay
+    /// Without --deadline: go on although DaemonSet pods stay
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(default_value = "true", action = clap::ArgAction::Set, value_parser = values::boolean)]
     ignore_daemonsets: bool,
@@ -80,7 +80,7 @@ pub struct Flags {
     #[arg(default_value = "false", hide_default_value = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
     disable_eviction: bool,
 
-    /// The grace for every pod. Negative is each pod's own; 0 is sent as 1
+    /// Seconds that each pod gets to stop. A negative number means the pod's own setting, and 0 is sent as 1
     #[arg(long, value_name = "SECONDS", default_value = "-1", allow_negative_numbers = true, value_parser = values::grace)]
     grace_period: Maybe<Duration>,
 

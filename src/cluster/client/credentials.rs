@@ -19,7 +19,7 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 pub enum CredentialsError {
     #[error("no kubeconfig at {0}, and not running in a pod; pass --kubeconfig or set KUBECONFIG")]
     NoneFound(String),
-    #[error("kubeconfig {} cannot be read: {cause}; mend it or pass another with --kubeconfig", path.display())]
+    #[error("kubeconfig {} cannot be read: {cause}; fix it, or pass another with --kubeconfig", path.display())]
     Unreadable { path: PathBuf, cause: String },
     #[error(
         "the kubeconfig cannot be used: {0}; see what `kubectl config get-contexts` shows, and pass --context"

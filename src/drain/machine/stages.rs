@@ -175,7 +175,7 @@ impl Round {
             let lasted = span(facts.labelled.map(|labelled| cx.now.since(labelled)).unwrap_or_default());
             let delay = span(facts.deregistration_delay);
             cx.report(Progress::Info(format!(
-                "the pause for load balancers ends after {lasted} of {delay}, as a pod's wait is over"
+                "the pause for load balancers ends after {lasted} of {delay}, so that a pod keeps its minimum grace"
             )));
         }
     }

@@ -22,14 +22,16 @@ static MISSED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 10] = [
+    let measures: [(&str, fn()); 12] = [
         ("outage", outage::outage),
         ("idle", footprint::idle),
         ("soak", footprint::soak),
         ("drain", speed::drain),
         ("latency", speed::latency),
         ("large", speed::large),
+        ("heavy", speed::heavy),
         ("fleet", speed::fleet),
+        ("crowd", speed::crowd),
         ("survival", speed::survival),
         // Last, as their objects stay.
         ("overview", overview::overview),

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::footprint::memory;
 use crate::support::cloud::{Cloud, GCE_PREEMPTED};
 use crate::support::pod::Pod;
@@ -14,6 +16,7 @@ use crate::{RUNS, at_most, cpu, floor, judge, show};
 const FULL_NODE: usize = 110;
 /// A run of under a second is cheap, and is easily disturbed.
 const SHORT_RUNS: usize = 3 * RUNS;
+const LONG_RUNS: usize = 3;
 const ROUND_TRIP: f64 = 0.05;
 
 /// Nodes with running pods and no kubelet, whose work would only compete for this machine's cores.
@@ -28,17 +31,29 @@ struct Timed {
 struct Drained {
     timed: Timed,
     requests: f64,
+    throttled: f64,
+    /// Writes to a pod that were throttled, and sent again sooner than the least that a 429 asks for.
+    hasty_retries: f64,
     peak_memory: f64,
 }
 
 impl Fleet {
     fn new(nodes: usize, pods: usize, port: u16) -> Self {
+        Self::of_size(nodes, pods, 0, port)
+    }
+
+    /// Each pod has so many bytes of variables, as real ones that are large do.
+    fn of_size(nodes: usize, pods: usize, bytes: usize, port: u16) -> Self {
+        let variable = |nth| json!({"name": format!("SETTING_{nth:04}"), "value": "x".repeat(66)});
+        let variables = json!((0..bytes / 100).map(variable).collect::<Vec<_>>());
         let node = |_| {
             let mut scene = Scene::extra();
             (scene.kubelet, scene.server) = (None, format!("https://127.0.0.1:{port}"));
             // With no owner, as the garbage collector would keep looking the tests' made-up one up.
             let start = |index| {
-                let pod = scene.pod(&format!("web-{index}")).bare().create();
+                let mut draft = scene.pod(&format!("web-{index}")).bare();
+                draft.object["spec"]["containers"][0]["env"] = variables.clone();
+                let pod = draft.create();
                 kubelet::run(&pod);
                 pod
             };
@@ -133,8 +148,23 @@ impl Fleet {
             agent.result();
             wait_until("the Events", || self.first().calls().of("create", "events").len() >= pods.len() + 3);
         }
-        let requests = self.first().calls().0.iter().filter(|call| call.at > began).count() as f64;
-        Drained { timed, requests, peak_memory: memory(&agents[0], "VmHWM") }
+        let calls: Vec<_> = self.first().calls().0.into_iter().filter(|call| call.at > began).collect();
+        let throttled: Vec<_> = calls.iter().filter(|call| call.code == 429).collect();
+        let hasty = throttled
+            .iter()
+            .filter(|first| first.resource.starts_with("pods") && !first.name.is_empty())
+            .filter(|first| {
+                calls
+                    .iter()
+                    .any(|next| next.uri == first.uri && next.at > first.at && next.at < first.ended + 1.0)
+            });
+        Drained {
+            timed,
+            requests: calls.len() as f64,
+            throttled: throttled.len() as f64,
+            hasty_retries: hasty.count() as f64,
+            peak_memory: memory(&agents[0], "VmHWM"),
+        }
     }
 }
 
@@ -180,7 +210,7 @@ pub fn drain() {
         beside_the_floor(SHORT_RUNS, || Fleet::new(1, FULL_NODE, 443));
     let kubectl =
         show("kubectl drain, seconds", (0..RUNS).map(|_| Fleet::new(1, FULL_NODE, 443).by_kubectl()));
-    at_most("times the floor", times_the_floor, 1.5);
+    at_most("times the floor", times_the_floor, 1.1);
     judge("times sooner than kubectl drain", kubectl / ours, kubectl / ours >= 25.0, "at least 25");
     at_most(
         "requests",
@@ -193,7 +223,7 @@ pub fn drain() {
 pub fn latency() {
     let port = floor::distant_port(ROUND_TRIP);
     let compared = beside_the_floor(SHORT_RUNS, || Fleet::new(1, FULL_NODE, port));
-    at_most("round trips of 50 ms", compared.seconds / ROUND_TRIP, 30.0);
+    at_most("round trips of 50 ms", compared.seconds / ROUND_TRIP, 15.0);
 }
 
 pub fn large() {
@@ -209,8 +239,22 @@ pub fn large() {
 }
 
 pub fn fleet() {
-    let compared = beside_the_floor(RUNS, || Fleet::new(20, FULL_NODE, 443));
-    at_most("times the floor, with no pod missed", compared.times_the_floor, 1.5);
+    let compared = beside_the_floor(LONG_RUNS, || Fleet::new(20, FULL_NODE, 443));
+    at_most("times the floor, with no pod missed", compared.times_the_floor, 1.15);
+}
+
+pub fn crowd() {
+    let compared = beside_the_floor(LONG_RUNS, || Fleet::new(100, 30, 443));
+    at_most("times the floor, with no pod missed", compared.times_the_floor, 1.25);
+    show("requests that were throttled", compared.ours.iter().map(|run| run.throttled));
+    let hasty = compared.ours.iter().map(|run| run.hasty_retries).sum();
+    at_most("of those, sent again within their second", hasty, 0.0);
+}
+
+pub fn heavy() {
+    let compared = beside_the_floor(RUNS, || Fleet::of_size(1, FULL_NODE, 50_000, 443));
+    at_most("times the floor", compared.times_the_floor, 1.15);
+    at_most("peak memory", show("peak memory, MiB", compared.ours.iter().map(|run| run.peak_memory)), 16.0);
 }
 
 pub fn survival() {

@@ -24,10 +24,16 @@ const RELEASE: Permission = may("patch", "pods", Scope::Any);
 const REQUESTS: &str = "evictionrequests.lifecycle.k8s.io";
 /// Each with what is lost without it.
 const OPTIONAL: [(&[Permission], &str); 9] = [
-    (&[may("patch", "pods/status", Scope::Any)], "pods get no DisruptionTarget, so Jobs count the disruption as a failure"),
+    (
+        &[may("patch", "pods/status", Scope::Any)],
+        "pods get no DisruptionTarget, so Jobs count the disruption as a failure",
+    ),
     (&[EVICT], "a pod that would be evicted waits until its time runs out, and is then deleted"),
     (&[may("patch", "nodes", Scope::OwnNode)], "the node is not cordoned, and a restart forgets the drain"),
-    (&[may("patch", "nodes/status", Scope::OwnNode)], "the node gets no conditions, and last-call status does not see the agent"),
+    (
+        &[may("patch", "nodes/status", Scope::OwnNode)],
+        "the node gets no conditions, and last-call status does not see the agent",
+    ),
     (
         &[may("list", "nodes", Scope::OwnNode), may("watch", "nodes", Scope::OwnNode)],
         "volumes are not waited for, and a restore takes minutes to reach the agent",
@@ -86,7 +92,8 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
         .await
         .is_ok_and(|user| user.starts_with("system:node:"));
     findings.extend((is_kubelet && marking.taint.is_some()).then(|| {
-        let answer = "not with the kubelet's credential, so DaemonSet pods are started once more after their removal";
+        let answer =
+            "not with the kubelet's credential, so DaemonSet pods are started once more after their removal";
         Finding::bad(
             Verdict::Warning,
             "may taint the node",

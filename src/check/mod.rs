@@ -58,12 +58,9 @@ pub async fn ask_all(
         }
     }
     findings.push(match settings.policy.passivity(dry_run) {
-        Some(why) => Finding::bad(
-            Verdict::Warning,
-            "preemptions",
-            why,
-            "remove that setting unless it is intended",
-        ),
+        Some(why) => {
+            Finding::bad(Verdict::Warning, "preemptions", why, "remove that setting unless it is intended")
+        }
         None => Finding::ok("preemptions", "are drained"),
     });
     let heeds_preemptions = settings.policy.response(Kind::Preemption).action != Action::Ignore;

@@ -45,7 +45,12 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 3] {
         )
     });
     let overridden = plan.steps.iter().filter_map(|step| {
-        Some(format!("{} is overridden for {} after {}", step.overrides()?, step.pod, span(step.waits_until?.since(now))))
+        Some(format!(
+            "{} is overridden for {} after {}",
+            step.overrides()?,
+            step.pod,
+            span(step.waits_until?.since(now))
+        ))
     });
     let waits = plan.steps.iter().filter_map(|step| {
         Some(format!("{} up to {} ({})", step.pod, span(step.waits_until?.since(now)), step.method))

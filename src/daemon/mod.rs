@@ -235,8 +235,9 @@ impl Daemon {
             self.watch_cloud(node.spec.provider_id.as_deref())?;
         }
         if self.agent.is_none() && self.cloud.get().is_none() && self.cloud_settings.detects_provider() {
-            self.reporter
-                .warn("no cloud was detected, so only OS shutdowns and signals start a drain; set --provider");
+            self.reporter.warn(
+                "no cloud was detected, so only OS shutdowns and signals start a drain; set --provider",
+            );
         }
         let record = Record::of(&node);
         if let (Err(error), None) = (&record, &self.agent) {

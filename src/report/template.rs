@@ -55,9 +55,7 @@ impl Template {
                 || sample.pointer(&format!("/{}", path.replace('.', "/"))).is_some()
         };
         match template.undeclared_variables(true).into_iter().filter(|path| !is_known(path)).min() {
-            Some(path) => Err(format!(
-                "there is no {path}; docs/operating.md lists the variables"
-            )),
+            Some(path) => Err(format!("there is no {path}; docs/operating.md lists the variables")),
             None => Ok(()),
         }
     }

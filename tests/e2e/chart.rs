@@ -73,7 +73,11 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
     let token = token_of(&agent);
     let level = api::get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/last-call");
     wait_until("its own priority level", || {
-        let reply = api::CLIENT.get(format!("{}{}", api::SERVER, scene.node_path())).bearer_auth(&token).send().unwrap();
+        let reply = api::CLIENT
+            .get(format!("{}{}", api::SERVER, scene.node_path()))
+            .bearer_auth(&token)
+            .send()
+            .unwrap();
         reply.headers()["x-kubernetes-pf-prioritylevel-uid"] == text(&level["metadata"]["uid"])
     });
     let unbound = tool("kubectl", &["create", "token", "last-call", "-n", "kube-system"]);

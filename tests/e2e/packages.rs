@@ -14,12 +14,20 @@ fn sh(script: &str) -> String {
 #[test]
 fn the_rpm_installs_upgrades_and_goes_without_a_trace() {
     let scene = Scene::new();
-    let (vm, rpm) = (Vm::boot(&scene), scene.write("last-call.rpm", std::fs::read(packaged(".rpm")).unwrap()));
-    let settings = format!("LAST_CALL_PROVIDER=none\nLAST_CALL_NODE_NAME={}\nLAST_CALL_KUBECONFIG={}\n", scene.node, scene.kubeconfig());
+    let (vm, rpm) =
+        (Vm::boot(&scene), scene.write("last-call.rpm", std::fs::read(packaged(".rpm")).unwrap()));
+    let settings = format!(
+        "LAST_CALL_PROVIDER=none\nLAST_CALL_NODE_NAME={}\nLAST_CALL_KUBECONFIG={}\n",
+        scene.node,
+        scene.kubeconfig()
+    );
     let before = vm.sh("find /etc/systemd /usr/share/last-call ! -type d 2>/dev/null | sort");
     assert_eq!(tool("rpm", &["--query", "--configfiles", "--package", &rpm]), "/etc/default/last-call\n");
 
-    vm.sh(&format!("cp {} /etc/default/last-call; rpm --install --nodeps {rpm}", scene.write("settings", &settings)));
+    vm.sh(&format!(
+        "cp {} /etc/default/last-call; rpm --install --nodeps {rpm}",
+        scene.write("settings", &settings)
+    ));
 
     vm.wait_for_log(" armed\n");
     wait_for_delay(&vm, 300);
@@ -38,7 +46,10 @@ fn the_sbom_lists_the_crates_that_are_linked_in_and_no_others() {
     let has = |name| crates.iter().any(|component| component["name"] == name);
     assert!(has("rustls") && has("kube") && !has("proptest") && !has("serde_derive") && !has("last-call"));
     assert!(crates.iter().all(|component| !text(&component["licenses"][0]["expression"]).is_empty()));
-    assert!(sbom["bomFormat"] == "CycloneDX" && sbom["metadata"]["component"]["version"] == env!("CARGO_PKG_VERSION"));
+    assert!(
+        sbom["bomFormat"] == "CycloneDX"
+            && sbom["metadata"]["component"]["version"] == env!("CARGO_PKG_VERSION")
+    );
 }
 
 #[test]
@@ -55,20 +66,30 @@ fn the_image_and_the_chart_are_pushed_and_signed() {
     let scene = Scene::new();
     let (folder, address) = (scene.folder.display(), format!("127.0.0.1:{}", free_port()));
     let config = format!("version: 0.1\nstorage: {{inmemory: {{}}}}\nhttp: {{addr: '{address}'}}\n");
-    let _registry = Command::new("docker-registry").args(["serve", &scene.write("registry.yaml", config)]).start();
+    let _registry =
+        Command::new("docker-registry").args(["serve", &scene.write("registry.yaml", config)]).start();
     let (image, version) = (format!("{address}/team/last-call"), env!("CARGO_PKG_VERSION"));
     // Any file will do as the binary, and the real one is large.
     let stand_in = scene.write("stand-in", "");
-    tool(&repository("scripts/package"), &["--binary", &stand_in, "--image", &image, "--into", &folder.to_string()]);
+    tool(
+        &repository("scripts/package"),
+        &["--binary", &stand_in, "--image", &image, "--into", &folder.to_string()],
+    );
     wait_until("the registry", || std::net::TcpStream::connect(&address).is_ok());
 
     let publish = repository("scripts/publish");
-    sh(&format!("cd {folder}; export COSIGN_PASSWORD=; cosign generate-key-pair; COSIGN_KEY=cosign.key {publish} dist"));
+    sh(&format!(
+        "cd {folder}; export COSIGN_PASSWORD=; cosign generate-key-pair; COSIGN_KEY=cosign.key {publish} dist"
+    ));
 
     for name in [image.clone(), format!("{image}/charts/last-call")] {
         sh(&format!("cosign verify --key {folder}/cosign.pub --insecure-ignore-tlog {name}:{version}"));
     }
-    assert_has(&sh(&format!("skopeo inspect --raw --tls-verify=false docker://{image}:{version}")), &["\"manifests\"", "linux"]);
-    let manifests = sh(&format!("helm template a oci://{image}/charts/last-call --version {version} --plain-http"));
+    assert_has(
+        &sh(&format!("skopeo inspect --raw --tls-verify=false docker://{image}:{version}")),
+        &["\"manifests\"", "linux"],
+    );
+    let manifests =
+        sh(&format!("helm template a oci://{image}/charts/last-call --version {version} --plain-http"));
     assert_has(&manifests, &[&format!("image: \"{image}:{version}\"")]);
 }

@@ -12,9 +12,12 @@ fn an_upgrade_in_mid_drain_resumes_with_the_first_deadline_and_later_restores_th
     let dns = scene.pod("dns").system().grace(600).needs(1).start();
     let found = scene.marks();
     let mut old = scene.aim(Command::new(std::env::var("FIRST_RELEASE_BINARY").unwrap()));
-    let old = old.arg("run").args(cloud.flags().split(' ')).args(["--window", "preemption=60s"]).start().armed();
+    let old =
+        old.arg("run").args(cloud.flags().split(' ')).args(["--window", "preemption=60s"]).start().armed();
     cloud.preempt(60.0);
-    wait_until("the drain", || web.is_deleted() && api::condition(&scene.read_node(), "DrainInProgress")["status"] == "True");
+    wait_until("the drain", || {
+        web.is_deleted() && api::condition(&scene.read_node(), "DrainInProgress")["status"] == "True"
+    });
     let recorded = scene.record()["drain"].clone();
 
     drop(old);
@@ -25,7 +28,10 @@ fn an_upgrade_in_mid_drain_resumes_with_the_first_deadline_and_later_restores_th
     let result = new.result();
     assert_eq!([&result["startedAt"], &result["deadline"]], [&recorded["start"], &recorded["deadline"]]);
     assert!(result["outcome"] == "drained" && scene.calls().removal(&dns).grace() < 55.0);
-    assert!(web.noted(&scene, "finished").is_some() && dns.noted(&scene, "sigterm") > web.noted(&scene, "finished"));
+    assert!(
+        web.noted(&scene, "finished").is_some()
+            && dns.noted(&scene, "sigterm") > web.noted(&scene, "finished")
+    );
     cloud.withdraw();
     scene.wait_for_marks(&found);
 }

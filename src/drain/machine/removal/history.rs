@@ -142,9 +142,10 @@ impl PodRemoval {
         let History { reason, failure, deletion, gone_at, .. } = &self.history;
         let (outcome, why) = match (self.state, reason, failure) {
             _ if gone_at.is_some() => return (PodOutcome::Gone, None),
-            _ if deletion.is_some() && pod.has_stopped() => {
-                (PodOutcome::NotConfirmedGone, "it has stopped, but the kubelet has not yet removed its object".into())
-            }
+            _ if deletion.is_some() && pod.has_stopped() => (
+                PodOutcome::NotConfirmedGone,
+                "it has stopped, but the kubelet has not yet removed its object".into(),
+            ),
             _ if deletion.is_some() => (PodOutcome::NotConfirmedGone, "still terminating".into()),
             (State::HandingOver { .. }, ..) => {
                 (PodOutcome::NotRemoved, "its hand-over has not finished".into())

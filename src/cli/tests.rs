@@ -152,7 +152,8 @@ proptest! {
         "[::1]:9797", "http://[fd00::1]:80", "2127-03-04T10:00:00Z", "18446744073709551615s",
     ])) {
         for (subcommand, flag) in ["run", "drain"].into_iter().flat_map(|name| flags_of(&[name]).into_iter().map(move |flag| (name, flag))) {
-            if let Err(problem) = parsed(&[subcommand, &format!("{flag}={value}")], &[]) {
+            let (word, needed) = (format!("{flag}={value}"), (flag == "--as-group").then_some("--as=someone"));
+            if let Err(problem) = parsed(&[subcommand, &word].into_iter().chain(needed).collect::<Vec<_>>(), &[]) {
                 prop_assert!(problem.lines().count() == 1 && problem.contains(&flag) && problem.contains("expected"), "{}", problem);
             }
         }

@@ -112,6 +112,9 @@ impl Flags {
         let result =
             json!({ "node": name, "removed": removed, "cordoned": kept.cordoned, "dryRun": dry_run });
         match self.output.output {
+            Format::Text if is_one_of_several && output::is_terminal() => {
+                output::print(report::wrap("", &sentence).into_iter().chain(foreign_cordon));
+            }
             Format::Text => output::print([sentence].into_iter().chain(foreign_cordon)),
             Format::Json if is_one_of_several => output::print_json_line(&result),
             Format::Json => output::print_json(&result),

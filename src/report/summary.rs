@@ -63,11 +63,20 @@ fn volumes(report: &DrainReport) -> Option<&'static str> {
 
 /// What `drain` ends with: the pods that someone may want to look into, and last of all the tally.
 pub fn summary(report: &DrainReport) -> Vec<String> {
+    let ending = remarks(report).chain([tally(report)]);
+    sections(report).into_iter().chain(ending.flat_map(|text| wrap("", &text))).collect()
+}
+
+fn remarks(report: &DrainReport) -> impl Iterator<Item = String> {
+    report.error.clone().into_iter().chain(volumes(report).map(str::to_owned))
+}
+
+fn sections(report: &DrainReport) -> Vec<String> {
     let reason = |pod: &PodReport, outcome| pod.reason.clone().filter(|_| pod.outcome == outcome);
     let shortened =
         |pod: &PodReport| format!("{}s of {}s", seconds(pod.grace_seconds), seconds(pod.grace_asked_seconds));
     let overridden = "it could wait no longer and keep its minimum grace";
-    let mut lines = [
+    [
         section(report, "Skipped", MAX_LISTED, |pod| reason(pod, PodOutcome::Skipped)),
         section(report, "Grace shortened", MAX_LISTED, |pod| pod.is_shortened().then(|| shortened(pod))),
         section(report, "Killed", usize::MAX, |pod| {
@@ -84,11 +93,7 @@ pub fn summary(report: &DrainReport) -> Vec<String> {
             Some(format!("{reason} (deleted at {at}s, grace {}s)", seconds(pod.grace_seconds)))
         }),
     ]
-    .concat();
-    let ending =
-        report.error.clone().into_iter().chain(volumes(report).map(str::to_owned)).chain([tally(report)]);
-    lines.extend(ending.flat_map(|text| wrap("", &text)));
-    lines
+    .concat()
 }
 
 /// The pods for which `detail` has something to say, grouped by what it says.
@@ -121,17 +126,15 @@ pub(super) fn seconds(grace: Option<Grace>) -> u32 {
     grace.map_or(0, Grace::seconds)
 }
 
-/// What a drain of several nodes ends with: each node's summary, and last of all the tally.
+/// What a drain of several nodes ends with: each node's tally with its details below, and last of all the sum.
 pub fn summary_of_several(reports: &[Arc<DrainReport>]) -> Vec<String> {
     let mut lines = Vec::new();
-    for summary in reports.iter().map(|report| summary(report)) {
-        let is_set_apart = summary.len() > 1;
-        if is_set_apart && lines.last().is_some_and(|line: &String| !line.is_empty()) {
-            lines.push(String::new());
-        }
-        lines.extend(
-            summary.into_iter().filter(|line| !line.is_empty()).chain(is_set_apart.then(String::new)),
-        );
+    for report in reports {
+        let details: Vec<_> =
+            remarks(report).flat_map(|text| wrap("", &text)).chain(sections(report)).collect();
+        let gap = (!details.is_empty()).then(String::new);
+        lines.extend(wrap("", &tally(report)));
+        lines.extend(details.into_iter().filter(|line| !line.is_empty()).chain(gap));
     }
     let left = reports
         .iter()

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use console::{Term, style};
@@ -29,7 +29,8 @@ pub struct Terminal {
 
 /// Draws on a thread of its own, so that a suspended terminal or a full pipe cannot hold up a delete.
 struct Screen {
-    start: Moment,
+    /// The time of the first progress, which is after any question has been answered.
+    start: OnceLock<Moment>,
     level: Level,
     /// `None` in a pipe.
     live_view: Option<Arc<Mutex<LiveView>>>,
@@ -66,7 +67,7 @@ impl Screen {
             }
             ending.send(()).ok();
         });
-        Self { start: Moment::now(), level, live_view, lines: Some(lines), ended: Mutex::new(ended) }
+        Self { start: OnceLock::new(), level, live_view, lines: Some(lines), ended: Mutex::new(ended) }
     }
 }
 
@@ -96,6 +97,7 @@ impl Sink for Terminal {
             let node = self.node.as_deref().unwrap_or_default();
             live_view.lock().unwrap_or_else(PoisonError::into_inner).take(node, progress);
         }
+        let start = start.get_or_init(Moment::now);
         let is_warning = progress.level() <= Level::WARN;
         // The result goes to stdout. The live view shows the pods, and of several nodes all that goes well.
         let shown_elsewhere =

@@ -27,6 +27,8 @@ pub struct Effects {
     holds: Holds,
     held: Vec<Held>,
     drain: Option<Running>,
+    /// The record had a drain when this process started, and it has run none yet.
+    pub found_a_drain: bool,
     /// As the record has them.
     finished_hooks: Vec<String>,
     /// What must not be cut short by the end of the process.
@@ -57,6 +59,7 @@ impl Effects {
             holds: Holds::new(recorded),
             held: Vec::new(),
             drain: None,
+            found_a_drain: false,
             finished_hooks: Vec::new(),
             background: TaskTracker::new(),
             rolling_back: None,
@@ -78,8 +81,8 @@ impl Effects {
                 reporter.emit(Progress::Causes(intent.causes()));
                 node.set_desired(DesiredState::Agent(intent.into()));
             }
-            Effect::Drain(spec) => self.drain(Terms { spec, outcome: None }),
-            Effect::Watch(spec, outcome) => self.drain(Terms { spec, outcome: Some(outcome) }),
+            Effect::Drain(spec) => self.drain(spec, None),
+            Effect::Watch(spec, outcome) => self.drain(spec, Some(outcome)),
             Effect::Stop => self.stop(),
             Effect::Forecast(forecast) => {
                 self.forecast = forecast;
@@ -111,7 +114,8 @@ impl Effects {
         }
     }
 
-    fn drain(&mut self, terms: Terms) {
+    fn drain(&mut self, spec: DrainSpec, outcome: Option<Outcome>) {
+        let terms = Terms { spec, outcome, is_resumed: std::mem::take(&mut self.found_a_drain) };
         (self.rolling_back, self.upkeep) = (None, None);
         if let Some(Running::Drain(runner)) = &mut self.drain
             && runner.is_simulated() == terms.spec.is_simulated

@@ -254,6 +254,7 @@ impl Daemon {
             .collect();
         inputs.extend(self.read_simulation(&node));
         self.recorded = record.state;
+        self.effects.found_a_drain |= self.agent.is_none() && self.recorded.drain.is_some();
         if self.agent.is_none() && self.recorded.boot_id != self.boot.id {
             // A shutdown of an earlier boot is over, whether or not logind can be heard.
             self.new_sources.push(notice::shutdown::LOGIND);

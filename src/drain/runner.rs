@@ -51,7 +51,7 @@ impl Drainer {
             hooks.filter(|id| terms.outcome.is_none() && !finished_hooks.contains(&id.key())).collect();
         let mut runner = Runner {
             drainer: self.clone(),
-            pods: if terms.outcome.is_some() { cluster.watch_pods() } else { cluster.watch_cached_pods() },
+            pods: if terms.needs_current_pods() { cluster.watch_pods() } else { cluster.watch_cached_pods() },
             machine: Machine::new(cluster.origin(), self.rules.clone(), terms, hooks, fastrand::u64(..)),
             requests: None,
             replicas: BTreeMap::new(),

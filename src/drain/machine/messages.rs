@@ -16,6 +16,15 @@ pub struct Terms {
     pub spec: DrainSpec,
     /// The result that has already been reported for this drain. There is another only if something changes.
     pub outcome: Option<Outcome>,
+    /// An earlier process has worked on this drain.
+    pub is_resumed: bool,
+}
+
+impl Terms {
+    /// A cache could still show a pod that has gone, or one that has been released as if it had not.
+    pub fn needs_current_pods(&self) -> bool {
+        self.outcome.is_some() || self.is_resumed
+    }
 }
 
 #[derive(Debug)]

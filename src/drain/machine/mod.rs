@@ -69,12 +69,13 @@ struct Told {
 type Details = (bool, Vec<(String, PodOutcome)>);
 
 impl Machine {
-    /// Expects a list from the cache first, unless `terms` has an outcome: a stale pod would then reopen the drain.
+    /// Expects a list from the cache first, unless `terms` needs current pods.
     pub fn new(origin: Origin, rules: Arc<Rules>, terms: Terms, hooks: VecDeque<HookId>, seed: u64) -> Self {
-        let Terms { spec, outcome } = terms;
+        let source = if terms.needs_current_pods() { Source::Current } else { Source::Cache };
+        let Terms { spec, outcome, .. } = terms;
         Self {
             origin,
-            view: View::new(if outcome.is_some() { Source::Current } else { Source::Cache }),
+            view: View::new(source),
             facts: Facts::new(rules.deregistration_delay, HookQueue::new(hooks)),
             phase: Phase::Listing { changes: Vec::new(), awaits_budgets: rules.removal != Removal::Delete },
             ledger: Ledger::new(rules),
@@ -168,7 +169,7 @@ impl Machine {
         }
     }
 
-    fn take_terms(&mut self, Terms { spec, outcome }: Terms) {
+    fn take_terms(&mut self, Terms { spec, outcome, .. }: Terms) {
         let kubelet_has_joined = spec.kubelet_is_stopping && !self.spec.kubelet_is_stopping;
         self.spec = spec;
         if kubelet_has_joined && outcome != Some(Outcome::Drained) {

@@ -63,6 +63,8 @@ pub enum Progress {
     },
     /// The pod is about to be deleted against its budget.
     Overriding(PodId),
+    /// The same for a pod that may have a budget, of which the Eviction API has said nothing in time.
+    MayOverride(PodId),
     PodDeleted(PodReport),
     PodGone(PodReport),
     JobCutShort(PodId),

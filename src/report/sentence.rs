@@ -20,6 +20,7 @@ impl Progress {
             | Self::Passive(_)
             | Self::Noticed(..)
             | Self::Overriding(_)
+            | Self::MayOverride(_)
             | Self::JobCutShort(_)
             | Self::ApiFailed { .. }
             | Self::Warning(_) => Level::WARN,
@@ -33,6 +34,7 @@ impl Progress {
             | Self::PodSkipped { pod, .. }
             | Self::PodHeld { pod, .. }
             | Self::Overriding(pod)
+            | Self::MayOverride(pod)
             | Self::JobCutShort(pod) => Some(pod),
             Self::PodDeleted(pod) | Self::PodGone(pod) => Some(&pod.id),
             _ => None,
@@ -82,6 +84,9 @@ impl Progress {
             Self::PodSkipped { pod, skip } => format!("{pod} is skipped: {skip}"),
             Self::PodHeld { pod, why } => format!("{pod} is held up: {why}"),
             Self::Overriding(pod) => format!("{pod} can wait no longer for its disruption budget"),
+            Self::MayOverride(pod) => format!(
+                "{pod} could not be evicted in time, and is deleted; that may override a disruption budget"
+            ),
             Self::PodDeleted(pod) => format!("{} {}", pod.id, removal(pod)),
             Self::PodGone(pod) => {
                 let took = pod.gone_at.zip(pod.deleted_at).map(|(gone, deleted)| gone.since(deleted));

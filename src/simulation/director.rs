@@ -268,7 +268,9 @@ impl Sink for Witness {
             return;
         }
         match progress {
-            Progress::Overriding(pod) => _ = world.state().reported_overrides.insert(pod.uid.clone()),
+            Progress::Overriding(pod) | Progress::MayOverride(pod) => {
+                _ = world.state().reported_overrides.insert(pod.uid.clone())
+            }
             Progress::DrainEnded(report) => world.state().results.push((world.now(), report.outcome)),
             _ => {}
         }

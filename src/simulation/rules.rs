@@ -391,7 +391,10 @@ impl Judge {
     }
 
     fn watches_resume(&self) -> bool {
-        let lists = self.calls(&[Kind::ListPods]).filter(|list| list.sent < self.story.converged_at);
+        // After its result, a drain by hand lists the pods to put back those that it has released.
+        let result = self.state.results.first().filter(|_| self.scenario.by_hand);
+        let end = result.map_or(self.story.converged_at, |(at, _)| *at);
+        let lists = self.calls(&[Kind::ListPods]).filter(|list| list.sent < end);
         !self.only_incidents(|incident| matches!(incident, Incident::DropConnections)) || lists.count() <= 1
     }
 

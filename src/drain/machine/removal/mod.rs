@@ -212,7 +212,12 @@ impl PodRemoval {
                 self.hold("it did not finish in time".into(), cx);
                 self.proceed(pod, Method::Evict, cx);
             }
-            State::Evicting { until, .. } if cx.has_passed(until) => self.delete(cx),
+            State::Evicting { until, .. } if cx.has_passed(until) => {
+                if !self.is_under_a_closed_budget() {
+                    cx.report(Progress::MayOverride(self.id.clone()));
+                }
+                self.delete(cx);
+            }
             State::Accepted { confirm_by } if confirm_by <= cx.now => self.state = State::Waiting,
             _ => {}
         }

@@ -91,8 +91,8 @@ fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
 }
 
 #[test]
-fn a_restart_over_a_stale_cache_and_an_eviction_with_no_answer_break_no_rule() {
-    for seed in [5108, 11_891, 22_626] {
+fn rare_schedules_with_a_stale_cache_or_an_unanswered_eviction_break_no_rule() {
+    for seed in [5108, 11_891, 22_626, 39_338] {
         assert_eq!(run(&Scenario::new(seed), seed, false).broken_rules(), [""; 0], "seed {seed}");
     }
 }

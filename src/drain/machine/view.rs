@@ -10,8 +10,9 @@ use crate::progress::Progress;
 
 /// How long the pods wait for the list of budgets. Without it, each goes through the Eviction API.
 pub const BUDGETS_WAIT: Duration = Duration::from_secs(1);
-/// How long after the first list the watch may still be bringing what the cache lacked.
-const CATCH_UP_TIME: Duration = Duration::from_secs(5);
+/// How long after the first list the watch may still be bringing what the cache lacked. It outlasts two stalled
+/// connections, each of which takes 7 s to notice.
+const CATCH_UP_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {

@@ -15,7 +15,9 @@ pub struct Kubelet(#[expect(dead_code, reason = "its thread holds the weak half"
 
 impl Kubelet {
     pub fn play(node: &str) -> Self {
-        let (alive, pods) = (Arc::new(()), format!("/api/v1/pods?fieldSelector=spec.nodeName={node}"));
+        // Each new watch begins with all that it selects, and finished pods can be many megabytes.
+        let pods = format!("/api/v1/pods?fieldSelector=spec.nodeName={node},status.phase!=Succeeded");
+        let alive = Arc::new(());
         let weak = Arc::downgrade(&alive);
         std::thread::spawn(move || follow(&pods, &weak));
         Self(alive)

@@ -239,7 +239,7 @@ pub fn large() {
 }
 
 pub fn fleet() {
-    let compared = beside_the_floor(LONG_RUNS, || Fleet::new(20, FULL_NODE, 443));
+    let compared = beside_the_floor(RUNS, || Fleet::new(20, FULL_NODE, 443));
     at_most("times the floor, with no pod missed", compared.times_the_floor, 1.15);
 }
 

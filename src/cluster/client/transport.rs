@@ -15,6 +15,9 @@ use super::authorization::Authorization;
 /// NAT gateways from forgetting the idle agent's watch.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
+/// The most that a connection buffers, and so the most for a reply's headers. hyper's default lets each grow to
+/// 400 KB, which a burst of large pods would hold on every connection.
+const MAX_BUFFER: usize = 32 << 10;
 
 /// A set of connections, which opens more as they are needed.
 pub type Pool = kube::Client;
@@ -72,6 +75,7 @@ impl Transport {
         Ok(Self::of_pools(move || {
             let http = legacy::Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
+                .http1_max_buf_size(MAX_BUFFER)
                 .build(tls.clone());
             Pool::new(layers.clone().map_err(BoxError::from).service(http), "default")
         }))

@@ -16,6 +16,7 @@ mod watch;
 
 use std::sync::{Arc, OnceLock};
 
+use http::header::{ACCEPT, HeaderValue};
 use serde::de::DeserializeOwned;
 
 pub use self::access::{Permission, Scope};
@@ -34,6 +35,8 @@ use crate::progress::Reporter;
 
 /// The name under which last-call's writes appear in `managedFields` and in Events.
 const COMPONENT: &str = "last-call";
+/// Spares the API server the encoding of a whole pod for each reply. Errors still come as plain JSON.
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 /// One node's view of the cluster.
 #[derive(Clone)]
@@ -109,13 +112,13 @@ impl Cluster {
         Ok(serde_json::from_slice(&self.client.call(operation, request).await?)?)
     }
 
-    /// Sends nothing in a client's dry run.
-    async fn write(&self, operation: &'static str, request: Request) -> Result<(), ApiError> {
+    /// For a write whose reply is not read. Sends nothing in a client's dry run.
+    async fn write(&self, operation: &'static str, mut request: Request) -> Result<(), ApiError> {
         if self.dry_run == Some(DryRun::Client) {
-            Ok(())
-        } else {
-            self.client.call(operation, request).await.map(drop)
+            return Ok(());
         }
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
+        self.client.call(operation, request).await.map(drop)
     }
 
     fn patch_params(&self) -> kube::api::PatchParams {

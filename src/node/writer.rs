@@ -9,7 +9,7 @@ use tracing::debug;
 use super::conditions::{self, Stage};
 use super::edit::{Edit, Editor};
 use super::reconciler::{Done, Shared, Synced, Target};
-use super::{DesiredState, Marking, Standing};
+use super::{DesiredState, Marking, Standing, record};
 use crate::backoff::backoff;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Cluster};
@@ -126,7 +126,10 @@ impl Writer {
         let cluster = self.cluster.clone();
         self.round = self.targets.borrow().round;
         self.refused.clear();
-        let mut node = cluster.client.retry(|| cluster.node()).await?;
+        let mut node = match self.seen_before_first_cordon() {
+            Some(node) => node,
+            None => cluster.client.retry(|| cluster.node()).await?,
+        };
         let found = Record::of(&node).map(|record| !record.marks.is_empty());
         let (mut trouble, mut delays) =
             (Trouble::default(), backoff(FIRST_CONFLICT_BACKOFF, MAX_CONFLICT_BACKOFF));
@@ -150,6 +153,19 @@ impl Writer {
                 .emit_if(found.unwrap_or(false) && cluster.dry_run().is_none(), Progress::NodeRestored);
         }
         Ok(Synced { cordoned: Mark::Cordon.is_on(&node), refused: !self.refused.is_empty() })
+    }
+
+    /// The Node as the watch last showed it, if an agent is about to cordon it for a drain. That saves a round
+    /// trip. A view that is out of date does no harm here, as a write is certain to follow and would conflict.
+    fn seen_before_first_cordon(&self) -> Option<Node> {
+        let target = self.shared.target.borrow();
+        let is_due = matches!(&target.desired, Some(desired @ DesiredState::Agent(_)) if desired.has_drain());
+        let is_untouched = |node: &Node| !Mark::Cordon.is_on(node) && record::text(node).is_none();
+        self.shared
+            .seen
+            .borrow()
+            .clone()
+            .filter(|node| is_due && self.placed.is_empty() && is_untouched(node))
     }
 
     /// Makes the one write that is due: marks and the record first, and the conditions last.

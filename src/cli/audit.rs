@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::flags::{KubeconfigFlags, PodFlags};
-use super::operator::{KubectlFlags, SelectionFlags};
+use super::flags::PodFlags;
+use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
 use super::{Failure, Status, names, values};
 use crate::fleet::audit::Inventory;
@@ -37,9 +37,7 @@ pub struct Flags {
     strict: bool,
 
     #[command(flatten)]
-    kubeconfig: KubeconfigFlags,
-    #[command(flatten)]
-    kubectl: KubectlFlags,
+    connection: ConnectionFlags,
     #[command(flatten)]
     pods: PodFlags,
     #[command(flatten)]
@@ -48,7 +46,7 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let display = flags.output.display("");
-    let fleet = flags.kubectl.connect(flags.kubeconfig.credentials(), None, reporter).await?;
+    let fleet = flags.connection.connect(reporter).await?;
     let nodes = flags.nodes.selection().find(&fleet).await?;
     display.show(reporter);
     let inventory = Inventory::take(&fleet).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use kube::core::Selector;
 
-use super::flags::ClusterFlags;
+use super::flags::{ClusterFlags, KubeconfigFlags};
 use super::{Failure, names, values};
 use crate::cluster::{Credentials, Fleet, Limits};
 use crate::fleet::Selection;
@@ -77,5 +77,20 @@ impl KubectlFlags {
             page_size: Some(self.chunk_size).filter(|size| *size > 0),
         };
         Ok(Fleet::new(Credentials { impersonate, ..credentials }, limits, dry_run, reporter).await?)
+    }
+}
+
+/// For commands that have neither `--node-name` nor a dry run.
+#[derive(Args)]
+pub struct ConnectionFlags {
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+    #[command(flatten)]
+    kubectl: KubectlFlags,
+}
+
+impl ConnectionFlags {
+    pub async fn connect(&self, reporter: &Reporter) -> Result<Fleet, Failure> {
+        self.kubectl.connect(self.kubeconfig.credentials(), None, reporter).await
     }
 }

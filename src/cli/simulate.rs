@@ -7,8 +7,8 @@ use futures::StreamExt;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 
-use super::flags::{KubeconfigFlags, PodFlags};
-use super::operator::KubectlFlags;
+use super::flags::PodFlags;
+use super::operator::ConnectionFlags;
 use super::output::OutputFlags;
 use super::{Failure, Status, confirm, names, program, values};
 use crate::clock::Moment;
@@ -50,9 +50,7 @@ pub struct Flags {
     yes: bool,
 
     #[command(flatten)]
-    kubeconfig: KubeconfigFlags,
-    #[command(flatten)]
-    kubectl: KubectlFlags,
+    connection: ConnectionFlags,
     #[command(flatten)]
     pods: PodFlags,
     #[command(flatten)]
@@ -61,7 +59,7 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let (name, display) = (&flags.name, flags.output.display(&flags.name));
-    let fleet = flags.kubectl.connect(flags.kubeconfig.credentials(), None, reporter).await?;
+    let fleet = flags.connection.connect(reporter).await?;
     let cluster = fleet.node(name, reporter);
     let node = cluster.find_node(fleet.patience).await.map_err(Selection::explain)?;
     let mut game_day = GameDay::new(&cluster, &node, flags.kind, reporter)?;

@@ -3,8 +3,7 @@
 use clap::Args;
 use serde_json::json;
 
-use super::flags::KubeconfigFlags;
-use super::operator::{KubectlFlags, SelectionFlags};
+use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
 use super::{Failure, Status};
 use crate::clock::Moment;
@@ -24,16 +23,14 @@ pub struct Flags {
     #[command(flatten)]
     nodes: SelectionFlags,
     #[command(flatten)]
-    kubeconfig: KubeconfigFlags,
-    #[command(flatten)]
-    kubectl: KubectlFlags,
+    connection: ConnectionFlags,
     #[command(flatten)]
     output: OutputFlags,
 }
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
     let _display = flags.output.display("");
-    let fleet = flags.kubectl.connect(flags.kubeconfig.credentials(), None, reporter).await?;
+    let fleet = flags.connection.connect(reporter).await?;
     let nodes = flags.nodes.selection().find(&fleet).await?;
     let nodes: Vec<_> = nodes.iter().map(|node| fleet::summarize(node, fleet.client().now())).collect();
     match flags.output.output {

@@ -171,8 +171,7 @@ impl Planner<'_> {
 
     fn exhausted_budgets(&self, placed: &[(Tier, &Pod)]) -> Vec<&Budget> {
         let is_exhausted = |budget: &&Budget| {
-            let serving =
-                placed.iter().filter(|(_, pod)| pod.ready && pod.terminating.is_none() && budget.covers(pod));
+            let serving = placed.iter().filter(|(_, pod)| pod.is_serving() && budget.covers(pod));
             serving.count() > budget.disruptions_allowed
         };
         self.budgets.unwrap_or_default().iter().filter(is_exhausted).collect()

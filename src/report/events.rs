@@ -5,15 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::sentence::removal;
 use super::text::escape_control;
+use crate::clock::{Moment, until};
 use crate::cluster::{Cluster, Event, Severity};
 use crate::model::{Method, Outcome};
 use crate::progress::{Progress, Reporter, Sink};
 
 /// Pods' Events in flight at once. They must leave the API server to the next tier's deletes.
 const LANES: usize = 4;
+/// The longest that a pod's Event waits for a busy server, which other nodes' deletes need more.
+const MAX_DEFERRAL: Duration = Duration::from_secs(15);
 /// An Event that is later than this tells nobody anything.
 const TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -22,9 +26,25 @@ pub struct Events {
     reporter: Reporter,
     lanes: Arc<Semaphore>,
     warned: Arc<AtomicBool>,
-    is_draining: bool,
+    /// `None` unless a drain is under way.
+    drain: Option<Drain>,
     /// Why the latest drain happened.
     explanation: Option<String>,
+}
+
+struct Drain {
+    deadline: Option<Moment>,
+    ended: DropGuard,
+}
+
+impl Drain {
+    /// Returns when an Event that is made now can wait no longer: halfway to the deadline, or when the drain ends.
+    fn deferral(&self) -> impl Future<Output = ()> + use<> {
+        let (now, ended) = (Moment::now(), self.ended.token().clone());
+        let longest =
+            self.deadline.map_or(MAX_DEFERRAL, |deadline| MAX_DEFERRAL.min(deadline.since(now) / 2));
+        async move { ended.run_until_cancelled(until(now + longest)).await.unwrap_or_default() }
+    }
 }
 
 impl Events {
@@ -35,7 +55,7 @@ impl Events {
             reporter: reporter.clone(),
             lanes,
             warned: Arc::default(),
-            is_draining: false,
+            drain: None,
             explanation: None,
         }
     }
@@ -43,10 +63,18 @@ impl Events {
     fn publish(&self, event: Event) {
         let (cluster, reporter, lanes, warned) =
             (self.cluster.clone(), self.reporter.clone(), self.lanes.clone(), self.warned.clone());
+        let deferral = self.drain.as_ref().map(Drain::deferral);
         self.reporter.deliver(async move {
             let mut _lane = None;
             if event.is_about_a_pod() {
                 _lane = lanes.acquire().await.ok();
+                if let Some(deferral) = deferral {
+                    tokio::select! {
+                        biased;
+                        () = cluster.client.wait_while_busy() => {}
+                        () = deferral => {}
+                    }
+                }
                 cluster.client.wait_idle().await;
             }
             if let Err(error) =
@@ -68,20 +96,23 @@ impl Sink for Events {
             Progress::NoticeEnded(..) => (Severity::Normal, "TerminationNoticeEnded"),
             Progress::Planned(plan) => {
                 self.explanation = Some(plan.spec.explain(self.cluster.node_name()));
-                if std::mem::replace(&mut self.is_draining, true) {
+                let drain =
+                    Drain { deadline: plan.spec.deadline, ended: CancellationToken::new().drop_guard() };
+                // New terms let the Events that are waiting go, as the deadline may be nearer now.
+                if self.drain.replace(drain).is_some() {
                     return;
                 }
                 (Severity::Normal, "DrainStarted")
             }
             Progress::DrainEnded(report) => {
-                self.is_draining = false;
+                self.drain = None;
                 match report.outcome {
                     Outcome::Drained if report.did_harm() => (Severity::Warning, "Drained"),
                     Outcome::Drained => (Severity::Normal, "Drained"),
                     Outcome::Incomplete => (Severity::Warning, "DrainIncomplete"),
                 }
             }
-            Progress::DrainCalledOff => return self.is_draining = false,
+            Progress::DrainCalledOff => return self.drain = None,
             Progress::NodeRestored => (Severity::Normal, "NodeRestored"),
             Progress::PodDeleted(pod) if pod.method != Some(Method::Wait) => {
                 message =

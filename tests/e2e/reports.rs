@@ -222,3 +222,21 @@ fn webhooks_and_results_name_the_cluster_the_machine_and_the_cause() {
     }
     assert!(text(&accounts[1]["text"]).starts_with("[prod-eu] node "));
 }
+
+#[test]
+fn a_pods_event_waits_for_a_server_that_throttles_but_not_past_halfway_to_the_deadline() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").never_stops().start();
+    let proxy = scene.proxy();
+    let _agent = scene.agent(&cloud, "--window preemption=20s");
+    proxy.only(|request| is_watch(request) && request.path() == "/api/v1/pods", Fault::Throttle(1));
+
+    cloud.preempt(20.0);
+
+    wait_until("the Event", || !api::events(&web.namespace, &web.name).is_empty());
+    let calls = scene.calls();
+    let event =
+        calls.of("create", "events").into_iter().find(|call| call.namespace == web.namespace).unwrap();
+    let waited = event.at - calls.removal(&web).at;
+    assert!((4.0..12.0).contains(&waited), "{waited}");
+}

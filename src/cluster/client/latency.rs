@@ -1,6 +1,6 @@
-//! Tells a request that is lost from a server that is slow.
+//! What the times of recent answers say: how far away the server is, whether it is busy, and whether a request is lost.
 //!
-//! The first wants another attempt at once. The second must not get one: when many nodes drain
+//! A lost request wants another attempt at once. A slow server must not get one: when many nodes drain
 //! together, extra requests would slow the server down until none is answered at all.
 
 use std::sync::Arc;
@@ -18,6 +18,8 @@ const SPREAD: u32 = 4;
 const SLOWEST: Duration = Duration::from_secs(2);
 /// How long after a 429 the server counts as throttling. It outlasts the longest wait for a retry.
 const THROTTLED_FOR: Duration = Duration::from_secs(5);
+/// An answer that takes this much longer than the round trip has waited in a queue.
+const QUEUED: Duration = Duration::from_millis(150);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets a slow server answer, and leaves a silent one with only a few probes open.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,12 +39,25 @@ struct Answers {
     horizon: Instant,
     /// Until then, nothing is presumed lost: a server that throttles also queues.
     throttled_until: Instant,
+    /// The least time that any answer has taken, which is little more than the network's round trip.
+    round_trip: Option<Duration>,
+    /// Until then the server counts as busy, as an answer has been queued.
+    busy_until: Instant,
 }
 
 impl Answers {
+    fn new(now: Instant) -> Self {
+        Self { newest: now, horizon: now, throttled_until: now, round_trip: None, busy_until: now }
+    }
+
     fn note(&mut self, sent: Instant, now: Instant) {
+        let took = now - sent;
+        let round_trip = *self.round_trip.insert(self.round_trip.map_or(took, |least| least.min(took)));
+        if took >= round_trip + QUEUED {
+            self.busy_until = self.busy_until.max(now + SPREAD * took.min(SLOWEST));
+        }
         self.newest = self.newest.max(sent);
-        self.horizon = self.horizon.max(now + SPREAD * (now - sent).min(SLOWEST));
+        self.horizon = self.horizon.max(now + SPREAD * took.min(SLOWEST));
     }
 
     /// Do not presume a request lost before halfway between `sent` and the horizon.
@@ -54,10 +69,7 @@ impl Answers {
 impl LatencyTracker {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self {
-            answers: watch::Sender::new(Answers { newest: now, horizon: now, throttled_until: now }),
-            next_probe: Arc::new(Mutex::new(now)),
-        }
+        Self { answers: watch::Sender::new(Answers::new(now)), next_probe: Arc::new(Mutex::new(now)) }
     }
 
     pub fn throttled(&self) {
@@ -68,15 +80,30 @@ impl LatencyTracker {
         self.answers.send_modify(|answers| answers.note(sent, Instant::now()));
     }
 
+    /// Zero until there has been an answer.
+    pub fn round_trip(&self) -> Duration {
+        self.answers.borrow().round_trip.unwrap_or_default()
+    }
+
     async fn overdue(&self, sent: Instant) {
-        let excused_until = || self.answers.borrow().excuse_until(sent);
-        while Instant::now() < excused_until() {
-            sleep_until(excused_until()).await;
+        self.wait_until(|answers| answers.excuse_until(sent)).await;
+    }
+
+    /// Later answers may put the time off.
+    async fn wait_until(&self, time: impl Fn(&Answers) -> Instant) {
+        let time = || time(&self.answers.borrow());
+        while Instant::now() < time() {
+            sleep_until(time()).await;
         }
     }
 }
 
 impl Client {
+    /// Returns when the server has neither queued nor throttled a request for a while.
+    pub async fn wait_while_busy(&self) {
+        self.latency.wait_until(|answers| answers.busy_until.max(answers.throttled_until)).await;
+    }
+
     /// Returns once a request can be taken for lost: it has waited for `delay`,
     /// and far longer than others do, and a request that was sent well after it has been answered.
     pub async fn presumed_lost(&self, sent: Instant, delay: Duration) {
@@ -116,7 +143,7 @@ mod tests {
     fn excuse(sent: u64, answered: impl IntoIterator<Item = (u64, u64)>) -> u128 {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
-        let mut answers = Answers { newest: start, horizon: start, throttled_until: start };
+        let mut answers = Answers::new(start);
         answered.into_iter().for_each(|(sent, now)| answers.note(at(sent), at(now)));
         (answers.excuse_until(at(sent)) - at(sent)).as_millis()
     }
@@ -131,6 +158,21 @@ mod tests {
     #[test]
     fn a_stream_of_quick_answers_excuses_no_request_that_hangs() {
         assert!(excuse(0, (0..100).map(|nth| (nth * 10, nth * 10 + 10))) < 1000);
+    }
+
+    #[test]
+    fn a_server_that_is_far_away_is_not_busy_until_it_queues() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut answers = Answers::new(start);
+
+        answers.note(at(0), at(300));
+        answers.note(at(300), at(500));
+        answers.note(at(500), at(800));
+        assert_eq!((answers.round_trip, answers.busy_until), (Some(Duration::from_millis(200)), start));
+
+        answers.note(at(800), at(1300));
+        assert_eq!(answers.busy_until, at(3300));
     }
 
     #[test]

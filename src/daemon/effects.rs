@@ -115,14 +115,16 @@ impl Effects {
     }
 
     fn drain(&mut self, spec: DrainSpec, outcome: Option<Outcome>) {
-        let terms = Terms { spec, outcome, is_resumed: std::mem::take(&mut self.found_a_drain) };
+        let (is_resumed, finished_hooks) =
+            (std::mem::take(&mut self.found_a_drain), self.finished_hooks.clone());
+        let terms = Terms { spec, outcome, is_resumed, finished_hooks };
         (self.rolling_back, self.upkeep) = (None, None);
         if let Some(Running::Drain(runner)) = &mut self.drain
             && runner.is_simulated() == terms.spec.is_simulated
         {
             runner.set_terms(terms);
         } else if self.drainer.cluster.dry_run().is_none() {
-            self.drain = Some(Running::Drain(Box::new(self.drainer.start(terms, &self.finished_hooks))));
+            self.drain = Some(Running::Drain(Box::new(self.drainer.start(terms))));
         } else if terms.outcome.is_none() {
             let drainer = self.drainer.clone();
             self.drain =

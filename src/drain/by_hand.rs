@@ -61,7 +61,12 @@ impl Drainer {
         mut interrupts: impl Stream + Unpin,
     ) -> EndedByHand {
         self.mark_by_hand(&spec, None);
-        let mut runner = self.start(Terms { spec: spec.clone(), outcome: None, is_resumed: false }, &[]);
+        let mut runner = self.start(Terms {
+            spec: spec.clone(),
+            outcome: None,
+            is_resumed: false,
+            finished_hooks: Vec::new(),
+        });
         let mut called_off = std::pin::pin!(self.called_off());
         let (mut cut, give_up) = (None, time_limit.map(|limit| spec.start + limit));
         let report = loop {

@@ -43,12 +43,11 @@ pub struct Runner {
 }
 
 impl Drainer {
-    /// `finished_hooks` are the keys of those that an earlier process has run for this drain.
-    pub fn start(&self, terms: Terms, finished_hooks: &[String]) -> Runner {
+    pub fn start(&self, terms: Terms) -> Runner {
         let cluster = self.cluster.clone();
         let hooks = self.hooks.all().map(|(id, _)| id);
         let hooks =
-            hooks.filter(|id| terms.outcome.is_none() && !finished_hooks.contains(&id.key())).collect();
+            hooks.filter(|id| terms.outcome.is_none() && !terms.finished_hooks.contains(&id.key())).collect();
         let mut runner = Runner {
             drainer: self.clone(),
             pods: if terms.needs_current_pods() { cluster.watch_pods() } else { cluster.watch_cached_pods() },

@@ -18,6 +18,8 @@ pub struct Terms {
     pub outcome: Option<Outcome>,
     /// An earlier process has worked on this drain.
     pub is_resumed: bool,
+    /// The keys of the hooks that are on record as finished, and so are not run again.
+    pub finished_hooks: Vec<String>,
 }
 
 impl Terms {

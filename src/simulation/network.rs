@@ -73,7 +73,7 @@ pub fn connect(world: &World, killed: Option<CancellationToken>, reporter: &Repo
         if killed.as_ref().is_some_and(|killed| !killed.is_cancelled()) {
             world.state().network.pools.push(link.opened);
         }
-        kube::Client::new(tower::service_fn(move |request| link.clone().exchange(request)), "default")
+        kube::Client::new(tower::service_fn(move |request| link.clone().exchange(request)), "default").into()
     });
     Cluster::over(Connection::new(transport, "the simulation".into(), None, reporter), NODE, None, reporter)
 }

@@ -194,3 +194,50 @@ fn the_debug_level_shows_each_request_and_retry_and_no_token() {
     assert_has(&log, &["DEBUG", "retrying", "injected (503)", "operation=\"delete pod\"", &web.path()]);
     assert!(!log.contains(&scene.token));
 }
+
+#[test]
+fn a_distant_server_gets_more_pods_at_once_on_connections_that_are_opened_ahead() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pods("web", 40, |pod| pod);
+    let proxy = scene.proxy();
+    let requests = proxy.record(|request| if is_mark(request) { Fault::Stall } else { Fault::Latency(0.05) });
+    let receiver = Recorder::start(None, |_| Reply::Hang);
+    let agent =
+        scene.agent(&cloud, &format!("--window preemption=2m --before-drain {}", receiver.server.url()));
+    let writes = || {
+        let requests = requests.lock().unwrap();
+        requests.iter().filter(|request| is_mark(request) || is_delete(request)).cloned().collect::<Vec<_>>()
+    };
+
+    cloud.preempt(120.0);
+
+    wait_until("the connections", || {
+        proxy.server.open_connections() >= 40 && !receiver.requests().is_empty()
+    });
+    assert!(writes().is_empty(), "the hook still holds the pods");
+    receiver.server.close();
+    wait_until("the marks", || writes().len() >= 40);
+    assert!(writes()[..40].iter().all(is_mark), "a pod had to wait for another's slot");
+    proxy.heal();
+    assert_eq!(agent.result()["outcome"], "drained");
+}
+
+#[test]
+fn a_notice_cordons_without_reading_the_node_and_writes_ask_for_metadata_only() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pod("web").start();
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "");
+    let requests = proxy.record(|_| Fault::None);
+
+    cloud.preempt(30.0);
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    let requests = requests.lock().unwrap();
+    assert_eq!(requests.iter().find(|request| request.path() == scene.node_path()).unwrap().method, "PATCH");
+    let writes: Vec<_> = requests.iter().filter(|request| is_mark(request) || is_delete(request)).collect();
+    assert!(writes.len() >= 2);
+    for write in writes {
+        assert_has(write.header("accept").unwrap(), &["as=PartialObjectMetadata"]);
+    }
+}

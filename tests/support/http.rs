@@ -127,6 +127,10 @@ impl Server {
         self.drop_connections();
     }
 
+    pub fn open_connections(&self) -> usize {
+        self.shared.connections.lock().unwrap().len()
+    }
+
     pub fn drop_connections(&self) {
         for connection in self.shared.connections.lock().unwrap().iter() {
             connection.socket.shutdown(Shutdown::Both).ok();

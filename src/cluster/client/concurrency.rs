@@ -9,6 +9,10 @@ use tracing::debug;
 /// The limit to begin with. All agents share one service account, which is one flow to the API server's
 /// fairness. Many nodes that drain at once are throttled at twice this, and one node gains little from more.
 const USUAL: usize = 16;
+/// For each such span of round trip, the limit begins [`USUAL`] higher. A request that is on the wire is no load on
+/// the server, and a near server keeps one for about this long when [`USUAL`] are in flight.
+const DISTANCE_STEP: Duration = Duration::from_millis(25);
+const MAX_INITIAL: usize = 4 * USUAL;
 const MIN: usize = 2;
 /// The highest limit, which lets every pod of a full node wait for a slow webhook at once.
 const MAX: usize = 128;
@@ -42,24 +46,36 @@ pub struct Slot {
 struct State {
     in_flight: usize,
     limit: usize,
+    /// What the limit began as, and returns to.
+    initial: usize,
     /// The least time that a slow answer has taken: what one takes with no queue ahead of it.
     unloaded: Duration,
     shrunk: Option<Instant>,
-    sampled: Instant,
+    sampled: Option<Instant>,
+}
+
+/// The limit to begin with, for a server that is so far away.
+pub fn initial_limit(round_trip: Duration) -> usize {
+    let steps = usize::try_from(round_trip.as_millis() / DISTANCE_STEP.as_millis()).unwrap_or(MAX_INITIAL);
+    USUAL.saturating_mul(steps.saturating_add(1)).min(MAX_INITIAL)
+}
+
+pub fn is_distant(round_trip: Duration) -> bool {
+    round_trip >= DISTANCE_STEP
 }
 
 impl ConcurrencyLimit {
     pub fn new() -> Self {
-        Self { queue: Mutex::new(()), state: watch::Sender::new(State::new(Instant::now())) }
+        Self { queue: Mutex::new(()), state: watch::Sender::new(State::new(USUAL)) }
     }
 
-    pub async fn acquire(&self) -> Slot {
+    pub async fn acquire(&self, round_trip: Duration) -> Slot {
         let _first_in_line = self.queue.lock().await;
         self.state.subscribe().wait_for(|state| state.in_flight < state.limit).await.ok();
         let taken = Instant::now();
         self.state.send_modify(|state| {
-            if state.in_flight == 0 && taken - state.sampled > MEMORY {
-                *state = State::new(taken);
+            if state.in_flight == 0 && state.sampled.is_none_or(|sampled| taken - sampled > MEMORY) {
+                *state = State::new(initial_limit(round_trip));
             }
             state.in_flight += 1;
         });
@@ -86,8 +102,8 @@ impl Drop for Slot {
 }
 
 impl State {
-    fn new(now: Instant) -> Self {
-        Self { in_flight: 0, limit: USUAL, unloaded: Duration::MAX, shrunk: None, sampled: now }
+    fn new(initial: usize) -> Self {
+        Self { in_flight: 0, limit: initial, initial, unloaded: Duration::MAX, shrunk: None, sampled: None }
     }
 
     /// One more for each sample doubles the limit in a round of requests.
@@ -102,7 +118,7 @@ impl State {
                 self.limit / 2
             }
             Sample::Overtaken => self.limit + 1,
-            Sample::Answered if self.limit < USUAL => self.limit + 1,
+            Sample::Answered if self.limit < self.initial => self.limit + 1,
             Sample::Answered if took < SLOW => self.limit,
             Sample::Answered => {
                 self.unloaded = self.unloaded.min(took);
@@ -110,13 +126,13 @@ impl State {
                     // More in flight has not made it slower, so it is slow by itself.
                     self.limit + 1
                 } else if took > 2 * self.unloaded {
-                    (self.limit - 1).max(USUAL)
+                    (self.limit - 1).max(self.initial)
                 } else {
                     self.limit
                 }
             }
         };
-        (self.limit, self.sampled) = (limit.clamp(MIN, MAX), now);
+        (self.limit, self.sampled) = (limit.clamp(MIN, MAX), Some(now));
     }
 }
 
@@ -127,7 +143,7 @@ mod tests {
     /// The limit after each round, in which every permit is used and takes so many milliseconds.
     fn limits(rounds: &[(Sample, u64)]) -> Vec<usize> {
         let mut now = Instant::now();
-        let mut state = State::new(now);
+        let mut state = State::new(USUAL);
         let round = |&(sample, millis): &(Sample, u64)| {
             let began = now + Duration::from_millis(1);
             now = began + Duration::from_millis(millis);
@@ -135,6 +151,12 @@ mod tests {
             state.limit
         };
         rounds.iter().map(round).collect()
+    }
+
+    #[test]
+    fn it_begins_higher_the_farther_away_the_server_is() {
+        let limits = [0, 24, 25, 52, 80, 5000].map(|millis| initial_limit(Duration::from_millis(millis)));
+        assert_eq!(limits, [16, 16, 32, 48, 64, 64]);
     }
 
     #[test]

@@ -76,6 +76,12 @@ impl Connection {
         (state.pool.clone(), state.transport.clone())
     }
 
+    pub(super) fn open_spares(&self, count: usize) {
+        if let Some(open_spares) = &self.state.borrow().pool.open_spares {
+            open_spares(count);
+        }
+    }
+
     /// Returns when the connections that are open now have been replaced.
     pub(super) async fn replaced(&self) {
         let connected = self.state.borrow().connected;

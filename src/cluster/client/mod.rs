@@ -5,6 +5,7 @@ mod certificates;
 mod concurrency;
 mod connection;
 mod credentials;
+mod dialer;
 mod error;
 mod kubeconfig;
 mod latency;
@@ -97,6 +98,14 @@ impl Client {
         self.connection.reload();
     }
 
+    /// Opens the connections for so many pods' removals now, if the server is so far away that this saves time.
+    pub fn warm_up(&self, pods: usize) {
+        let round_trip = self.latency.round_trip();
+        if concurrency::is_distant(round_trip) {
+            self.connection.open_spares(pods.min(concurrency::initial_limit(round_trip)));
+        }
+    }
+
     /// Returns when the connections that are open now have been given up.
     pub(super) async fn reconnected(&self) {
         self.connection.replaced().await;
@@ -159,7 +168,7 @@ impl Client {
         let sent = Instant::now();
         // kube's typed calls drop the headers, and with them `Date` and `Retry-After`.
         let response =
-            pool.send(request.map(Body::from)).await.map_err(|error| ApiError::transport(&error))?;
+            pool.client.send(request.map(Body::from)).await.map_err(|error| ApiError::transport(&error))?;
         retry::reply_has_begun();
         let (head, body) = response.into_parts();
         if let Some(skew) = Skew::of_reply(&head.headers, Moment::now().wall()) {

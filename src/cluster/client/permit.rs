@@ -95,7 +95,8 @@ impl Client {
             _ => (None, &lanes.removals),
         };
         let rationed = if is_retry { take(lanes.retries.clone()).await } else { None };
-        Permit { client: self, rationed, slot: Some(limit.acquire().await), _place: (place, Some(busy)) }
+        let slot = Some(limit.acquire(self.latency.round_trip()).await);
+        Permit { client: self, rationed, slot, _place: (place, Some(busy)) }
     }
 
     /// Returns when no removal has a permit, or is waiting for one.

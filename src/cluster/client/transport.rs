@@ -1,15 +1,18 @@
 //! The HTTP stack under the API client, tuned for a burst of new connections.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{self};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Config;
 use kube::client::ConfigExt;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, service_fn};
 
 use super::authorization::Authorization;
+use super::dialer::Dialer;
 
 /// How long a connection may be quiet before TCP asks whether its peer is there. It also keeps
 /// NAT gateways from forgetting the idle agent's watch.
@@ -20,7 +23,18 @@ const KEEPALIVE_PROBES: u32 = 3;
 const MAX_BUFFER: usize = 32 << 10;
 
 /// A set of connections, which opens more as they are needed.
-pub type Pool = kube::Client;
+#[derive(Clone)]
+pub struct Pool {
+    pub(super) client: kube::Client,
+    /// Opens so many ahead of need. `None` behind a proxy, where kube makes the connections.
+    pub(super) open_spares: Option<Arc<dyn Fn(usize) + Send + Sync>>,
+}
+
+impl From<kube::Client> for Pool {
+    fn from(client: kube::Client) -> Self {
+        Self { client, open_spares: None }
+    }
+}
 
 /// All that comes of loading a credential.
 pub struct Transport {
@@ -49,12 +63,13 @@ impl Transport {
         if config.proxy_url.is_some() {
             // kube's own retries would sit on a refused eviction for minutes, and resend a stale grace.
             config.default_retry = false;
-            let pool = Pool::try_from(config.clone())?;
+            let pool = Pool::from(kube::Client::try_from(config.clone())?);
             // kube runs a plugin that gives certificates for each pool, which must not block the runtime.
             if config.auth_info.exec.is_some() {
                 return Ok(Self { pool, new_pool: None, authorization, has_plugin });
             }
-            let new_pool = move || Pool::try_from(config.clone()).unwrap_or_else(|_| pool.clone());
+            let new_pool =
+                move || kube::Client::try_from(config.clone()).map_or_else(|_| pool.clone(), Pool::from);
             return Ok(Self { authorization, has_plugin, ..Self::of_pools(new_pool) });
         }
         Ok(Self { authorization, has_plugin, ..Self::direct(&config)? })
@@ -72,12 +87,18 @@ impl Transport {
         let tls = config.rustls_https_connector_with_connector(tcp)?;
         let layers =
             ServiceBuilder::new().layer(config.base_uri_layer()).layer(config.extra_headers_layer()?);
+        let server = config.cluster_url.clone();
         Ok(Self::of_pools(move || {
+            let dialer = Dialer::new(tls.clone(), server.clone());
+            let for_spares = dialer.clone();
             let http = legacy::Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
                 .http1_max_buf_size(MAX_BUFFER)
-                .build(tls.clone());
-            Pool::new(layers.clone().map_err(BoxError::from).service(http), "default")
+                .build(service_fn(move |_| dialer.clone().connect().boxed()));
+            Pool {
+                client: kube::Client::new(layers.clone().map_err(BoxError::from).service(http), "default"),
+                open_spares: Some(Arc::new(move |count| for_spares.open_spares(count))),
+            }
         }))
     }
 }

@@ -251,6 +251,11 @@ impl Machine {
         let mut changes = std::mem::take(changes).into_iter();
         let Some(Change::Listed(pods)) = changes.next() else { return };
         self.begin_round(pods);
+        if self.told.is_none() && self.facts.deregistration_delay.is_zero() {
+            let first =
+                self.ledger.remaining().filter(|(_, removal)| removal.plan.tier == Tier::Regular).count();
+            self.cx.push(Command::WarmUp(first));
+        }
         let details = details(&self.result());
         if let Some(told) = &mut self.told {
             told.details.get_or_insert(details);

@@ -119,3 +119,56 @@ async fn write(cluster: &Cluster, verdict: &Verdict, is_transition: bool) -> Res
     }
     cluster.patch_node_conditions(None, &[condition]).await
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use kube::client::Body;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::cluster::{Connection, Transport};
+
+    /// A cluster that accepts every write, and the conditions that it has been sent.
+    fn recording_cluster(reporter: &Reporter) -> (Cluster, Arc<Mutex<Vec<Value>>>) {
+        let conditions = Arc::<Mutex<Vec<Value>>>::default();
+        let kept = conditions.clone();
+        let accept = tower::service_fn(move |request: http::Request<Body>| {
+            let kept = kept.clone();
+            async move {
+                let patch: Value =
+                    serde_json::from_slice(&request.into_body().collect_bytes().await?).unwrap();
+                kept.lock().unwrap().push(patch["status"]["conditions"][0].clone());
+                Ok::<_, kube::Error>(http::Response::new(Body::empty()))
+            }
+        });
+        let transport = Transport::of_pools(move || kube::Client::new(accept.clone(), "default").into());
+        (
+            Cluster::over(Connection::new(transport, String::new(), None, reporter), "node", None, reporter),
+            conditions,
+        )
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_self_check_makes_a_heartbeat_and_only_a_change_moves_the_transition_time() {
+        let reporter = Reporter::default();
+        let (cluster, conditions) = recording_cluster(&reporter);
+        let _heartbeat = Heartbeat::start(&cluster, &reporter);
+
+        for armed in [Ok(()), Ok(()), Err("may not delete pods".into())] {
+            reporter.emit(Progress::Armed(armed));
+            sleep(Duration::from_mins(3)).await;
+        }
+
+        let brief = |condition: &Value| {
+            let has = |time: &str| condition[time].is_string();
+            json!([condition["status"], has("lastHeartbeatTime"), has("lastTransitionTime")])
+        };
+        let written: Vec<_> = conditions.lock().unwrap().iter().map(brief).collect();
+        assert_eq!(
+            json!(written),
+            json!([["True", true, true], ["True", true, false], ["False", true, true]])
+        );
+    }
+}

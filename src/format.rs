@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Anything longer is a slip of the pen.
+/// Anything longer is a typing mistake.
 const MAX_DURATION: Duration = Duration::from_hours(365 * 24);
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -18,7 +18,7 @@ pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(6);
 #[strum(serialize_all = "kebab-case")]
 pub enum Progress {
     /// The agent's loop has gone round.
-    Turned,
+    LoopRan,
     /// The Node has been read.
     NodeSeen {
         origin: Origin,

@@ -50,9 +50,11 @@ fn adopt_the_units_variables() -> Result<(), Failure> {
     const MARKER: &str = "_LAST_CALL_AS_UNIT";
     match variable(MARKER).map_or_else(host::unit_variables, |_| None) {
         None => {}
-        Some(Err(why)) => output::complain(&format!("the settings of {UNIT} are not used; try sudo: {why}")),
+        Some(Err(why)) => {
+            output::print_error(&format!("the settings of {UNIT} are not used; try sudo: {why}"))
+        }
         Some(Ok(variables)) => {
-            output::complain(&format!("using the settings and the credential of {UNIT}"));
+            output::print_error(&format!("using the settings and the credential of {UNIT}"));
             let unset = variables.into_iter().filter(|(name, _)| variable(&name.to_string_lossy()).is_none());
             let mut anew = Command::new(std::env::current_exe()?);
             return Err(anew.args(std::env::args_os().skip(1)).envs(unset).env(MARKER, "1").exec().into());

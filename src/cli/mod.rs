@@ -90,7 +90,7 @@ pub enum Status {
     PodsLeft = 3,
 }
 
-/// Why a command did not, in one line that says what to do.
+/// Why a command could not do its work, in one line that says what to do.
 #[derive(Debug)]
 pub enum Failure {
     Usage(String),
@@ -152,7 +152,7 @@ impl Failure {
             Self::Usage(problem) => (problem, Status::Usage),
             Self::Unable(problem) => (problem, Status::Unable),
         };
-        terminal::complain(&problem);
+        terminal::print_error(&problem);
         status
     }
 }

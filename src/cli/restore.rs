@@ -50,7 +50,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     let mut failed = Vec::new();
     if let Some(name) = single {
         let cluster = fleet.node(&name, reporter);
-        let record = readable(&cluster.find_node(fleet.patience).await?)?;
+        let record = readable(&cluster.find_node(fleet.lookup_timeout).await?)?;
         display.show(reporter);
         failed.extend(flags.restore(&cluster, &record, reporter, false).await.err());
     } else {

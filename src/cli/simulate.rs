@@ -61,7 +61,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     let (name, display) = (&flags.name, flags.output.display(&flags.name));
     let fleet = flags.connection.connect(reporter).await?;
     let cluster = fleet.node(name, reporter);
-    let node = cluster.find_node(fleet.patience).await.map_err(Selection::explain)?;
+    let node = cluster.find_node(fleet.lookup_timeout).await.map_err(Selection::explain)?;
     let mut game_day = GameDay::new(&cluster, &node, flags.kind, reporter)?;
     if !flags.yes {
         if !output::is_interactive() {
@@ -70,14 +70,14 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
             ));
         }
         let mut context = report::wrap("Cluster: ", cluster.client.target());
-        context.extend(report::timeline(name, &flags.plan(&cluster, fleet.patience).await?, None));
+        context.extend(report::timeline(name, &flags.plan(&cluster, fleet.lookup_timeout).await?, None));
         confirm(
             context,
             format!("The machine stays, but these pods really go.\nSend the notice to node {name}?"),
         )
         .await?;
     }
-    let plan = flags.plan(&cluster, fleet.patience).await?;
+    let plan = flags.plan(&cluster, fleet.lookup_timeout).await?;
 
     display.show(reporter);
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
@@ -104,8 +104,9 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
 
 impl Flags {
     /// For a notice that is sent now.
-    async fn plan(&self, cluster: &Cluster, patience: Duration) -> Result<Plan, NodeError> {
-        let survey = Survey::take(cluster, patience).await.map_err(|error| NodeError::new(cluster, error))?;
+    async fn plan(&self, cluster: &Cluster, lookup_timeout: Duration) -> Result<Plan, NodeError> {
+        let survey =
+            Survey::take(cluster, lookup_timeout).await.map_err(|error| NodeError::new(cluster, error))?;
         let now = Moment::now();
         let spec = DrainSpec {
             cause: self.kind.to_string(),

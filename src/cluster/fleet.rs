@@ -20,7 +20,7 @@ pub struct Fleet {
     /// It stands for no node, so only what is not about one is called on it.
     cluster: Cluster,
     /// How long an API server that is away is waited for.
-    pub patience: Duration,
+    pub lookup_timeout: Duration,
 }
 
 impl Fleet {
@@ -42,7 +42,7 @@ impl Fleet {
             reporter: reporter.clone(),
             client,
         };
-        Ok(Self { cluster, patience: limits.request_timeout.unwrap_or(super::LOOKUP_TIMEOUT) })
+        Ok(Self { cluster, lookup_timeout: limits.request_timeout.unwrap_or(super::LOOKUP_TIMEOUT) })
     }
 
     pub fn client(&self) -> &Client {
@@ -91,7 +91,7 @@ impl Fleet {
 
     async fn list<T: Send>(&self, query: Query<T>) -> Result<Vec<T>, NodeError> {
         let listed =
-            self.cluster.client.retry_with_timeout(self.patience, || self.cluster.list(&query)).await;
+            self.cluster.client.retry_with_timeout(self.lookup_timeout, || self.cluster.list(&query)).await;
         listed.map(|list| list.items).map_err(|error| NodeError::of_server(&self.cluster, error))
     }
 }

@@ -7,7 +7,7 @@ use kube::api::{GetParams, ListParams, Patch};
 use serde_json::{Value, json};
 
 use super::list::Query;
-use super::watch::Pace;
+use super::watch::WatchTimeouts;
 use super::{ApiError, Change, Cluster, Watch, api};
 use crate::model::Node;
 
@@ -109,13 +109,13 @@ impl Cluster {
 
     /// For the length of a drain. Begins with the Node as it is now.
     pub fn watch_node(&self) -> Watch<Node> {
-        self.watch(self.own_node(), Pace::CLOSE)
+        self.watch(self.own_node(), WatchTimeouts::SHORT)
     }
 
     /// For an agent's whole life. Begins with the Node in the API server's cache.
     pub fn watch_node_for_long(&self) -> Watch<Node> {
         let query = self.own_node();
-        self.watch(Query { params: query.params.match_any(), ..query }, Pace::LONG)
+        self.watch(Query { params: query.params.match_any(), ..query }, WatchTimeouts::LONG)
     }
 
     fn own_node(&self) -> Query<Node> {

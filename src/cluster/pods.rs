@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tracing::debug;
 
 use super::list::Query;
-use super::watch::Pace;
+use super::watch::WatchTimeouts;
 use super::{ApiError, Change, Cluster, Watch, api, decode};
 use crate::model::{Budgets, Grace, Pod, PodId, ReplicaSet, keys};
 
@@ -57,17 +57,17 @@ impl Cluster {
 
     /// Begins with a list that is sure to be current, for which the server may read every pod of the cluster from etcd.
     pub fn watch_pods(&self) -> Watch<Pod> {
-        self.watch(self.pods_here(), Pace::CLOSE)
+        self.watch(self.pods_here(), WatchTimeouts::SHORT)
     }
 
     /// Begins with the pods in the API server's cache, which is cheap, and may lag.
     pub fn watch_cached_pods(&self) -> Watch<Pod> {
-        self.watch(self.cached_pods_here(), Pace::CLOSE)
+        self.watch(self.cached_pods_here(), WatchTimeouts::SHORT)
     }
 
     /// The same, for a notice that may stand for days.
     pub fn watch_pods_for_long(&self) -> Watch<Pod> {
-        self.watch(self.cached_pods_here(), Pace::LONG)
+        self.watch(self.cached_pods_here(), WatchTimeouts::LONG)
     }
 
     /// The ReplicaSet's pods that are on other nodes, or on none yet.
@@ -76,7 +76,10 @@ impl Cluster {
             .labels(&format!("{}={template_hash}", keys::TEMPLATE_HASH))
             .fields(&format!("spec.nodeName!={}", self.node));
         let api = api::<core::Pod>(Some(namespace));
-        self.watch(Query::new(api, ["list replicas", "watch replicas"], params, decode::pod), Pace::CLOSE)
+        self.watch(
+            Query::new(api, ["list replicas", "watch replicas"], params, decode::pod),
+            WatchTimeouts::SHORT,
+        )
     }
 
     /// Retries. `None` if they cannot all be known.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::decode::Object;
 use super::list::Query;
-use super::watch::Pace;
+use super::watch::WatchTimeouts;
 use super::{ApiError, Cluster, Watch, api};
 use crate::model::{Conditions, PodId};
 
@@ -96,7 +96,7 @@ impl Cluster {
     }
 
     pub fn watch_eviction_requests(&self) -> Watch<EvictionRequest> {
-        self.watch(self.requests_from_here(), Pace::CLOSE)
+        self.watch(self.requests_from_here(), WatchTimeouts::SHORT)
     }
 
     fn requests_from_here(&self) -> Query<EvictionRequest> {

@@ -39,9 +39,9 @@ pub enum Change<T> {
     Failed(ApiError),
 }
 
-/// How closely a watch is kept.
+/// How soon a watch is renewed, taken for stalled, and tried again.
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct WatchTimeouts {
     /// The server is asked to end each watch after this long, which is a quiet one's only sure sign of life.
     seconds: u32,
     /// A watch that has sent nothing for this long has stalled.
@@ -50,9 +50,9 @@ pub(super) struct Pace {
     max_backoff: Duration,
 }
 
-impl Pace {
+impl WatchTimeouts {
     /// During a drain: a dead connection is noticed in seconds.
-    pub const CLOSE: Self = Self { seconds: 5, silence: Duration::from_secs(7), max_backoff: MIN_INTERVAL };
+    pub const SHORT: Self = Self { seconds: 5, silence: Duration::from_secs(7), max_backoff: MIN_INTERVAL };
     /// For an agent's whole life: the longest watch that kube allows. The server sends a bookmark every minute.
     pub const LONG: Self =
         Self { seconds: 290, silence: Duration::from_secs(150), max_backoff: Duration::from_secs(30) };
@@ -83,12 +83,12 @@ impl Cluster {
     ///
     /// The query may let the first list come from the server's cache. No later one does: it could be
     /// older than what has been seen.
-    pub(super) fn watch<T: Send + 'static>(&self, query: Query<T>, pace: Pace) -> Watch<T> {
+    pub(super) fn watch<T: Send + 'static>(&self, query: Query<T>, timeouts: WatchTimeouts) -> Watch<T> {
         let (sender, changes) = mpsc::unbounded_channel();
         let watcher = Watcher {
             cluster: self.clone(),
             query,
-            pace,
+            timeouts,
             changes: sender,
             version: None,
             heard: Instant::now(),
@@ -100,7 +100,7 @@ impl Cluster {
 struct Watcher<T> {
     cluster: Cluster,
     query: Query<T>,
-    pace: Pace,
+    timeouts: WatchTimeouts,
     changes: mpsc::UnboundedSender<Change<T>>,
     /// Up to where every change has been passed on. `None` calls for a list.
     version: Option<String>,
@@ -110,7 +110,7 @@ struct Watcher<T> {
 
 impl<T: Send> Watcher<T> {
     async fn run(mut self) {
-        let mut delays = backoff(MIN_INTERVAL, self.pace.max_backoff);
+        let mut delays = backoff(MIN_INTERVAL, self.timeouts.max_backoff);
         loop {
             let began = Instant::now();
             if self.version.is_none() {
@@ -119,7 +119,7 @@ impl<T: Send> Watcher<T> {
             if let Some(version) = self.version.clone()
                 && self.follow(&version).await.is_ok()
             {
-                delays = backoff(MIN_INTERVAL, self.pace.max_backoff);
+                delays = backoff(MIN_INTERVAL, self.timeouts.max_backoff);
             }
             sleep_until(began + delays()).await;
         }
@@ -158,7 +158,7 @@ impl<T: Send> Watcher<T> {
         let params = WatchParams {
             label_selector: self.query.params.label_selector.clone(),
             field_selector: self.query.params.field_selector.clone(),
-            ..WatchParams::default().timeout(self.pace.seconds)
+            ..WatchParams::default().timeout(self.timeouts.seconds)
         };
         let request = self.query.api.watch(&params, version)?;
         let body =
@@ -168,14 +168,14 @@ impl<T: Send> Watcher<T> {
         };
         let ended = tokio::select! {
             ended = self.read_events(body) => ended,
-            () = replaced, if self.pace.seconds > Pace::CLOSE.seconds => Ok(()),
+            () = replaced, if self.timeouts.seconds > WatchTimeouts::SHORT.seconds => Ok(()),
         };
         ended.inspect_err(|error| client.failed(operation, error))
     }
 
     async fn read_events(&mut self, mut body: Body) -> Result<(), ApiError> {
         let (mut lines, mut pending) = (LinesCodec::new_with_max_length(MAX_OBJECT), BytesMut::new());
-        while let Some(chunk) = next_chunk(&mut body, self.pace.silence).await? {
+        while let Some(chunk) = next_chunk(&mut body, self.timeouts.silence).await? {
             pending.extend_from_slice(&chunk);
             while let Some(line) =
                 lines.decode(&mut pending).map_err(|error| ApiError::Unreadable(error.to_string()))?

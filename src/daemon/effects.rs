@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::{Effect, Input};
-use crate::drain::{Drainer, LANDING, Occasion, Runner, Status, Terms, Whose, rollback};
+use crate::drain::{Drainer, Occasion, Runner, SETTLE_DELAY, Status, Terms, Whose, rollback};
 use crate::hold::{Hold, Holds};
 use crate::model::{DrainSpec, Held, Outcome};
 use crate::node::DesiredState;
@@ -138,7 +138,7 @@ impl Effects {
         self.drain = None;
         self.begin_upkeep(Occasion::Change);
         self.rolling_back = Some(AbortOnDropHandle::new(self.background.spawn(async move {
-            sleep(LANDING).await;
+            sleep(SETTLE_DELAY).await;
             for attempt in 0..ROLLBACK_ATTEMPTS {
                 let problems = rollback(&cluster, Whose::TheAgents).await;
                 if problems.is_empty() {

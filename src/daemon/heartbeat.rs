@@ -15,7 +15,7 @@ use crate::progress::{Progress, Reporter, Sink};
 /// The least time between two writes. A source that flaps on every node must not flood the API server.
 const MIN_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the last write may keep the process from ending.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// `None` is armed.
 type Verdict = Option<(Exposure, String)>;
@@ -79,7 +79,7 @@ impl Heartbeat {
     pub async fn stop(self) {
         drop(self.task);
         let stopped = Some((Exposure::AgentStopped, "the agent has stopped".into()));
-        timeout(FAREWELL_TIMEOUT, write(&self.cluster, &stopped, true)).await.ok();
+        timeout(LAST_WRITE_TIMEOUT, write(&self.cluster, &stopped, true)).await.ok();
     }
 }
 

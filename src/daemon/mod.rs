@@ -37,7 +37,7 @@ use crate::plan::OVERDUE_WINDOW;
 use crate::progress::{Progress, Reporter};
 
 /// The idle loop goes round this often, to show that it can.
-const IDLE_TURN: Duration = Duration::from_secs(5);
+const IDLE_TICK: Duration = Duration::from_secs(5);
 /// Readings wait here until the node's record has been read. Sources send only what has changed.
 const BACKLOG: usize = 256;
 
@@ -157,7 +157,7 @@ impl Daemon {
         let Drainer { cluster, node: reconciler, .. } = self.effects.drainer.clone();
         let mut nodes = pin!(self_check::follow_node(cluster, self.reporter.clone()));
         let mut idle =
-            tokio::time::interval(Service::watchdog_interval().unwrap_or(IDLE_TURN).min(IDLE_TURN));
+            tokio::time::interval(Service::watchdog_interval().unwrap_or(IDLE_TICK).min(IDLE_TICK));
         let (mut terminated, mut asking_why) = (false, Fuse::terminated());
         let (mut wake, mut status) = (None, None);
         loop {
@@ -196,7 +196,7 @@ impl Daemon {
             if self.agent.is_some() {
                 wake = self.step(inputs);
             }
-            self.reporter.emit(Progress::Turned);
+            self.reporter.emit(Progress::LoopRan);
             Service::alive();
             let awaits_contact = self.agent.is_none() && wake.is_some_and(|wake| Moment::now() < wake);
             if terminated && asking_why.is_terminated() && !awaits_contact && !self.effects.is_draining() {

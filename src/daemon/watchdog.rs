@@ -20,18 +20,18 @@ impl Watchdog {
         Self::with(INTERVAL, || std::process::exit(libc::EXIT_FAILURE))
     }
 
-    fn with(interval: Duration, bite: impl FnOnce() + Send + 'static) -> Self {
-        let (sender, turns) = mpsc::sync_channel(1);
+    fn with(interval: Duration, on_stuck: impl FnOnce() + Send + 'static) -> Self {
+        let (sender, ticks) = mpsc::sync_channel(1);
         std::thread::spawn(move || {
             let mut silent = 0;
             while silent < MAX_SILENT_INTERVALS {
-                match turns.recv_timeout(interval) {
+                match ticks.recv_timeout(interval) {
                     Ok(()) => silent = 0,
                     Err(RecvTimeoutError::Timeout) => silent += 1,
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
-            bite();
+            on_stuck();
         });
         Self(sender)
     }
@@ -39,7 +39,7 @@ impl Watchdog {
 
 impl Sink for Watchdog {
     fn take(&mut self, progress: &Progress) {
-        if matches!(progress, Progress::Turned) {
+        if matches!(progress, Progress::LoopRan) {
             self.0.try_send(()).ok();
         }
     }
@@ -50,17 +50,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_bites_once_the_loop_has_stopped_turning_and_never_after_it_is_dropped() {
-        let (bite, bitten) = mpsc::channel();
-        let other = bite.clone();
+    fn it_fires_once_the_loop_has_stopped_and_never_after_it_is_dropped() {
+        let (on_stuck, fired) = mpsc::channel();
+        let other = on_stuck.clone();
         drop(Watchdog::with(Duration::from_millis(100), move || other.send("dropped").unwrap()));
-        let mut watchdog = Watchdog::with(Duration::from_millis(500), move || bite.send("stuck").unwrap());
+        let mut watchdog =
+            Watchdog::with(Duration::from_millis(500), move || on_stuck.send("stuck").unwrap());
 
         for _ in 0..40 {
-            watchdog.take(&Progress::Turned);
-            assert!(bitten.recv_timeout(Duration::from_millis(50)).is_err());
+            watchdog.take(&Progress::LoopRan);
+            assert!(fired.recv_timeout(Duration::from_millis(50)).is_err());
         }
 
-        assert_eq!(bitten.recv(), Ok("stuck"));
+        assert_eq!(fired.recv(), Ok("stuck"));
     }
 }

@@ -13,7 +13,7 @@ use crate::progress::Reporter;
 /// How long the retraction of one EvictionRequest is tried. One that is left behind goes with its pod.
 pub const RETRACT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a rollback waits to begin. A write that was in flight when its drain was called off has landed by then.
-pub const LANDING: Duration = Duration::from_millis(250);
+pub const SETTLE_DELAY: Duration = Duration::from_millis(250);
 /// How long `restore` tries. It outlasts two requests that go unanswered.
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often the pods are listed. A conflict means that one has changed, and must be looked at again.

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::Drainer;
-use super::rollback::{LANDING, Undo, in_background, sweep};
+use super::rollback::{SETTLE_DELAY, Undo, in_background, sweep};
 use crate::cluster::ApiError;
 use crate::model::{DrainSpec, Plan, Pod, keys};
 use crate::plan::Planner;
@@ -35,7 +35,7 @@ impl Drainer {
         let cluster = &self.cluster;
         let sweeps = async {
             if occasion == Occasion::Change {
-                sleep(LANDING).await;
+                sleep(SETTLE_DELAY).await;
                 self.insist(undo, || sweep(cluster, undo)).await;
             }
             sleep(LATE_SWEEP).await;
@@ -63,30 +63,30 @@ impl Drainer {
     async fn forecast(&self, spec: &DrainSpec) {
         let (mut watch, mut pods) = (self.cluster.watch_pods_for_long(), BTreeMap::new());
         // The schedule that every pod has been told of.
-        let (mut told, mut is_refused) = (None, false);
+        let (mut announced, mut is_refused) = (None, false);
         loop {
-            let patience = if is_refused { REFUSAL_BACKOFF } else { Duration::MAX };
-            let first = timeout(patience, watch.next()).await.ok();
+            let retry_after = if is_refused { REFUSAL_BACKOFF } else { Duration::MAX };
+            let first = timeout(retry_after, watch.next()).await.ok();
             for change in first.into_iter().chain(std::iter::from_fn(|| watch.try_next())) {
                 change.apply_to(&mut pods);
             }
             let pods: Vec<_> = pods.values().collect();
             let plan = Planner { rules: &self.rules, spec, pods: &pods, budgets: None }.plan(spec.start);
             // A value that someone has overwritten stays, so that two agents do not fight over it.
-            let is_news = told != Some(plan.schedule);
+            let is_news = announced != Some(plan.schedule);
             let readers = pods.iter().filter(|pod| pod.reads_deadline && pod.is_active() && !pod.mirror);
             let due = readers.filter(|pod| is_news || pod.annotation(keys::DEADLINE).is_none());
             let refusal =
-                join_all(due.map(|pod| self.tell(pod, &plan))).await.into_iter().find_map(Result::err);
+                join_all(due.map(|pod| self.announce(pod, &plan))).await.into_iter().find_map(Result::err);
             if let (Some(error), false) = (&refusal, is_refused) {
-                self.reporter.warn(format!("a pod was not told its deadline: {error}"));
+                self.reporter.warn(format!("a pod was not announced its deadline: {error}"));
             }
             is_refused = refusal.is_some();
-            told = Some(plan.schedule).filter(|_| !is_refused && !pods.is_empty());
+            announced = Some(plan.schedule).filter(|_| !is_refused && !pods.is_empty());
         }
     }
 
-    async fn tell(&self, pod: &Pod, plan: &Plan) -> Result<(), ApiError> {
+    async fn announce(&self, pod: &Pod, plan: &Plan) -> Result<(), ApiError> {
         let step = plan.steps.iter().find(|step| step.pod == pod.id);
         let deadline = plan.deadline_for(step.map(|step| &step.removal_plan));
         if pod.annotation(keys::DEADLINE) == deadline.as_deref() {

@@ -37,11 +37,11 @@ pub struct Ended {
 
 impl Drains {
     /// Lists each node's pods, and the budgets once.
-    pub async fn survey(&self, patience: Duration) -> Result<Vec<Survey>, NodeError> {
+    pub async fn survey(&self, lookup_timeout: Duration) -> Result<Vec<Survey>, NodeError> {
         let Some(first) = self.drainers.first() else { return Ok(Vec::new()) };
-        let budgets = timeout(patience, first.cluster.budgets()).await.ok().flatten();
+        let budgets = timeout(lookup_timeout, first.cluster.budgets()).await.ok().flatten();
         let surveys = self.drainers.iter().map(async |Drainer { cluster, .. }| {
-            let pods = cluster.client.retry_with_timeout(patience, || cluster.pods()).await;
+            let pods = cluster.client.retry_with_timeout(lookup_timeout, || cluster.pods()).await;
             Ok(Survey::of(pods.map_err(|error| NodeError::new(cluster, error))?, budgets.as_ref()))
         });
         stream::iter(surveys).buffered(CONCURRENCY).try_collect().await

@@ -53,7 +53,7 @@ impl Selection {
 async fn by_name(names: &[String], fleet: &Fleet) -> Result<Vec<Node>, SelectionError> {
     let find = |name: &String| {
         let cluster = fleet.node(name, &Reporter::default());
-        async move { cluster.find_node(fleet.patience).await }
+        async move { cluster.find_node(fleet.lookup_timeout).await }
     };
     let (mut replies, mut nodes, mut unknown) =
         (stream::iter(names).map(find).buffered(CONCURRENCY), Vec::new(), Vec::new());

@@ -61,13 +61,13 @@ impl Ticket {
 /// Gives each notice to the holds that are for it.
 pub struct Holds {
     kinds: Vec<Arc<dyn Hold>>,
-    keepers: Vec<Keeper>,
+    active: Vec<ActiveHold>,
     tasks: TaskTracker,
     recorded: Recorded,
 }
 
 /// One hold at work for one notice.
-struct Keeper {
+struct ActiveHold {
     kind: usize,
     held: watch::Sender<Held>,
     task: AbortHandle,
@@ -77,7 +77,7 @@ impl Holds {
     pub fn new(recorded: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static) -> Self {
         Self {
             kinds: Vec::new(),
-            keepers: Vec::new(),
+            active: Vec::new(),
             tasks: TaskTracker::new(),
             recorded: Arc::new(recorded),
         }
@@ -90,22 +90,22 @@ impl Holds {
 
     /// `notices` are all that are in force.
     pub fn update(&mut self, notices: &[Held]) {
-        self.keepers.retain(|keeper| {
-            let found = notices.iter().find(|held| keeper.is_for(held));
+        self.active.retain(|active| {
+            let found = notices.iter().find(|held| active.is_for(held));
             match found {
-                Some(held) => drop(keeper.held.send_replace(held.clone())),
-                None => keeper.task.abort(),
+                Some(held) => drop(active.held.send_replace(held.clone())),
+                None => active.task.abort(),
             }
             found.is_some()
         });
         for (kind, hold) in self.kinds.iter().enumerate() {
             for news in notices.iter().filter(|news| hold.is_for(&news.notice)) {
-                if !self.keepers.iter().any(|keeper| keeper.kind == kind && keeper.is_for(news)) {
+                if !self.active.iter().any(|active| active.kind == kind && active.is_for(news)) {
                     let (sender, receiver) = watch::channel(news.clone());
                     let (hold, ticket) =
                         (hold.clone(), Ticket { held: receiver, recorded: self.recorded.clone() });
                     let task = self.tasks.spawn(async move { hold.keep(ticket).await }).abort_handle();
-                    self.keepers.push(Keeper { kind, held: sender, task });
+                    self.active.push(ActiveHold { kind, held: sender, task });
                 }
             }
         }
@@ -113,13 +113,13 @@ impl Holds {
 
     /// Waits for the holds that have been cleared to let go. The others are left to the next agent.
     pub async fn flush(self) {
-        drop(self.keepers);
+        drop(self.active);
         self.tasks.close();
         self.tasks.wait().await;
     }
 }
 
-impl Keeper {
+impl ActiveHold {
     /// A source may give a later notice the same ID.
     fn is_for(&self, Held { notice, .. }: &Held) -> bool {
         let own = &self.held.borrow().notice;

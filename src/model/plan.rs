@@ -258,6 +258,6 @@ pub struct Schedule {
     pub longest: PerTier<Duration>,
     /// `None` without a deadline, or where the kubelet keeps the time.
     pub cut_offs: Option<PerTier<Moment>>,
-    /// When the first tier's deletes must be on their way.
-    pub hurry: Option<Moment>,
+    /// When the first tier's deletes must be on their way, if a short shutdown delay is running.
+    pub send_by: Option<Moment>,
 }

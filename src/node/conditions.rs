@@ -78,7 +78,7 @@ fn delete(kind: &str) -> Value {
 }
 
 /// Whether `MaintenancePlanned` is missing or left over. Another tool may rightly have set it false.
-pub fn belie_maintenance(node: &Node, record: &Record) -> bool {
+pub fn contradict_maintenance(node: &Node, record: &Record) -> bool {
     let is_planned = record.state.notices.iter().any(|notice| notice.kind == Kind::Maintenance);
     node.status.conditions.get(MAINTENANCE).map_or(is_planned, |found| found.is_ours() && !is_planned)
 }
@@ -99,7 +99,7 @@ pub fn says_drained(node: &Node) -> bool {
 }
 
 /// Whether `Drained` has been removed, or is true ahead of time. Another drain may rightly have set it false.
-pub fn belie(node: &Node, stage: Stage) -> bool {
+pub fn contradict(node: &Node, stage: Stage) -> bool {
     node.status.conditions.get(DRAINED).is_none()
         || (says_drained(node) && stage != Stage::Ended(Outcome::Drained))
 }

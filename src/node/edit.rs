@@ -87,8 +87,8 @@ impl Editor<'_> {
             || !intent.claims.iter().all(|(id, _)| is_recorded(id))
             || !record.state.of_sources(&intent.sources).restored.is_empty()
             || (record.is_claimed_by_hand() && !Mark::Cordon.is_on(node))
-            || self.desired.stage(node, &record).is_some_and(|stage| conditions::belie(node, stage))
-            || Record::of(node).is_ok_and(|record| conditions::belie_maintenance(node, &record))
+            || self.desired.stage(node, &record).is_some_and(|stage| conditions::contradict(node, stage))
+            || Record::of(node).is_ok_and(|record| conditions::contradict_maintenance(node, &record))
     }
 
     /// Clears this process's part of the record, for `claims` to fill in again.

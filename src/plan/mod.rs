@@ -4,12 +4,12 @@
 
 #![deny(clippy::disallowed_methods)]
 
+mod annotations;
 mod rules;
 mod schedule;
 #[cfg(test)]
 pub mod tests;
 mod timing;
-mod wishes;
 
 use std::time::Duration;
 
@@ -146,8 +146,8 @@ impl Planner<'_> {
             || self.rules.removal == Removal::Evict
             || pod.is_run_by_an_operator()
             || wants_replacement;
-        let wants_to_finish = wishes::method(pod) == Some(Method::Finish)
-            || (!voluntary && wishes::foreign_finish(pod).is_some());
+        let wants_to_finish = annotations::method(pod) == Some(Method::Finish)
+            || (!voluntary && annotations::foreign_finish(pod).is_some());
         // A volume must be unmounted, and a StatefulSet's pod gone, before the power goes.
         let is_stateful = pod.has_persistent_volume() || pod.is_owned_by("StatefulSet");
         let may_straggle = tier == Tier::Regular && !is_stateful && self.rules.reserve.is_none();
@@ -156,7 +156,7 @@ impl Planner<'_> {
             min_grace: self.rules.min_grace_of(pod),
             ends_with: if may_straggle { Tier::System } else { tier },
             grace_asked: self.rules.grace_asked(pod),
-            request: gentle && (pod.has_responders || wishes::method(pod) == Some(Method::Request)),
+            request: gentle && (pod.has_responders || annotations::method(pod) == Some(Method::Request)),
             replace: source_of_replacement(pod).ok().filter(|_| gentle && wants_replacement),
             finish: gentle && wants_to_finish && pod.can_complete,
             // Also if it is still pending: it may be serving by the time of its turn.
@@ -197,7 +197,7 @@ impl Planner<'_> {
         let takes_long = is_held || matches!(method, Method::Replace | Method::Finish);
         let sent = waits_until.filter(|_| takes_long).unwrap_or(begins);
         let grace = pod.terminating.map_or(timing.grace(sent), Grace::within);
-        let ignored_key = wishes::foreign_skip(pod).or(wishes::foreign_finish(pod));
+        let ignored_key = annotations::foreign_skip(pod).or(annotations::foreign_finish(pod));
         let ignored_key = ignored_key.filter(|_| self.spec.deadline.is_none() && method != Method::Finish);
         let removal_plan = plan.clone();
         (Step { pod: pod.id.clone(), removal_plan, method, grace, waits_until, ignored_key }, sent)

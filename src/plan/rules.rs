@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::core::{Selector, SelectorExt};
 
-use super::wishes;
+use super::annotations;
 use crate::clock::Moment;
 use crate::model::{DrainSpec, Method, Objection, Pod, ReplicaSet, Skip, Tier};
 
@@ -84,7 +84,7 @@ impl Rules {
         let excluded = self.excluded_pods.iter().any(is_named)
             || self.excluded_labels.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
             || self.pod_selector.as_ref().is_some_and(|selector| !selector.matches(&pod.labels))
-            || (spec.deadline.is_some() && wishes::foreign_skip(pod).is_some());
+            || (spec.deadline.is_some() && annotations::foreign_skip(pod).is_some());
         let is_agent = self.agent.as_ref().is_some_and(is_named)
             || (daemon && pod.label("app.kubernetes.io/name") == Some("last-call"));
         // A stopped pod that is still terminating is waited for: a StatefulSet does the same.
@@ -120,7 +120,7 @@ impl Rules {
         let by_table = || {
             WELL_KNOWN.iter().find(|(key, value, _)| pod.label(key) == Some(value)).map(|(.., tier)| *tier)
         };
-        wishes::tier(pod).or_else(by_flag).or_else(by_table)
+        annotations::tier(pod).or_else(by_flag).or_else(by_table)
     }
 
     pub fn objections_to(&self, pod: &Pod, spec: &DrainSpec) -> impl Iterator<Item = Objection> {
@@ -138,7 +138,7 @@ impl Rules {
     }
 
     pub fn min_grace_of(&self, pod: &Pod) -> Option<Duration> {
-        wishes::min_grace(pod).or(self.min_grace)
+        annotations::min_grace(pod).or(self.min_grace)
     }
 
     /// The grace that the pod gets if there is time.
@@ -149,7 +149,8 @@ impl Rules {
     /// Whether the pod is to serve until it has a replacement. Its own annotation beats the selector.
     pub fn wants_replacement(&self, pod: &Pod) -> bool {
         let is_selected = || self.replace.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
-        pod.is_released() || wishes::method(pod).map_or_else(is_selected, |method| method == Method::Replace)
+        pod.is_released()
+            || annotations::method(pod).map_or_else(is_selected, |method| method == Method::Replace)
     }
 
     /// A warning for each thing that is asked for the pod, and cannot be had.
@@ -157,7 +158,7 @@ impl Rules {
         let obstacle =
             source_of_replacement(pod).err().filter(|_| self.wants_replacement(pod) && pod.is_active());
         let obstacle = obstacle.map(|why| format!("it cannot be replaced first, as {why}"));
-        wishes::mistakes(pod).chain(obstacle).map(|warning| format!("pod {}: {warning}", pod.id))
+        annotations::mistakes(pod).chain(obstacle).map(|warning| format!("pod {}: {warning}", pod.id))
     }
 }
 

@@ -32,7 +32,7 @@ impl Schedule {
             let leaving = |kept: Duration| start + window.saturating_sub(MARGIN).saturating_sub(kept);
             PerTier { regular: leaving(reserve), system: leaving(node_share), node: leaving(Duration::ZERO) }
         });
-        Self { start, longest, cut_offs, hurry: spec.held_until.map(|held_until| held_until - SENDING) }
+        Self { start, longest, cut_offs, send_by: spec.held_until.map(|held_until| held_until - SENDING) }
     }
 
     pub fn cut_off(&self, tier: Tier) -> Option<Moment> {

@@ -14,7 +14,7 @@ pub struct Timing {
     /// `None` without a deadline.
     limits: Option<Limits>,
     /// When a short shutdown delay ends all waiting.
-    hurry: Option<Moment>,
+    send_by: Option<Moment>,
     /// The grace does not shrink after this.
     frozen_at: Option<Moment>,
 }
@@ -42,8 +42,8 @@ impl Timing {
             let min_grace = plan.min_grace.unwrap_or(end.since(begins.min(due)) / 2);
             Limits { cut_off, end, last_cut_off: cut_offs.node, min_grace }
         });
-        let hurry = schedule.hurry.filter(|_| plan.tier == Tier::Regular);
-        Self { asked: Grace::within(plan.grace_asked).duration(), limits, hurry, frozen_at: None }
+        let send_by = schedule.send_by.filter(|_| plan.tier == Tier::Regular);
+        Self { asked: Grace::within(plan.grace_asked).duration(), limits, send_by, frozen_at: None }
     }
 
     /// Once the real deadline has passed, no moment is better than the next.
@@ -71,7 +71,7 @@ impl Timing {
         let by_deadline = self.limits.map(|Limits { cut_off, end, min_grace, .. }| {
             (cut_off - self.asked).max((end - min_grace).min(cut_off)) - LAST_RESORT
         });
-        by_deadline.into_iter().chain(self.hurry).min()
+        by_deadline.into_iter().chain(self.send_by).min()
     }
 
     /// When its time for a way that needs its whole grace runs out. Kubernetes's default evictor would give it

@@ -138,7 +138,7 @@ async fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 impl Sink for Listener {
     fn take(&mut self, progress: &Progress) {
         let mut status = self.status();
-        if matches!(progress, Progress::Turned) {
+        if matches!(progress, Progress::LoopRan) {
             status.turned = Instant::now();
         }
         status.readiness.take(progress);

@@ -28,7 +28,7 @@ pub fn is_terminal() -> bool {
 }
 
 /// The last line of a command that fails.
-pub fn complain(problem: &impl std::fmt::Display) {
+pub fn print_error(problem: &impl std::fmt::Display) {
     writeln!(io::stderr(), "last-call: {}", escape_control(&problem.to_string())).ok();
 }
 

@@ -44,7 +44,7 @@ impl Progress {
     /// One line for people, not yet made safe for any medium. `None` for what only machines need.
     pub fn sentence(&self) -> Option<String> {
         Some(match self {
-            Self::Turned
+            Self::LoopRan
             | Self::NodeSeen { .. }
             | Self::Causes(_)
             | Self::Source { state: SourceState::Starting, .. } => {

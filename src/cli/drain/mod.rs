@@ -148,7 +148,7 @@ impl Flags {
             self.kubectl.connect(self.cluster.kubeconfig.credentials(), self.dry_run.mode, reporter).await?;
         // Against a deadline there is no second try.
         if let (Some(deadline), None) = (self.deadline, self.dry_run.mode) {
-            fleet.patience = deadline.since(Moment::now());
+            fleet.lookup_timeout = deadline.since(Moment::now());
         }
         Ok(fleet)
     }

@@ -21,7 +21,7 @@ pub async fn execute(flags: &Flags, reporter: &Reporter) -> Result<Status, Failu
     let (drainers, contexts): (_, Vec<_>) = drainers.collect::<Result<_, _>>()?;
     let drains =
         Drains { drainers, max_nodes: flags.max_nodes, deadline: flags.deadline, timeout: flags.timeout() };
-    let surveys = drains.survey(fleet.patience).await?;
+    let surveys = drains.survey(fleet.lookup_timeout).await?;
     agree(flags, &fleet, &surveys).await?;
 
     for ((drainer, node), context) in drains.drainers.iter().zip(&nodes).zip(contexts) {
@@ -49,7 +49,7 @@ pub async fn execute(flags: &Flags, reporter: &Reporter) -> Result<Status, Failu
         Format::Json => reports.iter().for_each(output::print_json_line),
     }
     if was_interrupted {
-        output::complain(&format!(
+        output::print_error(&format!(
             "interrupted; the nodes stay cordoned. Undo that with {} restore on the same nodes",
             program()
         ));

@@ -16,8 +16,8 @@ pub async fn execute(flags: &Flags, name: &str, reporter: &Reporter) -> Result<S
     let (display, receiver) = (flags.output.display(name), flags.webhook.receiver()?);
     let fleet = flags.connect(reporter).await?;
     let (drainer, context) = flags.drainer(&fleet, name, reporter)?;
-    let node = drainer.cluster.find_node(fleet.patience).await?;
-    let (survey, spec) = flags.agree(&drainer, fleet.patience).await?;
+    let node = drainer.cluster.find_node(fleet.lookup_timeout).await?;
+    let (survey, spec) = flags.agree(&drainer, fleet.lookup_timeout).await?;
 
     display.show(reporter);
     Flags::begin(&drainer, &node, context, receiver);
@@ -38,13 +38,14 @@ impl Flags {
     async fn agree(
         &self,
         Drainer { cluster, rules, .. }: &Drainer,
-        patience: Duration,
+        lookup_timeout: Duration,
     ) -> Result<(Survey, DrainSpec), Failure> {
         let asks = self.asks();
         let mut confirmed = None::<Plan>;
         loop {
-            let survey =
-                Survey::take(cluster, patience).await.map_err(|error| NodeError::new(cluster, error))?;
+            let survey = Survey::take(cluster, lookup_timeout)
+                .await
+                .map_err(|error| NodeError::new(cluster, error))?;
             let spec = DrainSpec::manual(Moment::now(), self.deadline);
             let Some(deadline) = self.deadline else {
                 return refuse_as_kubectl_does(&survey.objections(rules, &spec)).map(|()| (survey, spec));
@@ -74,7 +75,9 @@ impl Flags {
         let tally = format!("with {deleted} deleted and {kept} left running");
         match cut {
             Some(Cut::CalledOff) => {
-                output::complain(&format!("called off, as node {name} was uncordoned or restored, {tally}"));
+                output::print_error(&format!(
+                    "called off, as node {name} was uncordoned or restored, {tally}"
+                ));
                 return Status::PodsLeft;
             }
             Some(Cut::Interrupted) => {
@@ -83,7 +86,7 @@ impl Flags {
                     Some(false) => "is not cordoned",
                     None => "may be cordoned",
                 };
-                output::complain(&format!(
+                output::print_error(&format!(
                     "interrupted; node {name} {state}, {tally}. Undo its marks with: {} restore {name}",
                     program()
                 ));

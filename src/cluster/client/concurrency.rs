@@ -26,7 +26,7 @@ const MEMORY: Duration = Duration::from_secs(10);
 pub enum Sample {
     Answered,
     /// They are still waiting, while the server answers others promptly.
-    Overtaken,
+    PresumedLost,
     Throttled,
 }
 
@@ -117,7 +117,7 @@ impl State {
                 self.shrunk = Some(now);
                 self.limit / 2
             }
-            Sample::Overtaken => self.limit + 1,
+            Sample::PresumedLost => self.limit + 1,
             Sample::Answered if self.limit < self.initial => self.limit + 1,
             Sample::Answered if took < SLOW => self.limit,
             Sample::Answered => {
@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn it_doubles_while_each_request_is_slow_by_itself() {
         assert_eq!(limits(&[(Sample::Answered, 800); 4]), [32, 64, 128, 128]);
-        assert_eq!(limits(&[(Sample::Overtaken, 1000); 2]), [32, 64]);
+        assert_eq!(limits(&[(Sample::PresumedLost, 1000); 2]), [32, 64]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use super::Client;
 
 /// On a busy server, a pod's two requests can take this many times as long as another's one.
 const SPREAD: u32 = 4;
-/// A slower answer counts as this slow, so that one straggler does not make every request patient.
+/// A slower answer counts as this slow, so that one straggler does not lengthen every wait.
 const SLOWEST: Duration = Duration::from_secs(2);
 /// How long after a 429 the server counts as throttling. It outlasts the longest wait for a retry.
 const THROTTLED_FOR: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ impl Answers {
     }
 
     /// Do not presume a request lost before halfway between `sent` and the horizon.
-    fn excuse_until(&self, sent: Instant) -> Instant {
+    fn lost_at_earliest(&self, sent: Instant) -> Instant {
         (sent + (self.horizon - sent) / 2).max(self.throttled_until)
     }
 }
@@ -86,7 +86,7 @@ impl LatencyTracker {
     }
 
     async fn overdue(&self, sent: Instant) {
-        self.wait_until(|answers| answers.excuse_until(sent)).await;
+        self.wait_until(|answers| answers.lost_at_earliest(sent)).await;
     }
 
     /// Later answers may put the time off.
@@ -139,25 +139,25 @@ impl Client {
 mod tests {
     use super::*;
 
-    /// For how many milliseconds a request sent at `sent` is excused, after `(sent, answered)` pairs.
-    fn excuse(sent: u64, answered: impl IntoIterator<Item = (u64, u64)>) -> u128 {
+    /// For how many milliseconds a request sent at `sent` is not yet lost, after `(sent, answered)` pairs.
+    fn allowance(sent: u64, answered: impl IntoIterator<Item = (u64, u64)>) -> u128 {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
         let mut answers = Answers::new(start);
         answered.into_iter().for_each(|(sent, now)| answers.note(at(sent), at(now)));
-        (answers.excuse_until(at(sent)) - at(sent)).as_millis()
+        (answers.lost_at_earliest(at(sent)) - at(sent)).as_millis()
     }
 
     #[test]
-    fn a_request_is_excused_in_proportion_to_what_others_take() {
-        assert_eq!(excuse(0, [(0, 20)]), 50);
-        assert_eq!(excuse(0, [(0, 800)]), 2000);
-        assert_eq!(excuse(0, [(0, 800), (900, 910)]), 2000, "a quick read says nothing about writes");
+    fn a_request_is_given_time_in_proportion_to_what_others_take() {
+        assert_eq!(allowance(0, [(0, 20)]), 50);
+        assert_eq!(allowance(0, [(0, 800)]), 2000);
+        assert_eq!(allowance(0, [(0, 800), (900, 910)]), 2000, "a quick read says nothing about writes");
     }
 
     #[test]
-    fn a_stream_of_quick_answers_excuses_no_request_that_hangs() {
-        assert!(excuse(0, (0..100).map(|nth| (nth * 10, nth * 10 + 10))) < 1000);
+    fn a_stream_of_quick_answers_gives_no_time_to_a_request_that_hangs() {
+        assert!(allowance(0, (0..100).map(|nth| (nth * 10, nth * 10 + 10))) < 1000);
     }
 
     #[test]
@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn a_straggler_is_soon_forgotten() {
-        assert_eq!(excuse(10_000, [(0, 10_000)]), 4000);
-        assert_eq!(excuse(18_000, [(0, 10_000)]), 0);
+        assert_eq!(allowance(10_000, [(0, 10_000)]), 4000);
+        assert_eq!(allowance(18_000, [(0, 10_000)]), 0);
     }
 }

@@ -113,7 +113,7 @@ impl Permit<'_> {
             biased;
             reply = &mut requests => reply,
             () = self.client.presumed_lost(Instant::now(), MAX_HOLD) => {
-                self.record(Sample::Overtaken);
+                self.record(Sample::PresumedLost);
                 drop(self);
                 return requests.await;
             }

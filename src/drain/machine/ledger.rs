@@ -196,11 +196,11 @@ impl Ledger {
         let awaited =
             removals.filter_map(|(pod, removal)| Some((PodRemoval::awaited(removal)?, pod.is_released())));
         self.replacements.follow(awaited, cx);
-        self.appoint_scouts(cx);
+        self.appoint_pollers(cx);
     }
 
-    fn appoint_scouts(&mut self, cx: &mut Context) {
-        let mut scouted = BTreeSet::new();
+    fn appoint_pollers(&mut self, cx: &mut Context) {
+        let mut polled = BTreeSet::new();
         for (pod, removal) in self.remaining_mut() {
             // Where the budget is not known, pods of one controller are taken to share it.
             let group = removal
@@ -209,8 +209,8 @@ impl Ledger {
                 .as_ref()
                 .or(pod.controller.as_ref().map(|owner| &owner.uid))
                 .unwrap_or(&pod.id.uid);
-            if matches!(removal.state, State::Evicting { .. }) && scouted.insert(group.clone()) {
-                removal.become_scout(cx);
+            if matches!(removal.state, State::Evicting { .. }) && polled.insert(group.clone()) {
+                removal.become_poller(cx);
             }
         }
     }

@@ -6,11 +6,11 @@
 #![deny(clippy::disallowed_methods)]
 
 mod announcement;
+mod delay;
 mod entry;
 mod hooks;
 mod ledger;
 mod messages;
-mod pace;
 mod removal;
 mod replacements;
 mod stages;
@@ -19,12 +19,12 @@ mod view;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use self::delay::MARK_WAIT;
 use self::hooks::HookQueue;
 pub use self::hooks::{HookCall, HookId, HookPoint};
 use self::ledger::Ledger;
 use self::messages::Context;
 pub use self::messages::{Attempt, Claim, Command, Event, HeadStart, Status, Staying, Terms, Volumes, Write};
-pub use self::pace::MARK_WAIT;
 use self::stages::{Facts, REPORTING_TIME, Round};
 pub use self::view::BUDGETS_WAIT;
 use self::view::{Source, View};
@@ -42,7 +42,7 @@ pub struct Machine {
     facts: Facts,
     phase: Phase,
     /// The latest result. `None` while one is due.
-    told: Option<Told>,
+    reported: Option<Reported>,
     is_excluded_from_load_balancers: Option<bool>,
     cx: Context,
 }
@@ -57,7 +57,7 @@ enum Phase {
 }
 
 /// As much of a result as decides whether the next one is news.
-struct Told {
+struct Reported {
     outcome: Outcome,
     /// `None` if an earlier process reported it.
     details: Option<Details>,
@@ -79,7 +79,7 @@ impl Machine {
             facts: Facts::new(rules.deregistration_delay, HookQueue::new(hooks)),
             phase: Phase::Listing { changes: Vec::new(), awaits_budgets: rules.removal != Removal::Delete },
             ledger: Ledger::new(rules),
-            told: outcome.map(|outcome| Told { outcome, details: None, is_reopened: false }),
+            reported: outcome.map(|outcome| Reported { outcome, details: None, is_reopened: false }),
             is_excluded_from_load_balancers: None,
             cx: Context {
                 now: spec.start,
@@ -129,12 +129,12 @@ impl Machine {
     }
 
     pub fn has_result(&self) -> bool {
-        self.told.is_some() && !self.facts.hooks.holds_result()
+        self.reported.is_some() && !self.facts.hooks.holds_result()
     }
 
     /// Whether it has reported a round as begun since its result.
     pub fn is_reopened(&self) -> bool {
-        self.told.as_ref().is_some_and(|told| told.is_reopened)
+        self.reported.as_ref().is_some_and(|reported| reported.is_reopened)
     }
 
     fn take(&mut self, event: Event) {
@@ -177,7 +177,7 @@ impl Machine {
             self.cx.report(Progress::Info(news.into()));
         }
         if outcome.is_none() {
-            let is_new_drain = self.told.take().is_some();
+            let is_new_drain = self.reported.take().is_some();
             self.facts.hooks.set_result(None);
             if matches!(self.phase, Phase::Draining(_)) {
                 let mut replacements = Vec::new();
@@ -240,25 +240,25 @@ impl Machine {
         let Phase::Listing { changes, awaits_budgets } = &mut self.phase else { return };
         let is_late = self.cx.has_passed(self.spec.deadline.map(|deadline| deadline - REPORTING_TIME));
         let Some(listed) = self.view.listed else {
-            if is_late && self.told.is_none() {
+            if is_late && self.reported.is_none() {
                 self.conclude();
             }
             return;
         };
-        if *awaits_budgets && self.cx.now < listed + BUDGETS_WAIT && !(is_late && self.told.is_none()) {
+        if *awaits_budgets && self.cx.now < listed + BUDGETS_WAIT && !(is_late && self.reported.is_none()) {
             return;
         }
         let mut changes = std::mem::take(changes).into_iter();
         let Some(Change::Listed(pods)) = changes.next() else { return };
         self.begin_round(pods);
-        if self.told.is_none() && self.facts.deregistration_delay.is_zero() {
+        if self.reported.is_none() && self.facts.deregistration_delay.is_zero() {
             let first =
                 self.ledger.remaining().filter(|(_, removal)| removal.plan.tier == Tier::Regular).count();
             self.cx.push(Command::WarmUp(first));
         }
         let details = details(&self.result());
-        if let Some(told) = &mut self.told {
-            told.details.get_or_insert(details);
+        if let Some(reported) = &mut self.reported {
+            reported.details.get_or_insert(details);
         }
         for change in changes {
             self.ledger.apply(change, &self.spec, &mut self.cx);
@@ -270,10 +270,10 @@ impl Machine {
         if matches!(&self.phase, Phase::Draining(round) if round.has_begun(Tier::Node)) {
             self.ledger.settle_node_tier(&self.spec, &mut self.cx);
         }
-        if self.told.as_ref().is_some_and(|told| told.outcome == Outcome::Drained)
+        if self.reported.as_ref().is_some_and(|reported| reported.outcome == Outcome::Drained)
             && self.ledger.remaining().next().is_some()
         {
-            self.told = None;
+            self.reported = None;
             self.facts.hooks.set_result(None);
             self.cx.push(Command::Status(Status::Resumed));
             self.begin_round(Vec::new());
@@ -291,13 +291,16 @@ impl Machine {
         }
         if !is_over {
             // Where the kubelet keeps the time no stage is cut off, but the result is due all the same.
-            if is_late && self.told.is_none() {
+            if is_late && self.reported.is_none() {
                 self.conclude();
             }
             return false;
         }
         if !was_over
-            || self.told.as_ref().is_none_or(|told| told.outcome != self.outcome() && !self.view.may_lag())
+            || self
+                .reported
+                .as_ref()
+                .is_none_or(|reported| reported.outcome != self.outcome() && !self.view.may_lag())
         {
             self.conclude();
         }
@@ -321,9 +324,11 @@ impl Machine {
         }
         let plan = Arc::new(self.ledger.plan(&newcomers, &spec, now));
         // Rounds follow one another for as long as a pod cannot be removed. Only the first is news.
-        let is_announced = self.told.as_mut().is_none_or(|told| {
+        let is_announced = self.reported.as_mut().is_none_or(|reported| {
             let has_work = plan.steps.iter().any(|step| step.method != Method::Wait);
-            told.outcome == Outcome::Incomplete && has_work && !std::mem::replace(&mut told.is_reopened, true)
+            reported.outcome == Outcome::Incomplete
+                && has_work
+                && !std::mem::replace(&mut reported.is_reopened, true)
         });
         if is_announced {
             self.cx.report(Progress::Planned(plan.clone()));
@@ -352,7 +357,7 @@ impl Machine {
         self.facts.hooks.abandon();
         // A result that only waited for hooks has been reported already.
         if !self.facts.hooks.holds_result() {
-            self.told = None;
+            self.reported = None;
         }
         self.conclude();
     }
@@ -384,10 +389,14 @@ impl Machine {
     fn conclude(&mut self) {
         let report = Arc::new(self.result());
         let details = Some(details(&report));
-        if self.told.as_ref().is_some_and(|told| told.outcome == report.outcome && told.details == details) {
+        if self
+            .reported
+            .as_ref()
+            .is_some_and(|reported| reported.outcome == report.outcome && reported.details == details)
+        {
             return;
         }
-        self.told = Some(Told { outcome: report.outcome, details, is_reopened: false });
+        self.reported = Some(Reported { outcome: report.outcome, details, is_reopened: false });
         self.cx.report(Progress::DrainEnded(report.clone()));
         self.facts.hooks.set_result(Some(report));
     }

@@ -21,7 +21,7 @@ struct Replicas {
 }
 
 /// What a pod that waits for a replacement can expect.
-pub enum Prospect {
+pub enum ReplacementState {
     NotKnownYet,
     Hidden(ApiError),
     NoneReady,
@@ -57,11 +57,13 @@ impl Replacements {
         }
     }
 
-    pub fn prospect(&mut self, set: &ReplicaSet, is_released: bool) -> Prospect {
+    pub fn state(&mut self, set: &ReplicaSet, is_released: bool) -> ReplacementState {
         let Some(Replicas { pods, refusal, released, spoken_for }) = self.0.get_mut(set) else {
-            return Prospect::NotKnownYet;
+            return ReplacementState::NotKnownYet;
         };
-        let Some(pods) = pods else { return refusal.clone().map_or(Prospect::NotKnownYet, Prospect::Hidden) };
+        let Some(pods) = pods else {
+            return refusal.clone().map_or(ReplacementState::NotKnownYet, ReplacementState::Hidden);
+        };
         let active = || pods.values().filter(|pod| pod.is_active());
         let ready = active().filter(|pod| pod.ready).count();
         // After a restart, the replacements of pods that were released before it are among the active ones.
@@ -69,9 +71,9 @@ impl Replacements {
             spoken_for.get_or_insert_with(|| ready.min(active().count().saturating_sub(*released)));
         if is_released && ready > *spoken_for {
             *spoken_for += 1;
-            Prospect::Ready
+            ReplacementState::Ready
         } else {
-            Prospect::NoneReady
+            ReplacementState::NoneReady
         }
     }
 }

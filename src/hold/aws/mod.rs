@@ -71,19 +71,19 @@ impl LifecycleHook {
     }
 
     /// Tries until it succeeds or is pointless. Each new failure is a warning.
-    async fn insist<T, F>(&self, failure: &str, attempt: impl Fn() -> F) -> Option<T>
+    async fn retry<T, F>(&self, failure: &str, attempt: impl Fn() -> F) -> Option<T>
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let (mut delays, mut told) = (backoff(FIRST_BACKOFF, MAX_BACKOFF), None);
+        let (mut delays, mut last_warning) = (backoff(FIRST_BACKOFF, MAX_BACKOFF), None);
         loop {
             let error = match attempt().await {
                 Ok(done) => return Some(done),
                 Err(error) => error,
             };
             let warning = format!("the lifecycle hook {} {failure}: {error}", self.api.hook());
-            if told.as_ref() != Some(&warning) {
-                self.reporter.warn(&*told.insert(warning));
+            if last_warning.as_ref() != Some(&warning) {
+                self.reporter.warn(&*last_warning.insert(warning));
             }
             if error.is_final() {
                 return None;
@@ -98,7 +98,7 @@ impl LifecycleHook {
         let mut delays = backoff(FIRST_BACKOFF, MAX_BACKOFF);
         while !instance.is_waiting() && !instance.has_waited() {
             sleep(delays()).await;
-            let Some(later) = self.insist("cannot be followed", || self.api.instance()).await else {
+            let Some(later) = self.retry("cannot be followed", || self.api.instance()).await else {
                 return false;
             };
             instance = later;
@@ -107,11 +107,11 @@ impl LifecycleHook {
     }
 
     /// Never returns. Without heartbeats the hook's own timeout is the deadline.
-    async fn beat(&self, instance: &Instance, timeout: Duration, ticket: &Ticket) {
+    async fn send_heartbeats(&self, instance: &Instance, timeout: Duration, ticket: &Ticket) {
         let ActiveNotice { first_seen, deadline, .. } = ticket.notice();
         // The record keeps times to the millisecond.
         if deadline.is_some_and(|deadline| deadline.since(first_seen) > timeout + Duration::from_millis(10)) {
-            while self.insist("got no heartbeat", || self.api.heartbeat(instance)).await.is_some() {
+            while self.retry("got no heartbeat", || self.api.heartbeat(instance)).await.is_some() {
                 sleep(timeout / HEARTBEAT_DIVISOR).await;
             }
         }
@@ -125,7 +125,7 @@ impl LifecycleHook {
             self.timeouts.send((id.clone(), found.as_ref().ok().map(|(_, timeout)| *timeout))).ok();
             found
         };
-        let (instance, timeout) = self.insist("was not found", attempt).await?;
+        let (instance, timeout) = self.retry("was not found", attempt).await?;
         self.until_waiting(instance.clone()).await.then_some((instance, timeout))
     }
 }
@@ -146,8 +146,8 @@ impl Hold for LifecycleHook {
         };
         let completed = tokio::select! {
             biased;
-            completed = self.insist("was not completed", attempt) => completed,
-            () = self.beat(&instance, timeout, &ticket) => None,
+            completed = self.retry("was not completed", attempt) => completed,
+            () = self.send_heartbeats(&instance, timeout, &ticket) => None,
         };
         if completed == Some(true) {
             self.reporter

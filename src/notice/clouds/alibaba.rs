@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::Provider;
 use super::metadata::{Metadata, rfc3339};
-use super::poll::{Key, Pace, Source};
+use super::poll::{Key, PollInterval, Source};
 use super::token::{Headers, Session};
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
@@ -30,7 +30,11 @@ const INTERVAL: Duration = Duration::from_secs(1);
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let headers =
         Headers { lifetime: "X-aliyun-ecs-metadata-token-ttl-seconds", token: "X-aliyun-ecs-metadata-token" };
-    vec![Source::new(PREEMPTION_SOURCE, Pace::Urgent(INTERVAL), Spot(Session::new(metadata, headers)))]
+    vec![Source::new(
+        PREEMPTION_SOURCE,
+        PollInterval::Urgent(INTERVAL),
+        Spot(Session::new(metadata, headers)),
+    )]
 }
 
 struct Spot(Arc<Session>);

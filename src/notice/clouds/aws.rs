@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Provider;
 use super::metadata::{Metadata, describe, each_event, object, rfc1123, rfc3339, unknown_value};
-use super::poll::{Key, Pace, Source};
+use super::poll::{Key, PollInterval, Source};
 use super::token::{Headers, Session};
 use crate::model::{AUTO_SCALING, Due, Kind, Listing, Notice, NoticeId, SourceError};
 
@@ -38,10 +38,10 @@ pub(super) fn session(metadata: &Metadata) -> Arc<Session> {
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let session = session(metadata);
     vec![
-        Source::new(PREEMPTION_SOURCE, Pace::Urgent(SPOT_INTERVAL), Spot(session.clone())),
-        Source::new("aws/scheduled-events", Pace::Slow, ScheduledEvents(session.clone())),
-        Source::new("aws/rebalance", Pace::Slow, Rebalance(session.clone())),
-        Source::new(AUTO_SCALING, Pace::Slow, TargetState { session, was_in_service: false }),
+        Source::new(PREEMPTION_SOURCE, PollInterval::Urgent(SPOT_INTERVAL), Spot(session.clone())),
+        Source::new("aws/scheduled-events", PollInterval::Slow, ScheduledEvents(session.clone())),
+        Source::new("aws/rebalance", PollInterval::Slow, Rebalance(session.clone())),
+        Source::new(AUTO_SCALING, PollInterval::Slow, TargetState { session, was_in_service: false }),
     ]
 }
 

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::Provider;
 use super::metadata::{Metadata, Reply, describe, each_event, object, rfc1123};
-use super::poll::{Key, Pace, Source};
+use super::poll::{Key, PollInterval, Source};
 use crate::model::{Due, Kind, Listing, Notice, SourceError};
 
 const PREEMPTION_SOURCE: &str = "azure/scheduled-events";
@@ -34,7 +34,7 @@ const ACTIVATION_TIMEOUT: Duration = Duration::from_secs(130);
 
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let key = ScheduledEvents { metadata: metadata.clone(), own_name: None, activated: false };
-    vec![Source::new(PREEMPTION_SOURCE, Pace::Urgent(INTERVAL), key)]
+    vec![Source::new(PREEMPTION_SOURCE, PollInterval::Urgent(INTERVAL), key)]
 }
 
 fn request(metadata: &Metadata, method: Method, path: &str) -> RequestBuilder {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Provider;
 use super::metadata::{Metadata, REQUEST_TIMEOUT, Reply, describe, object, rfc3339, unknown_value};
-use super::poll::{Key, Pace, Source};
+use super::poll::{Key, PollInterval, Source};
 use crate::format::parse_duration;
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
@@ -29,7 +29,7 @@ pub const GCE: Provider = Provider {
 /// How long the service may hold a poll, and so for how long a dead connection can pass as "no change".
 const HOLD: Duration = Duration::from_secs(10);
 /// Keeps a server that answers long polls at once from being flooded.
-const LONG_POLL: Pace = Pace::Urgent(Duration::from_millis(200));
+const LONG_POLL: PollInterval = PollInterval::Urgent(Duration::from_millis(200));
 /// From the power button to the loss of power on a Spot VM, whatever the cause of its shutdown.
 const SPOT_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
 
@@ -39,8 +39,8 @@ fn sources(metadata: &Metadata) -> Vec<Source> {
         Source::new(PREEMPTION_SOURCE, LONG_POLL, long_poll("preempted", preempted)),
         // Google warns of a migration only if this very key has been read since the last one.
         Source::new("gce/maintenance-event", LONG_POLL, long_poll("maintenance-event", maintenance_event)),
-        Source::new("gce/upcoming-maintenance", Pace::Slow, Upcoming(metadata.clone())),
-        Source::new("gce/graceful-shutdown", Pace::Slow, GracefulShutdown(metadata.clone())),
+        Source::new("gce/upcoming-maintenance", PollInterval::Slow, Upcoming(metadata.clone())),
+        Source::new("gce/graceful-shutdown", PollInterval::Slow, GracefulShutdown(metadata.clone())),
     ]
 }
 

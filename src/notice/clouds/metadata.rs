@@ -18,7 +18,7 @@ use crate::model::{Listing, Notice, NoticeId, SourceError};
 /// The service is on the same host and answers in milliseconds.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// Every notice is stored on the Node. Real lists have one or two for a machine.
-const MOST_ENTRIES: usize = 32;
+const MAX_ENTRIES: usize = 32;
 /// Vendors' IDs have under 40 characters.
 const MAX_ID: usize = 128;
 
@@ -157,8 +157,8 @@ pub fn each_event<E: DeserializeOwned>(
             _ => Err(SourceError::malformed("its EventId is empty or too long")),
         });
         match id.clone().and_then(|id| read(id, object(entry.get())?)) {
-            Ok(notice) if listing.notices.len() < MOST_ENTRIES => listing.notices.extend(notice),
-            Err(error) if listing.remarks.len() < MOST_ENTRIES => {
+            Ok(notice) if listing.notices.len() < MAX_ENTRIES => listing.notices.extend(notice),
+            Err(error) if listing.remarks.len() < MAX_ENTRIES => {
                 listing.remarks.push(format!("skipped an event: {error}"));
                 listing.unclear.extend(id);
             }

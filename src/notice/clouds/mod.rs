@@ -18,7 +18,7 @@ use futures::future::{BoxFuture, join_all};
 use reqwest::Url;
 
 use self::metadata::Metadata;
-use self::poll::{Pace, Source};
+use self::poll::{PollInterval, Source};
 pub use self::token::Session;
 use super::Readings;
 use crate::host;
@@ -129,7 +129,7 @@ impl Cloud {
     /// returned: an empty one may be older than a notice that the poll has found meanwhile.
     pub(super) async fn ask_urgent(&self, limit: Duration) -> Vec<Observation> {
         let mut sources = self.sources();
-        let urgent = sources.iter_mut().filter(|source| matches!(source.pace, Pace::Urgent(_)));
+        let urgent = sources.iter_mut().filter(|source| matches!(source.interval, PollInterval::Urgent(_)));
         let answers = join_all(urgent.map(|source| tokio::time::timeout(limit, source.observe()))).await;
         let has_notice = |answer: &Observation| matches!(&answer.reading, Reading::Known(listing) if !listing.notices.is_empty());
         answers.into_iter().flatten().filter(has_notice).collect()

@@ -21,7 +21,7 @@ pub trait Key: Send {
 
 /// The time from the start of one read to the start of the next.
 #[derive(Clone, Copy)]
-pub enum Pace {
+pub enum PollInterval {
     /// The key can announce a preemption.
     Urgent(Duration),
     Slow,
@@ -29,13 +29,13 @@ pub enum Pace {
 
 pub struct Source {
     pub name: &'static str,
-    pub pace: Pace,
+    pub interval: PollInterval,
     key: Box<dyn Key>,
 }
 
 impl Source {
-    pub fn new(name: &'static str, pace: Pace, key: impl Key + 'static) -> Self {
-        Self { name, pace, key: Box::new(key) }
+    pub fn new(name: &'static str, interval: PollInterval, key: impl Key + 'static) -> Self {
+        Self { name, interval, key: Box::new(key) }
     }
 
     pub async fn observe(&mut self) -> Observation {
@@ -44,9 +44,9 @@ impl Source {
 
     /// Polls until nobody listens. `urgent_interval` replaces an urgent key's own.
     pub async fn poll(mut self, urgent_interval: Option<Duration>, readings: Readings, reporter: Reporter) {
-        let interval = match self.pace {
-            Pace::Urgent(own) => urgent_interval.unwrap_or(own),
-            Pace::Slow => SLOW_INTERVAL,
+        let interval = match self.interval {
+            PollInterval::Urgent(own) => urgent_interval.unwrap_or(own),
+            PollInterval::Slow => SLOW_INTERVAL,
         };
         let mut pause = interval;
         let (mut last, mut due) = (None, Instant::now());

@@ -7,7 +7,7 @@ use reqwest::Method;
 
 use super::Provider;
 use super::metadata::{Metadata, Reply, rfc3339};
-use super::poll::{Key, Pace, Source};
+use super::poll::{Key, PollInterval, Source};
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
 const PREEMPTION_SOURCE: &str = "tencent/spot";
@@ -17,7 +17,9 @@ pub const TENCENT: Provider = Provider {
     metadata_url: "http://metadata.tencentyun.com",
     dmi: &[("sys_vendor", "Tencent Cloud")],
     owns_provider_id: |id| id.starts_with("qcloud://") || id.starts_with("tencentcloud://"),
-    sources: |metadata| vec![Source::new(PREEMPTION_SOURCE, Pace::Urgent(INTERVAL), Spot(metadata.clone()))],
+    sources: |metadata| {
+        vec![Source::new(PREEMPTION_SOURCE, PollInterval::Urgent(INTERVAL), Spot(metadata.clone()))]
+    },
     preemption_source: PREEMPTION_SOURCE,
     shutdown_window: None,
     preemption_window: Some(Duration::from_mins(2)),

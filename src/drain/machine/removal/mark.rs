@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::PodRemoval;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Written};
+use crate::drain::machine::delay::Delay;
 use crate::drain::machine::messages::Context;
-use crate::drain::machine::pace::Delay;
 use crate::model::{Method, Pod};
 use crate::progress::Progress;
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use self::history::History;
 use self::mark::Mark;
+use super::delay::{Delay, MARK_WAIT};
 use super::messages::{Attempt, Command, Context, HeadStart};
-use super::pace::{Delay, MARK_WAIT};
 use crate::clock::Moment;
 use crate::cluster::{EvictionRequest, Lane, RequestState};
 use crate::model::{Method, Pod, PodId, RemovalPlan, Schedule};
@@ -37,7 +37,7 @@ pub enum State {
     /// It is left to complete.
     Finishing,
     /// The Eviction API is asked, until the pod is deleted instead, if it ever is.
-    Evicting { until: Option<Moment>, is_scout: bool },
+    Evicting { until: Option<Moment>, is_poller: bool },
     /// It is marked and deleted.
     Deleting { head_start: HeadStart },
     /// A voluntary drain was refused, and leaves it running.
@@ -165,16 +165,16 @@ impl PodRemoval {
         // With no time to wait it still gets one answer, so that an override is known.
         let until =
             self.waits_until().map(|until| if until <= cx.now { cx.now + LAST_RESORT } else { until });
-        self.state = State::Evicting { until, is_scout: false };
+        self.state = State::Evicting { until, is_poller: false };
         if !is_denied {
             self.attempt(Method::Evict, Delay::None, cx);
         }
     }
 
-    /// Of the pods that one budget holds, only its scout asks often. When that has gone, the next asks at once.
-    pub fn become_scout(&mut self, cx: &mut Context) {
-        if let State::Evicting { is_scout, .. } = &mut self.state
-            && !std::mem::replace(is_scout, true)
+    /// Of the pods that one budget holds, only one, its poller, asks often. When that has gone, the next asks at once.
+    pub fn become_poller(&mut self, cx: &mut Context) {
+        if let State::Evicting { is_poller, .. } = &mut self.state
+            && !std::mem::replace(is_poller, true)
             && self.history.is_waiting_for_its_budget()
         {
             self.attempt(Method::Evict, Delay::None, cx);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{PodRemoval, State};
 use crate::cluster::{ApiError, Written};
+use crate::drain::machine::delay::Delay;
 use crate::drain::machine::messages::Context;
-use crate::drain::machine::pace::Delay;
-use crate::drain::machine::replacements::{Prospect, Replacements};
+use crate::drain::machine::replacements::{ReplacementState, Replacements};
 use crate::model::{Method, Pod, ReplicaSet};
 use crate::progress::Progress;
 
@@ -36,26 +36,26 @@ impl PodRemoval {
         let (State::Replacing { until, release_at }, Some(set)) = (self.state, &self.plan.replace) else {
             return;
         };
-        match replacements.prospect(set, pod.is_released()) {
-            Prospect::Ready => {
+        match replacements.state(set, pod.is_released()) {
+            ReplacementState::Ready => {
                 self.history.was_replaced = true;
                 self.proceed(pod, Method::Evict, cx);
             }
-            Prospect::Hidden(error) => {
+            ReplacementState::Hidden(error) => {
                 self.cannot_replace(pod, &format!("its replicas cannot be listed: {error}"), cx);
             }
             _ if until <= cx.now => {
                 self.hold("no replacement was Ready in time".into(), cx);
                 self.proceed(pod, Method::Evict, cx);
             }
-            Prospect::NoneReady if pod.is_released() => {
+            ReplacementState::NoneReady if pod.is_released() => {
                 self.hold("it serves on until a replacement is Ready".into(), cx);
             }
-            Prospect::NoneReady if cx.has_passed(release_at) => {
+            ReplacementState::NoneReady if cx.has_passed(release_at) => {
                 self.state = State::Replacing { until, release_at: None };
                 self.attempt(Method::Replace, Delay::None, cx);
             }
-            Prospect::NoneReady | Prospect::NotKnownYet => {}
+            ReplacementState::NoneReady | ReplacementState::NotKnownYet => {}
         }
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::mark::Mark;
 use super::{PodRemoval, State};
 use crate::cluster::{ApiError, Written};
+use crate::drain::machine::delay::Delay;
 use crate::drain::machine::messages::{Command, Context, Write};
-use crate::drain::machine::pace::Delay;
 use crate::model::{Method, Pod};
 
 /// How long deletes may stay unanswered, after the first is presumed lost, before an eviction is tried too.
@@ -55,8 +55,8 @@ impl PodRemoval {
             self.history.replied(write, &reply);
             match self.state {
                 State::HandingOver { .. } => self.request_replied(pod, reply, cx),
-                State::Evicting { is_scout, .. } => {
-                    self.eviction_replied(reply, is_scout, cx);
+                State::Evicting { is_poller, .. } => {
+                    self.eviction_replied(reply, is_poller, cx);
                     if matches!(self.state, State::Evicting { .. }) && cx.has_passed(self.waits_until()) {
                         self.delete(cx);
                     }
@@ -78,7 +78,7 @@ impl PodRemoval {
         }
     }
 
-    fn eviction_replied(&mut self, reply: Result<Written, ApiError>, is_scout: bool, cx: &mut Context) {
+    fn eviction_replied(&mut self, reply: Result<Written, ApiError>, is_poller: bool, cx: &mut Context) {
         let delay = match reply {
             Ok(Written::Accepted | Written::Absent) => Delay::Refusal,
             Ok(Written::NamespaceTerminating) if self.plan.may_override => return self.delete(cx),
@@ -94,7 +94,7 @@ impl PodRemoval {
                     .map(|budget| format!("disruption budget {budget} allows no eviction"));
                 self.history.was_blocked = true;
                 self.hold(by_name.filter(|_| !reply.is_denial()).unwrap_or_else(|| reply.to_string()), cx);
-                if is_scout { Delay::Scout } else { Delay::Budget }
+                if is_poller { Delay::BudgetPoll } else { Delay::Budget }
             }
             Ok(Written::SeveralBudgets) => {
                 self.history.was_blocked = true;

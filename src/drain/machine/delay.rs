@@ -17,7 +17,7 @@ pub enum Delay {
     /// A budget opens when a replacement becomes ready, which takes seconds at best.
     Budget,
     /// The same, for the pod that must notice within a second when the budget opens.
-    Scout,
+    BudgetPoll,
     /// The server has said no.
     Refusal,
     /// Only a person can mend it.
@@ -35,7 +35,7 @@ impl Delay {
             Self::None => return Duration::ZERO,
             Self::Failure(advised) => (advised, 50, 500),
             Self::Budget => (Duration::ZERO, 500, 2000),
-            Self::Scout => (Duration::ZERO, 400, 400),
+            Self::BudgetPoll => (Duration::ZERO, 400, 400),
             Self::Refusal => (Duration::ZERO, 2000, 2000),
             Self::Misconfiguration => (Duration::ZERO, 15_000, 15_000),
         };

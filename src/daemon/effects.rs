@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::{Effect, Input};
-use crate::drain::{Drainer, Occasion, Runner, SETTLE_DELAY, Status, Terms, Whose, rollback};
+use crate::drain::{Drainer, Occasion, Runner, SETTLE_DELAY, Status, Terms, Whose, retry_refusals, rollback};
 use crate::hold::{Hold, Holds};
 use crate::model::{DrainSpec, Held, Outcome};
 use crate::node::DesiredState;
@@ -18,9 +18,6 @@ use crate::progress::{FLUSH_TIMEOUT, Progress};
 
 /// How long the result may keep a drained machine waiting, so that it is on record before the machine goes.
 const RECORDING: Duration = Duration::from_secs(1);
-/// How often a rollback is tried, and how far apart. After two minutes the control plane erases a mark itself.
-const ROLLBACK_ATTEMPTS: usize = 12;
-const ROLLBACK_BACKOFF: Duration = Duration::from_secs(10);
 
 pub struct Effects {
     pub drainer: Drainer,
@@ -139,16 +136,7 @@ impl Effects {
         self.begin_upkeep(Occasion::Change);
         self.rolling_back = Some(AbortOnDropHandle::new(self.background.spawn(async move {
             sleep(SETTLE_DELAY).await;
-            for attempt in 0..ROLLBACK_ATTEMPTS {
-                let problems = rollback(&cluster, Whose::TheAgents).await;
-                if problems.is_empty() {
-                    return;
-                }
-                for problem in problems.iter().filter(|_| attempt == 0) {
-                    reporter.warn(problem);
-                }
-                sleep(ROLLBACK_BACKOFF).await;
-            }
+            retry_refusals(&reporter, || rollback(&cluster, Whose::TheAgents)).await;
         })));
     }
 

@@ -16,7 +16,7 @@ pub use self::by_hand::{Cut, EndedByHand};
 pub use self::hooks::{Hook, Hooks};
 pub use self::machine::{HookCall, Status, Terms};
 pub use self::rehearsal::Survey;
-pub use self::rollback::{SETTLE_DELAY, Whose, restore, rollback};
+pub use self::rollback::{SETTLE_DELAY, Whose, restore, retry_refusals, rollback};
 pub use self::runner::Runner;
 pub use self::upkeep::Occasion;
 use crate::cluster::Cluster;

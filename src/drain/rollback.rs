@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::cluster::{ApiError, Cluster, EvictionRequest, Lane};
 use crate::model::{Pod, keys};
@@ -16,6 +16,9 @@ pub const RETRACT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const SETTLE_DELAY: Duration = Duration::from_millis(250);
 /// How long `restore` tries. It outlasts two requests that go unanswered.
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often an undo that is refused is tried, and how far apart. After two minutes the control plane erases a mark itself.
+const REFUSAL_ATTEMPTS: usize = 12;
+pub(super) const REFUSAL_BACKOFF: Duration = Duration::from_secs(10);
 /// How often the pods are listed. A conflict means that one has changed, and must be looked at again.
 const ROUNDS: usize = 3;
 
@@ -60,6 +63,22 @@ pub async fn rollback(cluster: &Cluster, whose: Whose) -> Vec<String> {
         pods.err().map(|error| undo.failure(&error)),
     ];
     problems.into_iter().flatten().collect()
+}
+
+/// Tries again for as long as `undo` returns problems. Only the first attempt's are warnings.
+pub async fn retry_refusals<F: Future<Output = Vec<String>>>(reporter: &Reporter, undo: impl Fn() -> F) {
+    for attempt in 0..REFUSAL_ATTEMPTS {
+        let problems = undo().await;
+        if problems.is_empty() {
+            return;
+        }
+        if attempt == 0 {
+            for problem in problems {
+                reporter.warn(problem);
+            }
+        }
+        sleep(REFUSAL_BACKOFF).await;
+    }
 }
 
 async fn retract(cluster: &Cluster, whose: Whose) -> Result<(), ApiError> {

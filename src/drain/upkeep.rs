@@ -8,16 +8,13 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::Drainer;
-use super::rollback::{SETTLE_DELAY, Undo, in_background, sweep};
+use super::rollback::{REFUSAL_BACKOFF, SETTLE_DELAY, Undo, in_background, retry_refusals, sweep};
 use crate::cluster::ApiError;
 use crate::model::{DrainSpec, Plan, Pod, keys};
 use crate::plan::Planner;
 
 /// When the last sweep is made. By then a write that was held up has landed, and the API server's cache shows it.
 const LATE_SWEEP: Duration = Duration::from_secs(15);
-/// How often a sweep that is refused is tried, and how far apart that and a refused deadline are.
-const SWEEP_ATTEMPTS: usize = 12;
-const REFUSAL_BACKOFF: Duration = Duration::from_secs(10);
 
 /// Why there may be something to sweep up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,13 +33,13 @@ impl Drainer {
         let sweeps = async {
             if occasion == Occasion::Change {
                 sleep(SETTLE_DELAY).await;
-                self.insist(undo, || sweep(cluster, undo)).await;
+                self.keep_sweeping(undo, || sweep(cluster, undo)).await;
             }
             sleep(LATE_SWEEP).await;
             let late_sweep = || async {
                 undo.apply(cluster, &cluster.client.retry(|| cluster.cached_pods()).await?).await
             };
-            self.insist(undo, late_sweep).await;
+            self.keep_sweeping(undo, late_sweep).await;
         };
         match forecast {
             Some(spec) => _ = tokio::join!(sweeps, self.forecast(&spec)),
@@ -50,14 +47,13 @@ impl Drainer {
         }
     }
 
-    async fn insist<F: Future<Output = Result<(), ApiError>>>(&self, undo: Undo, sweep: impl Fn() -> F) {
-        for attempt in 0..SWEEP_ATTEMPTS {
-            let Err(error) = sweep().await else { return };
-            if attempt == 0 {
-                self.reporter.warn(undo.failure(&error));
-            }
-            sleep(REFUSAL_BACKOFF).await;
-        }
+    async fn keep_sweeping<F: Future<Output = Result<(), ApiError>>>(
+        &self,
+        undo: Undo,
+        sweep: impl Fn() -> F,
+    ) {
+        let problems = || async { sweep().await.err().iter().map(|error| undo.failure(error)).collect() };
+        retry_refusals(&self.reporter, problems).await;
     }
 
     async fn forecast(&self, spec: &DrainSpec) {

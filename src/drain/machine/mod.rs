@@ -237,8 +237,8 @@ impl Machine {
     }
 
     fn await_first_plan(&mut self) {
+        let is_late = self.cx.has_passed(self.report_by());
         let Phase::Listing { changes, awaits_budgets } = &mut self.phase else { return };
-        let is_late = self.cx.has_passed(self.spec.deadline.map(|deadline| deadline - REPORTING_TIME));
         let Some(listed) = self.view.listed else {
             if is_late && self.reported.is_none() {
                 self.conclude();

@@ -71,20 +71,7 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
         let indispensable = removal == Removal::Evict && permissions.contains(&EVICT);
         (*permissions, Some(*loss).filter(|_| !indispensable))
     });
-    let asked = essential.chain(optional).map(|(permissions, loss)| async move {
-        let question = format!("may {}", describe(permissions));
-        let verdict = if loss.is_some() { Verdict::Warning } else { Verdict::Failure };
-        match missing(cluster, permissions).await {
-            Ok(missing) if missing.is_empty() => Finding::ok(question, "yes"),
-            Ok(_) => Finding::bad(
-                verdict,
-                question,
-                format!("no, so {}", loss.unwrap_or("no drain can work")),
-                REMEDY,
-            ),
-            Err(error) => Finding::bad(verdict, question, format!("unknown: {error}"), "check again"),
-        }
-    });
+    let asked = essential.chain(optional).map(|(permissions, loss)| ask(cluster, permissions, loss, REMEDY));
     let mut findings = join_all(asked).await;
     let is_kubelet = cluster
         .client
@@ -106,16 +93,20 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
 
 /// Only worth asking where a pod is to be replaced first.
 pub async fn may_replace(cluster: &Cluster) -> Finding {
-    let question = format!("may {}", describe(&[RELEASE]));
-    match missing(cluster, &[RELEASE]).await {
+    let remedy = "set the chart's replace.enabled, or see docs/security.md";
+    ask(cluster, &[RELEASE], Some("pods that are to be replaced first are evicted"), remedy).await
+}
+
+/// `loss` is what is lost without the permissions, or `None` if no drain works then.
+async fn ask(cluster: &Cluster, permissions: &[Permission], loss: Option<&str>, remedy: &str) -> Finding {
+    let question = format!("may {}", describe(permissions));
+    let verdict = if loss.is_some() { Verdict::Warning } else { Verdict::Failure };
+    match missing(cluster, permissions).await {
         Ok(missing) if missing.is_empty() => Finding::ok(question, "yes"),
-        Ok(_) => Finding::bad(
-            Verdict::Warning,
-            question,
-            "no, so pods that are to be replaced first are evicted",
-            "set the chart's replace.enabled, or see docs/security.md",
-        ),
-        Err(error) => Finding::bad(Verdict::Warning, question, format!("unknown: {error}"), "check again"),
+        Ok(_) => {
+            Finding::bad(verdict, question, format!("no, so {}", loss.unwrap_or("no drain can work")), remedy)
+        }
+        Err(error) => Finding::bad(verdict, question, format!("unknown: {error}"), "check again"),
     }
 }
 

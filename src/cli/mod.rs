@@ -23,6 +23,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook_tokio::Signals;
 
 pub use self::parse::{Stop, parse};
 use crate::model::Outcome;
@@ -130,6 +132,10 @@ pub fn variable(name: &str) -> Option<String> {
 fn program() -> &'static str {
     let path = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
     if path.ends_with("kubectl-last_call") { "kubectl last-call" } else { "last-call" }
+}
+
+fn interrupts() -> std::io::Result<Signals> {
+    Signals::new([SIGINT, SIGTERM])
 }
 
 /// Asks on the terminal. Anything but a yes is an error.

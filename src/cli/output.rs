@@ -1,11 +1,14 @@
 //! The flags that say how a command speaks.
 
+use std::sync::Arc;
+
 use clap::Args;
 
 use super::values::{self, Maybe};
+use crate::cluster::Cluster;
 use crate::model::DryRun;
 use crate::progress::Reporter;
-use crate::report::{Format, Log, Terminal};
+use crate::report::{Context, Events, Format, Log, Receiver, Terminal, Webhook};
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -68,5 +71,22 @@ impl Display {
             Self::Terminal(terminal) => reporter.add(terminal),
             Self::Log(log) => reporter.add(log),
         }
+    }
+}
+
+/// Events and the webhook, which outlive the machine. A dry run has neither.
+pub fn add_remote_sinks(
+    cluster: &Cluster,
+    context: Context,
+    receiver: Option<Arc<Receiver>>,
+    reporter: &Reporter,
+) {
+    if cluster.dry_run().is_some() {
+        return;
+    }
+    reporter.add(Events::new(cluster, reporter));
+    reporter.add(context.clone());
+    if let Some(receiver) = receiver {
+        reporter.add(Webhook::new(receiver, context, reporter));
     }
 }

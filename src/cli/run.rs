@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::flags::{ClusterFlags, NodeFlags, NoticeFlags, PodFlags};
 use super::hooks::HookFlags;
-use super::output::{DryRunFlag, OutputFlags};
+use super::output::{DryRunFlag, OutputFlags, add_remote_sinks};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status};
@@ -15,7 +15,7 @@ use crate::cluster::Cluster;
 use crate::daemon;
 use crate::progress::Reporter;
 use crate::report::output::JsonLines;
-use crate::report::{Context, Events, Format, Listener, Webhook};
+use crate::report::{Context, Format, Listener};
 
 pub const EXAMPLES: &str = "\
 Every flag is also a variable: --node-name is LAST_CALL_NODE_NAME. An empty one is unset.
@@ -84,13 +84,7 @@ impl Flags {
         if self.output.output == Format::Json {
             reporter.add(JsonLines::new());
         }
-        if self.dry_run.mode.is_none() {
-            reporter.add(Events::new(&cluster, reporter));
-            reporter.add(context.clone());
-            if let Some(receiver) = receiver {
-                reporter.add(Webhook::new(receiver, context, reporter));
-            }
-        }
+        add_remote_sinks(&cluster, context, receiver, reporter);
         reporter.info(format!(
             "last-call {} on node {name}, in {}",
             env!("CARGO_PKG_VERSION"),

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use clap::Args;
 use futures::StreamExt;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook_tokio::Signals;
 
 use super::flags::PodFlags;
 use super::operator::ConnectionFlags;
 use super::output::OutputFlags;
-use super::{Failure, Status, confirm, names, program, values};
+use super::{Failure, Status, confirm, interrupts, names, program, values};
 use crate::clock::Moment;
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::Survey;
@@ -80,7 +78,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
     let plan = flags.plan(&cluster, fleet.lookup_timeout).await?;
 
     display.show(reporter);
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let mut signals = interrupts()?;
     let played = Box::pin(game_day.play(plan, signals.next())).await;
     let is_kept = flags.keep && played.is_ok();
     let withdrawn = if is_kept { Ok(()) } else { game_day.withdraw().await };

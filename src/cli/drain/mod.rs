@@ -8,13 +8,11 @@ use std::time::Duration;
 
 use clap::Args;
 use kube::core::Selector;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook_tokio::Signals;
 
 use super::flags::{ClusterFlags, NodeFlags, PodFlags};
 use super::hooks::HookFlags;
 use super::operator::{KubectlFlags, SelectionFlags};
-use super::output::{DryRunFlag, OutputFlags};
+use super::output::{DryRunFlag, OutputFlags, add_remote_sinks};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{Failure, Status, names};
@@ -26,7 +24,7 @@ use crate::model::{Node, Objection, Record};
 use crate::node::NodeReconciler;
 use crate::plan::{Removal, Rules};
 use crate::progress::{Progress, Reporter};
-use crate::report::{Context, Events, Receiver, Webhook, output};
+use crate::report::{Context, Receiver, output};
 
 pub const EXAMPLES: &str = "\
 Without NODE or -l it drains the node of --node-name.
@@ -173,15 +171,8 @@ impl Flags {
         if let Err(error) = Record::of(node) {
             reporter.warn(error.to_string());
         }
-        if cluster.dry_run().is_none() {
-            reporter.add(Events::new(cluster, reporter));
-            reporter.add(context.clone());
-            if let Some(receiver) = receiver {
-                reporter.add(Webhook::new(receiver, context, reporter));
-            }
-            reporter
-                .emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels.clone() });
-        }
+        add_remote_sinks(cluster, context, receiver, reporter);
+        reporter.emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels.clone() });
     }
 
     fn asks(&self) -> bool {
@@ -191,10 +182,6 @@ impl Flags {
     fn timeout(&self) -> Option<Duration> {
         Some(self.timeout).filter(|timeout| !timeout.is_zero())
     }
-}
-
-fn interrupts() -> std::io::Result<Signals> {
-    Signals::new([SIGINT, SIGTERM])
 }
 
 fn question(deadline: Moment, nodes: &str) -> String {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Flags, in_time, interrupts, question, refuse_as_kubectl_does};
-use crate::cli::{Failure, Status, confirm, program};
+use super::{Flags, in_time, question, refuse_as_kubectl_does};
+use crate::cli::{Failure, Status, confirm, interrupts, program};
 use crate::clock::Moment;
 use crate::cluster::Fleet;
 use crate::drain::{Drainer, Survey};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Flags, in_time, interrupts, question, refuse_as_kubectl_does};
-use crate::cli::{Failure, Status, confirm, program};
+use super::{Flags, in_time, question, refuse_as_kubectl_does};
+use crate::cli::{Failure, Status, confirm, interrupts, program};
 use crate::clock::Moment;
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::{Cut, Drainer, EndedByHand, Survey};

@@ -51,7 +51,7 @@ fn adopt_the_units_variables() -> Result<(), Failure> {
     match variable(MARKER).map_or_else(host::unit_variables, |_| None) {
         None => {}
         Some(Err(why)) => {
-            output::print_error(&format!("the settings of {UNIT} are not used; try sudo: {why}"))
+            output::print_error(&format!("the settings of {UNIT} are not used; try sudo: {why}"));
         }
         Some(Ok(variables)) => {
             output::print_error(&format!("using the settings and the credential of {UNIT}"));

@@ -75,7 +75,7 @@ impl Drainer {
             let refusal =
                 join_all(due.map(|pod| self.announce(pod, &plan))).await.into_iter().find_map(Result::err);
             if let (Some(error), false) = (&refusal, is_refused) {
-                self.reporter.warn(format!("a pod was not announced its deadline: {error}"));
+                self.reporter.warn(format!("a pod was not told its deadline: {error}"));
             }
             is_refused = refusal.is_some();
             announced = Some(plan.schedule).filter(|_| !is_refused && !pods.is_empty());

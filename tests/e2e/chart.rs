@@ -327,6 +327,25 @@ fn it_works_as_a_subchart_and_with_only_the_values_that_the_first_release_had() 
 }
 
 #[test]
+fn a_key_whose_entries_are_all_commented_out_renders_as_if_it_were_left_out() {
+    let scene = Scene::new();
+    let with =
+        |values: &str| render(&format!("--kube-version 1.30.0 -f {}", scene.write("values.yaml", values)));
+    let keys = "apiServer confine podMonitor prometheusRule nodeSelector podAnnotations podLabels extraArgs extraEnv \
+        extraVolumes extraVolumeMounts shutdownLock dbusFolder rbac serviceAccount replace flowSchema webhookSecret";
+
+    for key in keys.split(' ') {
+        assert_eq!(with(&format!("{key}:\n  # a: b\n")).unwrap(), with("").unwrap(), "{key}");
+    }
+    for (section, key) in [("confine", "evictions"), ("podMonitor", "labels"), ("prometheusRule", "labels")] {
+        let enabled = format!("{section}:\n  enabled: true\n");
+        assert_eq!(with(&format!("{enabled}  {key}:\n")).unwrap(), with(&enabled).unwrap(), "{section}");
+    }
+    assert_has(&with("updateStrategy:\n").unwrap(), &["kind: DaemonSet"]);
+    assert_has(&with("image:\n").unwrap_err(), &["image.repository is empty"]);
+}
+
+#[test]
 fn the_charts_readme_has_every_value() {
     let [values, readme] = ["values.yaml", "README.md"]
         .map(|file| std::fs::read_to_string(repository(&format!("charts/last-call/{file}"))).unwrap());

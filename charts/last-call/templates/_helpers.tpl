@@ -4,7 +4,7 @@
 {{- default $usual .Values.fullnameOverride | trunc 53 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* Not empty unless a switch is false. An upgrade with --reuse-values lacks the switches that are new. */}}
+{{/* Not empty unless a switch is false. Helm drops a key that is left empty, and --reuse-values lacks the new ones. */}}
 {{- define "last-call.on" -}}
 {{- if ne (toString .) "false" }}true{{ end -}}
 {{- end -}}
@@ -70,7 +70,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
 {{- define "last-call.securityContext" -}}
-{{- if .Values.shutdownLock }}
+{{- if include "last-call.on" .Values.shutdownLock }}
 runAsUser: 0
 runAsGroup: 0
 {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
@@ -94,7 +94,7 @@ seccompProfile: {type: RuntimeDefault}
 
 {{/* The keys of the taint and the annotation that the agent writes, wherever the values name them, as JSON. */}}
 {{- define "last-call.nodeKeys" -}}
-{{- $given := concat (list "last-call/terminating" .Values.taint .Values.annotation) (default list .Values.confine.nodeKeys) -}}
+{{- $given := concat (list "last-call/terminating" .Values.taint .Values.annotation) (default list (.Values.confine).nodeKeys) -}}
 {{- range .Values.extraEnv -}}
   {{- if has .name (list "LAST_CALL_TAINT" "LAST_CALL_ANNOTATION") }}{{ $given = append $given .value }}{{ end -}}
 {{- end -}}

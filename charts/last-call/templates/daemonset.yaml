@@ -1,14 +1,16 @@
 {{- if include "last-call.on" .Values.enabled }}
 {{- $port := include "last-call.port" . -}}
+{{- $repository := required "image.repository is empty; name the image, or leave the key out" (.Values.image).repository -}}
+{{- $takesLock := include "last-call.on" .Values.shutdownLock -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 {{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end -}}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version -}}
-{{- $annotations := deepCopy .Values.podAnnotations -}}
-{{- $volumes := .Values.extraVolumes -}}
-{{- $mounts := .Values.extraVolumeMounts -}}
-{{- if .Values.shutdownLock -}}
+{{- $annotations := deepCopy (default dict .Values.podAnnotations) -}}
+{{- $volumes := default list .Values.extraVolumes -}}
+{{- $mounts := default list .Values.extraVolumeMounts -}}
+{{- if $takesLock -}}
   {{- /* The folder and not the socket, so that the pod starts on a host without D-Bus, and outlives its restart. */ -}}
-  {{- $volumes = append $volumes (dict "name" "dbus" "hostPath" (dict "path" .Values.dbusFolder "type" "DirectoryOrCreate")) -}}
+  {{- $volumes = append $volumes (dict "name" "dbus" "hostPath" (dict "path" (default "/run/dbus" .Values.dbusFolder) "type" "DirectoryOrCreate")) -}}
   {{- $mounts = append $mounts (dict "name" "dbus" "mountPath" "/run/dbus" "readOnly" true) -}}
   {{- if not $hasAppArmorField }}{{ $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/last-call" "unconfined" }}{{ end -}}
 {{- end -}}
@@ -22,11 +24,11 @@ spec:
   selector:
     matchLabels: {{- include "last-call.selector" . | nindent 6 }}
   updateStrategy:
-    {{- if eq .Values.updateStrategy.type "OnDelete" }} {type: OnDelete}
-    {{- else }}{{ toYaml .Values.updateStrategy | nindent 4 }}{{ end }}
+    {{- if eq (.Values.updateStrategy).type "OnDelete" }} {type: OnDelete}
+    {{- else }}{{ default dict .Values.updateStrategy | toYaml | nindent 4 }}{{ end }}
   template:
     metadata:
-      labels: {{- merge (include "last-call.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "last-call.labels" . | fromYaml) (default dict .Values.podLabels) | toYaml | nindent 8 }}
       {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -42,7 +44,7 @@ spec:
       securityContext: {{- toYaml . | nindent 8 }}
       {{- end }}
       enableServiceLinks: false
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") (default dict .Values.nodeSelector) | toYaml | nindent 8 }}
       {{- range $key, $value := pick .Values "affinity" "tolerations" "imagePullSecrets" }}
       {{- if $value }}
       {{ $key }}: {{- toYaml $value | nindent 8 }}
@@ -50,27 +52,27 @@ spec:
       {{- end }}
       containers:
         - name: last-call
-          image: "{{ .Values.image.repository }}:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
+          image: "{{ $repository }}:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: {{ prepend .Values.extraArgs "run" | toJson }}
+          args: {{ prepend (default list .Values.extraArgs) "run" | toJson }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            {{- if .Values.apiServer.host }}
+            {{- if (.Values.apiServer).host }}
             - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .Values.apiServer.host }}}
-            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote .Values.apiServer.port }}}
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ default 443 .Values.apiServer.port | quote }}}
             {{- end }}
-            {{- if .Values.shutdownLock }}
+            {{- if $takesLock }}
             - {name: DBUS_SYSTEM_BUS_ADDRESS, value: "unix:path=/run/dbus/system_bus_socket"}
             {{- end }}
             {{- include "last-call.settings" . | indent 12 }}
             {{- with .Values.webhookSecret }}
             {{- if .name }}
             - name: LAST_CALL_WEBHOOK_URL
-              valueFrom: {secretKeyRef: {name: {{ quote .name }}, key: {{ quote .urlKey }}}}
+              valueFrom: {secretKeyRef: {name: {{ quote .name }}, key: {{ default "url" .urlKey | quote }}}}
             - name: LAST_CALL_WEBHOOK_HEADER
-              valueFrom: {secretKeyRef: {name: {{ quote .name }}, key: {{ quote .headersKey }}, optional: true}}
+              valueFrom: {secretKeyRef: {name: {{ quote .name }}, key: {{ default "headers" .headersKey | quote }}, optional: true}}
             {{- end }}
             {{- end }}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}

@@ -136,6 +136,12 @@ fn a_certificate_that_cannot_be_used_is_named_with_its_remedy() {
         );
         assert_has(&dry_run(&scene, &scene.kubeconfig_for(&user)).complaint(1), &[cause]);
     }
+    let other_ca = with_cluster(&scene, "")
+        .replace(&Identity::of_testbed("ca").certificate(), &identity("ca").certificate());
+    assert_has(
+        &dry_run(&scene, &other_ca).complaint(1),
+        &["not signed by the kubeconfig's certificate-authority"],
+    );
     for (name, ca, cause) in [("ca", "ca", "CA:FALSE"), ("leaf", "p521", "P-521")] {
         let server = Server::start(Some(identity(name).serving(None)), |_| Reply::text(500, ""));
         let kubeconfig = with_cluster(&scene, "")

@@ -1,10 +1,14 @@
-//! Certificates that kubectl accepts and rustls does not, in words that an operator can act on.
+//! Why rustls has refused a certificate, in words that an operator can act on.
 
 const P521: &str = "a certificate or key may use the curve P-521, which last-call does not support. \
     Issue it again with P-256, P-384 or RSA";
 
 /// A part of rustls's message, and what it means.
-const CAUSES: [(&str, &str); 5] = [
+const CAUSES: [(&str, &str); 6] = [
+    (
+        "UnknownIssuer",
+        "the server's certificate is not signed by the kubeconfig's certificate-authority, or that is missing",
+    ),
     (
         "UnsupportedCertVersion",
         "a certificate is X.509 version 1, which last-call does not support. \

@@ -134,11 +134,18 @@ impl Fleet {
             .map(|(scene, _)| self.first().agent(&cloud, &format!("--node-name {}", scene.node)))
             .collect();
         wait_until("the long polls", || cloud.asked(GCE_PREEMPTED) >= 2 * agents.len());
+        // An agent is idle once it has written its first heartbeat, and its watch has shown that.
+        for (scene, _) in &self.0 {
+            wait_until("the heartbeat", || {
+                !api::condition(&scene.read_node(), "TerminationHandlerReady").is_null()
+            });
+        }
+        sleep(4.0 * ROUND_TRIP);
         let (timed, began) = self.time(|| {
             cloud.preempt(30.0);
             // The logs are cheap to read. The audit log is not, and is left alone until it is over.
             for (agent, (_, pods)) in agents.iter().zip(&self.0) {
-                wait_until("the deletes", || agent.log().matches("deleted with grace").count() == pods.len());
+                wait_until("the deletes", || agent.log().matches(" with grace ").count() == pods.len());
             }
         });
         if let ([agent], [(_, pods)]) = (&agents[..], &self.0[..]) {

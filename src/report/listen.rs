@@ -21,7 +21,7 @@ use crate::progress::{Progress, Reporter, Sink};
 /// The agent's loop goes round every few seconds, even when idle.
 const STUCK_AFTER: Duration = Duration::from_secs(20);
 /// The oldest connection makes way for a new one, so slow clients cannot lock a probe out.
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 /// The least that hyper allows.
 const MAX_REQUEST: usize = 8192;
@@ -33,7 +33,7 @@ const BIND_BACKOFF: Duration = Duration::from_secs(5);
 pub struct Listener(Arc<Mutex<Status>>);
 
 struct Status {
-    turned: Instant,
+    loop_ran: Instant,
     readiness: Readiness,
     metrics: Metrics,
 }
@@ -42,7 +42,7 @@ impl Listener {
     /// A port that is taken is a warning, and is tried again.
     pub async fn start(address: SocketAddr, reporter: &Reporter) -> Self {
         let status =
-            Status { turned: Instant::now(), readiness: Readiness::default(), metrics: Metrics::new() };
+            Status { loop_ran: Instant::now(), readiness: Readiness::default(), metrics: Metrics::new() };
         let this = Self(Arc::new(Mutex::new(status)));
         let mut bound = bind(address).await;
         if let Err(error) = &bound {
@@ -78,7 +78,7 @@ impl Listener {
                 connections.retain(|connection| !connection.is_finished());
                 connections
                     .push_front(AbortOnDropHandle::new(tokio::spawn(timeout(CONNECTION_TIMEOUT, serve))));
-                connections.truncate(MOST_CONNECTIONS);
+                connections.truncate(MAX_CONNECTIONS);
             }
             sleep(ACCEPT_BACKOFF).await;
         }
@@ -101,7 +101,7 @@ impl Listener {
                 (StatusCode::METHOD_NOT_ALLOWED, "only GET\n".into())
             }
             "/healthz" => unless(
-                (status.turned.elapsed() > STUCK_AFTER)
+                (status.loop_ran.elapsed() > STUCK_AFTER)
                     .then(|| "the agent's loop is stuck".into())
                     .into_iter()
                     .collect(),
@@ -139,7 +139,7 @@ impl Sink for Listener {
     fn take(&mut self, progress: &Progress) {
         let mut status = self.status();
         if matches!(progress, Progress::LoopRan) {
-            status.turned = Instant::now();
+            status.loop_ran = Instant::now();
         }
         status.readiness.take(progress);
         status.metrics.take(progress);

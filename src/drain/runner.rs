@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::debug;
@@ -21,6 +23,10 @@ use crate::plan::Removal;
 
 /// How many lost requests of one pod stay open: a mark and a delete. Each costs a connection.
 const MAX_LINGERING: usize = 2;
+/// A step looks at every pod, so one step for each event would take quadratic time. After a step, events are
+/// left to gather for this many times as long as it took, but no longer than [`MAX_BATCH_DELAY`].
+const BATCH_FACTOR: u32 = 20;
+const MAX_BATCH_DELAY: Duration = Duration::from_millis(20);
 
 /// A drain. It makes progress while [`Self::next`] is awaited, and sends nothing more once it is dropped.
 pub struct Runner {
@@ -40,6 +46,7 @@ pub struct Runner {
     lasting: TaskTracker,
     has_released: bool,
     statuses: VecDeque<Status>,
+    next_step: Instant,
 }
 
 impl Drainer {
@@ -62,6 +69,7 @@ impl Drainer {
             lasting: TaskTracker::new(),
             has_released: false,
             statuses: VecDeque::new(),
+            next_step: Instant::now(),
         };
         if self.rules.removal != Removal::Delete {
             runner.run(Command::ListBudgets);
@@ -76,6 +84,9 @@ impl Runner {
         loop {
             if let Some(status) = self.statuses.pop_front() {
                 return status;
+            }
+            if Instant::now() < self.next_step {
+                sleep_until(self.next_step).await;
             }
             let requests = async {
                 match &mut self.requests {
@@ -137,7 +148,13 @@ impl Runner {
     fn step(&mut self, first: Option<Event>) {
         let replies = std::iter::from_fn(|| self.events.1.try_recv().ok());
         let changes = std::iter::from_fn(|| self.pods.try_next().map(Event::Pods));
-        for command in self.machine.step(first.into_iter().chain(replies).chain(changes), Moment::now()) {
+        let began = Instant::now();
+        let commands = self.machine.step(first.into_iter().chain(replies).chain(changes), Moment::now());
+        // A step that starts something is followed at once, as pods may be waiting for the answer.
+        if commands.iter().all(|command| matches!(command, Command::Report(_) | Command::Cancel(_))) {
+            self.next_step = Instant::now() + MAX_BATCH_DELAY.min(BATCH_FACTOR * began.elapsed());
+        }
+        for command in commands {
             self.run(command);
         }
         while self.tasks.try_join_next().is_some() {}

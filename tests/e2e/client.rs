@@ -121,6 +121,25 @@ fn throttling_lowers_the_pressure_and_opens_no_connections() {
 }
 
 #[test]
+fn a_throttled_mark_is_not_sent_again_before_its_time_although_the_delete_has_gone_ahead() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").never_stops().start();
+    let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+    let requests = proxy.record(move |request| {
+        if is_mark(request) && first.swap(false, SeqCst) { Fault::Throttle(3) } else { Fault::None }
+    });
+    let marks = || -> Vec<_> {
+        requests.lock().unwrap().iter().filter(|request| is_mark(request)).map(|mark| mark.at).collect()
+    };
+
+    let _drain = scene.command("drain --deadline 15s").start();
+
+    wait_until("the second mark", || marks().len() >= 2 && web.is_deleted());
+    let pause = marks()[1] - marks()[0];
+    assert!(pause >= 3.0, "it was sent again after {pause} s");
+}
+
+#[test]
 fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
     let mut scene = Scene::new();
     scene.pods("db", 40, |pod| pod);

@@ -18,20 +18,26 @@ pub enum Mark {
     /// None has been sent. An eviction sets its own.
     Unneeded,
     InFlight,
-    Failed,
+    /// The server may have asked not to be sent another before `retry_at`.
+    Failed {
+        retry_at: Moment,
+    },
     Set(Moment),
 }
 
 impl PodRemoval {
-    pub(super) fn needs_mark(&self, now: Moment) -> bool {
+    /// Whether a delete that is sent at this time should have a mark ahead of it.
+    pub(super) fn needs_mark(&self, time: Moment) -> bool {
         match self.mark {
             Mark::InFlight => false,
-            Mark::Set(at) => at + MARK_LIFETIME <= now,
-            Mark::Unneeded | Mark::Failed => true,
+            Mark::Set(at) => at + MARK_LIFETIME <= time,
+            Mark::Failed { retry_at } => retry_at <= time,
+            Mark::Unneeded => true,
         }
     }
 
     pub(super) fn mark_replied(&mut self, pod: &Pod, reply: Result<Written, ApiError>, cx: &mut Context) {
+        let retry_at = cx.now + reply.as_ref().err().map(ApiError::retry_after).unwrap_or_default();
         let delay = match reply {
             Ok(Written::Accepted) => return self.mark = Mark::Set(cx.now),
             _ if matches!(self.mark, Mark::Set(_)) => return,
@@ -50,21 +56,21 @@ impl PodRemoval {
                 Delay::Refusal
             }
         };
-        self.mark = Mark::Failed;
+        self.mark = Mark::Failed { retry_at };
         self.mark_again(pod, delay, cx);
     }
 
     /// The watch shows that someone has taken its mark off.
     pub fn mark_was_removed(&mut self, pod: &Pod, cx: &mut Context) {
         if matches!(self.mark, Mark::Set(_)) {
-            self.mark = Mark::Failed;
+            self.mark = Mark::Failed { retry_at: cx.now };
             self.mark_again(pod, Delay::Refusal, cx);
         }
     }
 
     /// A mark still counts after the delete, until the pod has stopped. Before it, each attempt brings its own.
     pub(super) fn mark_again(&mut self, pod: &Pod, delay: Delay, cx: &mut Context) {
-        if self.mark == Mark::Failed
+        if matches!(self.mark, Mark::Failed { .. })
             && self.is_deleted()
             && !pod.is_disruption_target
             && !pod.has_stopped()

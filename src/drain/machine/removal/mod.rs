@@ -286,18 +286,22 @@ impl PodRemoval {
         let Some(timing) = self.timing else { return };
         self.attempts += 1;
         self.setbacks = if delay == Delay::None { 0 } else { self.setbacks.saturating_add(1) };
+        let mut wait = delay.duration(self.setbacks, &mut cx.jitter);
+        if let (Method::Wait, Mark::Failed { retry_at }) = (method, self.mark) {
+            wait = wait.max(retry_at.since(cx.now));
+        }
         let (lane, mark) = match (method, self.state, &self.plan.budget) {
             (Method::Wait, ..) => (Lane::Background, None),
             (Method::Evict, _, Some(budget)) => (Lane::Budget(budget.clone()), None),
             (Method::Delete, State::Deleting { head_start }, _) => {
-                (Lane::Removals, self.needs_mark(cx.now).then_some(head_start))
+                (Lane::Removals, self.needs_mark(cx.now + wait).then_some(head_start))
             }
             _ => (Lane::Removals, None),
         };
         let attempt = Attempt {
             pod: self.id.clone(),
             serial: self.attempts,
-            delay: delay.duration(self.setbacks, &mut cx.jitter),
+            delay: wait,
             lane,
             is_retry: matches!(delay, Delay::Failure(_)),
             mark,

@@ -180,7 +180,6 @@ impl Runner {
                 let cluster = cluster.clone();
                 self.spawn(async move { Event::Budgets(cluster.budgets().await) });
             }
-            Command::ExpectRemovals(pods) => cluster.client.expect_removals(pods),
             Command::WarmUp(pods) => cluster.client.warm_up(pods),
             Command::WatchRequests => {
                 _ = self.requests.get_or_insert_with(|| cluster.watch_eviction_requests());

@@ -140,26 +140,6 @@ fn a_throttled_mark_is_not_sent_again_before_its_time_although_the_delete_has_go
 }
 
 #[test]
-fn a_node_with_few_pods_takes_few_slots_of_a_server_that_is_already_busy() {
-    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
-    scene.pods("web", 6, |pod| pod);
-    let proxy = scene.proxy();
-    let agent = scene.agent(&cloud, "--window preemption=2m");
-    let requests = proxy.record(|request| match request {
-        _ if is_list(request) => Fault::Latency(1.5),
-        _ if is_mark(request) => Fault::Latency(0.5),
-        _ => Fault::None,
-    });
-
-    cloud.preempt(120.0);
-
-    assert_eq!(agent.result()["outcome"], "drained");
-    let requests = requests.lock().unwrap();
-    let marks = requests.iter().take_while(|request| !is_delete(request)).filter(|request| is_mark(request));
-    assert_eq!(marks.count(), 4, "marks ahead of the first delete");
-}
-
-#[test]
 fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
     let mut scene = Scene::new();
     scene.pods("db", 40, |pod| pod);

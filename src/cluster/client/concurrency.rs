@@ -13,10 +13,6 @@ const USUAL: usize = 16;
 /// the server, and a near server keeps one for about this long when [`USUAL`] are in flight.
 const DISTANCE_STEP: Duration = Duration::from_millis(25);
 const MAX_INITIAL: usize = 4 * USUAL;
-/// The pods of a full node, by the kubelet's default.
-pub const FULL_NODE: usize = 110;
-/// The least that the limit begins as.
-const MIN_INITIAL: usize = 4;
 const MIN: usize = 2;
 /// The highest limit, which lets every pod of a full node wait for a slow webhook at once.
 const MAX: usize = 128;
@@ -64,14 +60,6 @@ pub fn initial_limit(round_trip: Duration) -> usize {
     USUAL.saturating_mul(steps.saturating_add(1)).min(MAX_INITIAL)
 }
 
-/// The part of `limit` with which so many pods take no more rounds of requests than a full node does.
-///
-/// It is for a server that already queues, as when many nodes go at once. More in flight would only
-/// lengthen its queue until it throttles, and each would cost it a TLS handshake.
-pub fn share(limit: usize, pods: usize) -> usize {
-    (limit * pods.min(FULL_NODE)).div_ceil(FULL_NODE).max(MIN_INITIAL)
-}
-
 pub fn is_distant(round_trip: Duration) -> bool {
     round_trip >= DISTANCE_STEP
 }
@@ -81,14 +69,13 @@ impl ConcurrencyLimit {
         Self { queue: Mutex::new(()), state: watch::Sender::new(State::new(USUAL)) }
     }
 
-    /// A limit that has not been in use lately begins again, as `initial`.
-    pub async fn acquire(&self, initial: usize) -> Slot {
+    pub async fn acquire(&self, round_trip: Duration) -> Slot {
         let _first_in_line = self.queue.lock().await;
         self.state.subscribe().wait_for(|state| state.in_flight < state.limit).await.ok();
         let taken = Instant::now();
         self.state.send_modify(|state| {
             if state.in_flight == 0 && state.sampled.is_none_or(|sampled| taken - sampled > MEMORY) {
-                *state = State::new(initial);
+                *state = State::new(initial_limit(round_trip));
             }
             state.in_flight += 1;
         });
@@ -170,12 +157,6 @@ mod tests {
     fn it_begins_higher_the_farther_away_the_server_is() {
         let limits = [0, 24, 25, 52, 80, 5000].map(|millis| initial_limit(Duration::from_millis(millis)));
         assert_eq!(limits, [16, 16, 32, 48, 64, 64]);
-    }
-
-    #[test]
-    fn a_share_of_it_follows_how_full_the_node_is() {
-        assert_eq!([0, 6, 30, 55, 110, 1100].map(|pods| share(USUAL, pods)), [4, 4, 5, 8, 16, 16]);
-        assert_eq!(share(MAX_INITIAL, 30), 18);
     }
 
     #[test]

@@ -60,11 +60,6 @@ impl Answers {
         self.horizon = self.horizon.max(now + SPREAD * took.min(SLOWEST));
     }
 
-    /// When the server will have neither queued nor throttled a request for a while.
-    fn idle_at(&self) -> Instant {
-        self.busy_until.max(self.throttled_until)
-    }
-
     /// Do not presume a request lost before halfway between `sent` and the horizon.
     fn lost_at_earliest(&self, sent: Instant) -> Instant {
         (sent + (self.horizon - sent) / 2).max(self.throttled_until)
@@ -90,10 +85,6 @@ impl LatencyTracker {
         self.answers.borrow().round_trip.unwrap_or_default()
     }
 
-    pub fn is_busy(&self) -> bool {
-        Instant::now() < self.answers.borrow().idle_at()
-    }
-
     async fn overdue(&self, sent: Instant) {
         self.wait_until(|answers| answers.lost_at_earliest(sent)).await;
     }
@@ -110,7 +101,7 @@ impl LatencyTracker {
 impl Client {
     /// Returns when the server has neither queued nor throttled a request for a while.
     pub async fn wait_while_busy(&self) {
-        self.latency.wait_until(Answers::idle_at).await;
+        self.latency.wait_until(|answers| answers.busy_until.max(answers.throttled_until)).await;
     }
 
     /// Returns once a request can be taken for lost: it has waited for `delay`,

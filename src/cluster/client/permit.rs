@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::concurrency::{self, ConcurrencyLimit, Sample, Slot};
+use super::concurrency::{ConcurrencyLimit, Sample, Slot};
 use super::{ApiError, Client};
 
 /// Evictions in flight under one PodDisruptionBudget. They all write its status, and the server makes
@@ -44,8 +43,6 @@ pub struct Lanes {
     retries: Arc<Semaphore>,
     /// The removals that have a permit, or are waiting for one.
     busy: TaskTracker,
-    /// How many pods the drain is to remove.
-    expected_pods: AtomicUsize,
 }
 
 impl Lanes {
@@ -60,7 +57,6 @@ impl Lanes {
             background: Arc::new(Semaphore::new(BACKGROUND)),
             retries: Arc::new(Semaphore::new(RETRIES)),
             busy,
-            expected_pods: AtomicUsize::new(concurrency::FULL_NODE),
         }
     }
 
@@ -81,17 +77,6 @@ pub struct Permit<'a> {
 }
 
 impl Client {
-    /// Says how many pods are to be removed, which sets how many go at once on a busy server.
-    pub fn expect_removals(&self, pods: usize) {
-        self.lanes.expected_pods.store(pods, Ordering::Relaxed);
-    }
-
-    fn initial_limit(&self) -> usize {
-        let limit = concurrency::initial_limit(self.latency.round_trip());
-        let pods = self.lanes.expected_pods.load(Ordering::Relaxed);
-        if self.latency.is_busy() { concurrency::share(limit, pods) } else { limit }
-    }
-
     /// `is_retry` says that the pod's last attempt has failed.
     pub async fn permit(&self, lane: &Lane, is_retry: bool) -> Permit<'_> {
         let lanes = &self.lanes;
@@ -110,7 +95,7 @@ impl Client {
             _ => (None, &lanes.removals),
         };
         let rationed = if is_retry { take(lanes.retries.clone()).await } else { None };
-        let slot = Some(limit.acquire(self.initial_limit()).await);
+        let slot = Some(limit.acquire(self.latency.round_trip()).await);
         Permit { client: self, rationed, slot, _place: (place, Some(busy)) }
     }
 

@@ -74,8 +74,6 @@ pub enum Command {
     /// Follow the pods anew, from a list that does not come from a cache.
     ListPods,
     ListBudgets,
-    /// So many pods are to be removed in all.
-    ExpectRemovals(usize),
     /// So many pods are about to be removed, once the node is marked.
     WarmUp(usize),
     WatchRequests,

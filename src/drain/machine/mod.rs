@@ -251,7 +251,6 @@ impl Machine {
         let mut changes = std::mem::take(changes).into_iter();
         let Some(Change::Listed(pods)) = changes.next() else { return };
         self.begin_round(pods);
-        self.cx.push(Command::ExpectRemovals(self.ledger.remaining().count()));
         if self.reported.is_none() && self.facts.deregistration_delay.is_zero() {
             let first =
                 self.ledger.remaining().filter(|(_, removal)| removal.plan.tier == Tier::Regular).count();

@@ -130,7 +130,7 @@ fn a_cache_that_shows_only_a_pod_that_has_left_ends_neither_the_tier_nor_the_dra
     api::delete(&left.path(), 0);
     let web = scene.pod("web").needs(1).start();
     let list = stale_list(&[&last_seen, &dns.read().unwrap()]);
-    let event = Fault::Stale(json!({"type": "DELETED", "object": last_seen}).to_string().leak());
+    let event = Fault::Stale(format!("{}\n", json!({"type": "DELETED", "object": last_seen})).leak());
     let proxy = scene.proxy();
     proxy.set(move |request| match request.query("resourceVersion") {
         _ if is_cached(request) => list,
@@ -143,6 +143,7 @@ fn a_cache_that_shows_only_a_pod_that_has_left_ends_neither_the_tier_nor_the_dra
 
     assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
     assert!(scene.calls().removal(&dns).at > scene.calls_by("admin").stopped(&web).unwrap());
+    assert!(!agent.log().contains("watch pods failed"), "the second list came of a broken watch");
 }
 
 #[test]

@@ -331,25 +331,6 @@ fn a_drain_that_never_sees_its_pods_is_incomplete() {
 }
 
 #[test]
-fn a_server_that_is_slow_for_everyone_gets_no_extra_writes() {
-    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
-    let pods = scene.pods("web", 40, |pod| pod);
-    let proxy = scene.proxy();
-    let agent = scene.agent(&cloud, "--window preemption=2m");
-    proxy.set(|_| Fault::Latency(3.0));
-
-    cloud.preempt(120.0);
-
-    assert_eq!(agent.result()["outcome"], "drained");
-    let calls = scene.calls();
-    assert!(pods.iter().all(|pod| calls.to(pod).len() == 2) && calls.of("list", "pods").len() == 1);
-    let waited = |pod| calls.removal(pod).at - calls.mark(pod).ended >= 3.0;
-    assert!(pods.iter().all(waited), "a delete set out before its mark had been answered");
-    let marks = calls.of("patch", "pods/status");
-    assert!(marks[16].at - marks[0].at >= 3.0, "a 17th pod went while 16 were waiting for their answers");
-}
-
-#[test]
 fn a_request_that_is_lost_on_a_slow_server_is_sent_again_before_its_limit() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let web = scene.pod("web").start();
@@ -363,24 +344,6 @@ fn a_request_that_is_lost_on_a_slow_server_is_sent_again_before_its_limit() {
 
     assert_eq!(entry(&agent.result(), &web)["outcome"], "gone");
     assert!(!agent.log().contains("delete pod failed"), "it waited for the request's limit");
-}
-
-#[test]
-fn marks_that_all_fail_cost_one_second_and_not_one_for_each_turn() {
-    let mut scene = Scene::new();
-    let pods = scene.pods("web", 32, |pod| pod);
-    let proxy = scene.proxy();
-    let requests = proxy.record(|request| if is_mark(request) { Fault::Status(500) } else { Fault::None });
-
-    scene.command("drain --deadline 2m").run().with_status(0);
-
-    let requests = requests.lock().unwrap();
-    let marks_before_the_delete = |pod: &Pod| {
-        let own = requests.iter().filter(|request| request.path().trim_end_matches("/status") == pod.path());
-        own.take_while(|request| is_mark(request)).count()
-    };
-    let marks: Vec<_> = pods.iter().map(marks_before_the_delete).collect();
-    assert!(marks.contains(&1) && !marks.contains(&0), "{marks:?}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The API client: replies that are large, slow or odd, credentials, and how hard it presses the server.
+//! The API client: replies that are large, slow or odd, and credentials.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -94,73 +94,6 @@ fn a_watch_that_breaks_resumes_without_a_list() {
 }
 
 #[test]
-fn throttling_lowers_the_pressure_and_opens_no_connections() {
-    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
-    scene.pods("web", 60, |pod| pod);
-    let proxy = scene.proxy();
-    let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
-    let is_throttled = |request: &Request| is_mark(request) || is_removal(request);
-    let requests =
-        proxy.record(move |request| if is_throttled(request) { Fault::Throttle(1) } else { Fault::None });
-    cloud.preempt(120.0);
-    agent.wait_for_log("mark pod failed");
-    let (began, before) = (now(), agent.log().len());
-
-    sleep(6.0);
-
-    let asked = requests
-        .lock()
-        .unwrap()
-        .iter()
-        .filter(|request| is_throttled(request) && request.at > began + 2.0)
-        .count();
-    assert!(asked <= 16 * 5, "{asked} requests in 4 s");
-    assert!(!agent.log().split_off(before).contains("opening new connections"));
-    proxy.heal();
-    assert_eq!(agent.result()["outcome"], "drained");
-}
-
-#[test]
-fn a_throttled_mark_is_not_sent_again_before_its_time_although_the_delete_has_gone_ahead() {
-    let mut scene = Scene::new();
-    let web = scene.pod("web").never_stops().start();
-    let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
-    let requests = proxy.record(move |request| {
-        if is_mark(request) && first.swap(false, SeqCst) { Fault::Throttle(3) } else { Fault::None }
-    });
-    let marks = || -> Vec<_> {
-        requests.lock().unwrap().iter().filter(|request| is_mark(request)).map(|mark| mark.at).collect()
-    };
-
-    let _drain = scene.command("drain --deadline 15s").start();
-
-    wait_until("the second mark", || marks().len() >= 2 && web.is_deleted());
-    let pause = marks()[1] - marks()[0];
-    assert!(pause >= 3.0, "it was sent again after {pause} s");
-}
-
-#[test]
-fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
-    let mut scene = Scene::new();
-    scene.pods("db", 40, |pod| pod);
-    let plain = scene.pods("web", 8, |pod| pod);
-    scene.budget("db", "db", 0);
-    let proxy = scene.proxy();
-    let requests =
-        proxy.record(
-            |request| if request.path().ends_with("/eviction") { Fault::Latency(0.9) } else { Fault::None },
-        );
-
-    scene.command("drain --deadline 4m").run().with_status(0);
-
-    let requests = requests.lock().unwrap();
-    let last =
-        requests.iter().rposition(|request| plain.iter().any(|pod| request.path() == pod.path())).unwrap();
-    let ahead = requests[..last].iter().filter(|request| request.path().ends_with("/eviction")).count();
-    assert!(ahead <= 16, "the other pods waited for {ahead} evictions");
-}
-
-#[test]
 fn a_credential_plugin_runs_once_for_a_burst_although_its_token_is_about_to_expire() {
     let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
     scene.pods("web", 10, |pod| pod);
@@ -212,33 +145,6 @@ fn the_debug_level_shows_each_request_and_retry_and_no_token() {
 
     assert_has(&log, &["DEBUG", "retrying", "injected (503)", "operation=\"delete pod\"", &web.path()]);
     assert!(!log.contains(&scene.token));
-}
-
-#[test]
-fn a_distant_server_gets_more_pods_at_once_on_connections_that_are_opened_ahead() {
-    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
-    scene.pods("web", 40, |pod| pod);
-    let proxy = scene.proxy();
-    let requests = proxy.record(|request| if is_mark(request) { Fault::Stall } else { Fault::Latency(0.05) });
-    let receiver = Recorder::start(None, |_| Reply::Hang);
-    let agent =
-        scene.agent(&cloud, &format!("--window preemption=2m --before-drain {}", receiver.server.url()));
-    let writes = || {
-        let requests = requests.lock().unwrap();
-        requests.iter().filter(|request| is_mark(request) || is_delete(request)).cloned().collect::<Vec<_>>()
-    };
-
-    cloud.preempt(120.0);
-
-    wait_until("the connections", || {
-        proxy.server.open_connections() >= 40 && !receiver.requests().is_empty()
-    });
-    assert!(writes().is_empty(), "the hook still holds the pods");
-    receiver.server.close();
-    wait_until("the marks", || writes().len() >= 40);
-    assert!(writes()[..40].iter().all(is_mark), "a pod had to wait for another's slot");
-    proxy.heal();
-    assert_eq!(agent.result()["outcome"], "drained");
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod check;
 mod client;
 mod clouds;
 mod command;
+mod concurrency;
 mod contract;
 mod convergence;
 mod deadline;

@@ -1,0 +1,154 @@
+//! How many pods are removed at once, and how hard last-call presses a server that is slow or throttles.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use jiff::SignedDuration;
+
+use crate::prelude::*;
+
+const MAX_INITIAL_LIMIT: usize = 64;
+
+/// The values of one field in a debug log.
+fn logged<'a>(log: &'a str, field: &'a str) -> impl Iterator<Item = &'a str> {
+    log.split_whitespace().filter_map(move |word| word.strip_prefix(field)?.strip_prefix('='))
+}
+
+/// The most pods that this agent may begin with: 16, and 16 more for each 25 ms of its quickest request so far.
+/// On a busy machine even that one is slow, so no test can count on 16.
+fn initial_limit(agent: &Process) -> usize {
+    let log = agent.log();
+    let quickest = logged(&log, "took").map(|took| took.parse::<SignedDuration>().unwrap()).min().unwrap();
+    (16 + 16 * usize::try_from(quickest.as_millis() / 25).unwrap()).min(MAX_INITIAL_LIMIT)
+}
+
+#[test]
+fn a_server_that_is_slow_for_everyone_gets_no_extra_writes() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
+    let limit = initial_limit(&agent);
+    let pods = scene.pods("web", limit + 24, |pod| pod);
+    proxy.set(|_| Fault::Latency(3.0));
+
+    cloud.preempt(120.0);
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    let calls = scene.calls();
+    assert!(pods.iter().all(|pod| calls.to(pod).len() == 2) && calls.of("list", "pods").len() == 1);
+    let waited = |pod| calls.removal(pod).at - calls.mark(pod).ended >= 3.0;
+    assert!(pods.iter().all(waited), "a delete set out before its mark had been answered");
+    let marks = calls.of("patch", "pods/status");
+    assert!(marks[limit].at - marks[0].at >= 3.0, "another pod went while {limit} were waiting for answers");
+}
+
+#[test]
+fn marks_that_all_fail_cost_one_second_and_not_one_for_each_turn() {
+    let mut scene = Scene::new();
+    let pods = scene.pods("web", MAX_INITIAL_LIMIT + 16, |pod| pod);
+    let proxy = scene.proxy();
+    let requests = proxy.record(|request| if is_mark(request) { Fault::Status(500) } else { Fault::None });
+
+    scene.command("drain --deadline 2m").run().with_status(0);
+
+    let requests = requests.lock().unwrap();
+    let marks_before_the_delete = |pod: &Pod| {
+        let own = requests.iter().filter(|request| request.path().trim_end_matches("/status") == pod.path());
+        own.take_while(|request| is_mark(request)).count()
+    };
+    let marks: Vec<_> = pods.iter().map(marks_before_the_delete).collect();
+    assert!(marks.contains(&1) && !marks.contains(&0), "{marks:?}");
+}
+
+#[test]
+fn a_distant_server_gets_more_pods_at_once_on_connections_that_are_opened_ahead() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pods("web", 40, |pod| pod);
+    let proxy = scene.proxy();
+    let requests = proxy.record(|request| if is_mark(request) { Fault::Stall } else { Fault::Latency(0.05) });
+    let receiver = Recorder::start(None, |_| Reply::Hang);
+    let agent =
+        scene.agent(&cloud, &format!("--window preemption=2m --before-drain {}", receiver.server.url()));
+    let writes = || {
+        let requests = requests.lock().unwrap();
+        requests.iter().filter(|request| is_mark(request) || is_delete(request)).cloned().collect::<Vec<_>>()
+    };
+
+    cloud.preempt(120.0);
+
+    wait_until("the connections", || {
+        proxy.server.open_connections() >= 40 && !receiver.requests().is_empty()
+    });
+    assert!(writes().is_empty(), "the hook still holds the pods");
+    receiver.server.close();
+    wait_until("the marks", || writes().len() >= 40);
+    assert!(writes()[..40].iter().all(is_mark), "a pod had to wait for another's slot");
+    proxy.heal();
+    assert_eq!(agent.result()["outcome"], "drained");
+}
+
+#[test]
+fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
+    let mut scene = Scene::new();
+    scene.pods("db", 40, |pod| pod);
+    let plain = scene.pods("web", 8, |pod| pod);
+    scene.budget("db", "db", 0);
+    let proxy = scene.proxy();
+    let requests =
+        proxy.record(
+            |request| if request.path().ends_with("/eviction") { Fault::Latency(0.9) } else { Fault::None },
+        );
+
+    scene.command("drain --deadline 4m").run().with_status(0);
+
+    let requests = requests.lock().unwrap();
+    let last =
+        requests.iter().rposition(|request| plain.iter().any(|pod| request.path() == pod.path())).unwrap();
+    let ahead = requests[..last].iter().filter(|request| request.path().ends_with("/eviction")).count();
+    assert!(ahead <= 16, "the other pods waited for {ahead} evictions");
+}
+
+#[test]
+fn throttling_lowers_the_pressure_and_opens_no_connections() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pods("web", 60, |pod| pod);
+    let proxy = scene.proxy();
+    let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
+    let is_throttled = |request: &Request| is_mark(request) || is_removal(request);
+    let requests =
+        proxy.record(move |request| if is_throttled(request) { Fault::Throttle(1) } else { Fault::None });
+    cloud.preempt(120.0);
+    agent.wait_for_log("mark pod failed");
+    let (began, before) = (now(), agent.log().len());
+
+    sleep(6.0);
+
+    let asked = requests
+        .lock()
+        .unwrap()
+        .iter()
+        .filter(|request| is_throttled(request) && request.at > began + 2.0)
+        .count();
+    assert!(asked <= 16 * 5, "{asked} requests in 4 s");
+    assert!(!agent.log().split_off(before).contains("opening new connections"));
+    proxy.heal();
+    assert_eq!(agent.result()["outcome"], "drained");
+}
+
+#[test]
+fn a_throttled_mark_is_not_sent_again_before_its_time_although_the_delete_has_gone_ahead() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").never_stops().start();
+    let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+    let requests = proxy.record(move |request| {
+        if is_mark(request) && first.swap(false, SeqCst) { Fault::Throttle(3) } else { Fault::None }
+    });
+    let marks = || -> Vec<_> {
+        requests.lock().unwrap().iter().filter(|request| is_mark(request)).map(|mark| mark.at).collect()
+    };
+
+    let _drain = scene.command("drain --deadline 15s").start();
+
+    wait_until("the second mark", || marks().len() >= 2 && web.is_deleted());
+    let pause = marks()[1] - marks()[0];
+    assert!(pause >= 3.0, "it was sent again after {pause} s");
+}

@@ -35,44 +35,75 @@ pub struct Sender {
     pub lingering: Arc<Semaphore>,
 }
 
+/// When a pod queues for a permit, and what it sends under it.
+struct Admission {
+    delay: Duration,
+    is_retry: bool,
+    mark: Option<HeadStart>,
+}
+
+impl Admission {
+    /// For another mark if the head start outlasts the backoff, and otherwise for the removal alone at its end.
+    fn after_throttling(error: &ApiError, head_start: HeadStart) -> Self {
+        let wait = error.retry_after() + backoff(FIRST_BACKOFF, MARK_WAIT)();
+        let left = head_start.if_slow.since(Moment::now());
+        Self { delay: wait.min(left), is_retry: true, mark: (wait < left).then_some(head_start) }
+    }
+}
+
 impl Sender {
     pub async fn run(self) {
-        let admitted = async {
-            if !self.attempt.delay.is_zero() {
-                sleep(self.attempt.delay).await;
-            }
-            self.cluster.client.permit(&self.attempt.lane, self.attempt.is_retry).await
-        };
-        if let Some(permit) = self.cancelled.run_until_cancelled(admitted).await {
+        let Attempt { delay, is_retry, mark, .. } = *self.attempt;
+        let mut next = Some(Admission { delay, is_retry, mark });
+        while let Some(admission) = next.take() {
+            let admitted = async {
+                if !admission.delay.is_zero() {
+                    sleep(admission.delay).await;
+                }
+                self.cluster.client.permit(&self.attempt.lane, admission.is_retry).await
+            };
+            let Some(permit) = self.cancelled.run_until_cancelled(admitted).await else { return };
             // Boxed only now, so that pods that are waiting for a permit take little memory.
-            Box::pin(permit.run(self.mark_and_remove())).await.ok();
+            Box::pin(permit.run(self.mark_and_remove(admission.mark, &mut next))).await.ok();
         }
     }
 
-    async fn mark_and_remove(&self) -> Result<Written, ApiError> {
-        let Some(head_start) = self.attempt.mark else { return self.remove().await };
+    /// If the mark is throttled during its head start, this ends there and sets `again`. The pod then gives its
+    /// permit back, so that the 429 lowers the concurrency and the next mark draws on the retry budget.
+    async fn mark_and_remove(
+        &self,
+        head_start: Option<HeadStart>,
+        again: &mut Option<Admission>,
+    ) -> Result<Written, ApiError> {
+        let Some(head_start) = head_start else { return self.remove().await };
         let mut mark = pin!(self.mark(head_start).fuse());
         // A mark that is merely slow is worth a wait: the delete would be as slow, and the two would race.
         tokio::select! {
             biased;
-            () = &mut mark => {}
+            marked = &mut mark => {
+                if let Err(error) = marked && error.is_throttled() && Moment::now() < head_start.if_slow {
+                    *again = Some(Admission::after_throttling(&error, head_start));
+                    return Err(error);
+                }
+            }
             () = until(head_start.if_slow.max(Moment::now() + MIN_HEAD_START)) => {}
             () = self.cluster.client.presumed_lost(Instant::now(), MARK_WAIT) => {}
         }
         if mark.is_terminated() { self.remove().await } else { tokio::join!(self.remove(), mark).0 }
     }
 
-    /// Tries for as long as the head start lasts.
-    async fn mark(&self, head_start: HeadStart) {
+    /// Tries for as long as the head start lasts, unless it is refused or throttled.
+    async fn mark(&self, head_start: HeadStart) -> Result<Written, ApiError> {
         let mut delays = backoff(FIRST_BACKOFF, MARK_WAIT);
-        while let Err(error) = self.send(Write::Mark).await
-            && error.is_transient()
-        {
-            let end = if error.is_throttled() { head_start.if_slow } else { head_start.if_failing };
+        loop {
+            let error = match self.send(Write::Mark).await {
+                Err(error) if error.is_transient() && !error.is_throttled() => error,
+                reply => return reply,
+            };
             let retry = Moment::now() + error.retry_after() + delays();
-            until(retry.min(end)).await;
-            if retry >= end {
-                return;
+            until(retry.min(head_start.if_failing)).await;
+            if retry >= head_start.if_failing {
+                return Err(error);
             }
         }
     }

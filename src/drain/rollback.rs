@@ -149,6 +149,5 @@ pub(super) async fn in_background<T, F>(cluster: &Cluster, write: impl Fn() -> F
 where
     F: Future<Output = Result<T, ApiError>>,
 {
-    let permit = cluster.client.permit(&Lane::Background, false).await;
-    Box::pin(permit.run(cluster.client.retry(write))).await.map(drop)
+    cluster.client.retry_in_lane(&Lane::Background, false, write).await.map(drop)
 }

@@ -233,9 +233,9 @@ impl Runner {
     fn announce(&mut self, pod: PodId, deadline: Option<String>, is_news: bool) {
         let (Drainer { cluster, reporter, .. }, uid) = (self.drainer.clone(), pod.uid.clone());
         let sending = async move {
-            let write = cluster.client.retry(|| cluster.announce(&pod, deadline.as_deref()));
-            let permit = cluster.client.permit(&Lane::Removals, !is_news).await;
-            if let (Err(error), true) = (permit.run(write).await, is_news) {
+            let write = || cluster.announce(&pod, deadline.as_deref());
+            let written = cluster.client.retry_in_lane(&Lane::Removals, !is_news, write).await;
+            if let (Err(error), true) = (written, is_news) {
                 reporter.warn(format!("pod {pod} was not told its deadline: {error}"));
             }
         };

@@ -115,6 +115,7 @@ fn a_full_node_gets_past_a_slow_or_dead_webhook_in_a_few_of_its_answers() {
         (Fault::Hang, Kind::Delete, 10.0),
         (Fault::Status(500), Kind::Delete, 1.0),
         (Fault::Latency(10.0), Kind::Mark, 5.0),
+        (Fault::Throttle, Kind::Mark, 5.0),
     ];
     for (fault, calls, within) in troubles {
         let judge = run(&Scenario::full_node(Trouble { fault, calls: Some(calls), share: 1.0 }), 0, false);

@@ -109,29 +109,51 @@ fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
 
 #[test]
 fn throttling_lowers_the_pressure_and_opens_no_connections() {
-    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
-    scene.pods("web", 60, |pod| pod);
-    let proxy = scene.proxy();
-    let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
-    let is_throttled = |request: &Request| is_mark(request) || is_removal(request);
-    let requests =
-        proxy.record(move |request| if is_throttled(request) { Fault::Throttle(1) } else { Fault::None });
-    cloud.preempt(120.0);
-    agent.wait_for_log("mark pod failed");
-    let (began, before) = (now(), agent.log().len());
+    for distance in [Fault::None, Fault::Latency(0.08)] {
+        let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+        scene.pods("web", 60, |pod| pod);
+        let proxy = scene.proxy();
+        let is_throttled = |request: &Request| is_mark(request) || is_removal(request);
+        let requests =
+            proxy.record(move |request| if is_throttled(request) { Fault::Throttle(1) } else { distance });
+        let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
+        cloud.preempt(120.0);
+        agent.wait_for_log("mark pod failed");
+        let (began, before) = (now(), agent.log().len());
 
-    sleep(6.0);
+        sleep(6.0);
 
-    let asked = requests
-        .lock()
-        .unwrap()
-        .iter()
-        .filter(|request| is_throttled(request) && request.at > began + 2.0)
-        .count();
-    assert!(asked <= 16 * 5, "{asked} requests in 4 s");
-    assert!(!agent.log().split_off(before).contains("opening new connections"));
-    proxy.heal();
-    assert_eq!(agent.result()["outcome"], "drained");
+        let is_counted = |request: &&Request| is_throttled(request) && request.at > began + 2.0;
+        let asked = requests.lock().unwrap().iter().filter(is_counted).count();
+        assert!(asked <= 16 * 5, "{asked} requests in 4 s, with {distance:?}");
+        assert!(!agent.log().split_off(before).contains("opening new connections"));
+        proxy.heal();
+        assert_eq!(agent.result()["outcome"], "drained");
+    }
+}
+
+#[test]
+fn one_throttled_mark_or_deadline_halves_the_limit_and_still_precedes_the_delete() {
+    for written in ["DisruptionTarget", "last-call/deadline"] {
+        let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+        let web = scene.pod("web").reading_its_deadline().start();
+        let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+        let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
+        let initial = initial_limit(&agent);
+        proxy.only(
+            move |request| is_mark(request) && request.body.contains(written) && first.swap(false, SeqCst),
+            Fault::Throttle(0),
+        );
+
+        cloud.preempt(120.0);
+
+        assert_eq!(agent.result()["outcome"], "drained");
+        let limits: Vec<usize> = logged(&agent.log(), "limit").map(|limit| limit.parse().unwrap()).collect();
+        assert!(limits.iter().any(|limit| *limit <= initial / 2), "{written}: {limits:?}");
+        let calls = scene.calls();
+        let write = calls.to(&web).into_iter().find(|call| call.body.to_string().contains(written)).unwrap();
+        assert!(write.at < calls.removal(&web).at, "{written} came after the delete");
+    }
 }
 
 #[test]

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::debug;
 
-use super::{ApiError, Client};
+use super::{ApiError, Client, Lane};
 use crate::backoff::backoff;
 
 /// How long a request must be unanswered, while others are answered, to get a second attempt beside it.
@@ -68,6 +68,34 @@ impl Client {
         F: Future<Output = Result<T, ApiError>>,
     {
         self.retry_until(None, attempt).await
+    }
+
+    /// Like [`Self::retry`], under a permit. A throttled call gives that back, and queues again as a retry.
+    pub async fn retry_in_lane<T, F>(
+        &self,
+        lane: &Lane,
+        mut is_retry: bool,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let mut delays = backoff(FIRST_BACKOFF, MAX_BACKOFF);
+        // As an `Ok`, a 429 ends the retries under this permit.
+        let attempt = || {
+            attempt().map(|reply| match reply {
+                Err(error) if error.is_throttled() => Ok(Err(error)),
+                reply => reply.map(Ok),
+            })
+        };
+        loop {
+            let permit = self.permit(lane, is_retry).await;
+            match Box::pin(permit.run(self.retry(attempt).map(Result::flatten))).await {
+                Err(error) if error.is_throttled() => sleep(error.retry_after() + delays()).await,
+                reply => return reply,
+            }
+            is_retry = true;
+        }
     }
 
     async fn retry_until<T, F>(&self, end: Option<Instant>, attempt: impl Fn() -> F) -> Result<T, ApiError>

@@ -71,8 +71,6 @@ need_publishing_tools() {
   need_tools helm=kubernetes-helm cosign=cosign=2.6.0
 }
 
-version() { sed -n 's/^version = "\(.*\)"/\1/p' "$ROOT/Cargo.toml"; }
-
 # moto, an independent implementation of AWS's API, and the linters for the Python.
 need_moto() {
   local venv=$TESTBED_TOOLS-moto

@@ -1,4 +1,4 @@
-# Publishes a release for a tag such as v0.1.0. It only calls scripts that also run by hand.
+# Publishes a release for the tag vVERSION. It only calls scripts that also run by hand.
 name: release
 
 on:

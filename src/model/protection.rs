@@ -32,9 +32,7 @@ impl Protection {
     /// `now` is by the API server's clock, as the heartbeat is.
     pub fn of(node: &Node, now: Timestamp) -> Self {
         let Some(condition) = node.status.conditions.get(Self::CONDITION) else {
-            return Self::NoAgent(
-                "no agent has reported; there is none, or it is in a dry run, or of release 0.1.0",
-            );
+            return Self::NoAgent("no agent has reported; there is none, or it is in a dry run");
         };
         let heartbeat =
             condition.last_heartbeat_time.as_ref().and_then(|time| time.parse::<Timestamp>().ok());

@@ -24,6 +24,7 @@ mod http_client;
 mod model;
 mod node;
 mod notice;
+mod panic;
 mod plan;
 mod progress;
 mod report;
@@ -38,6 +39,7 @@ use std::process::ExitCode;
 use cli::{Failure, Status, Stop};
 
 fn main() -> ExitCode {
+    panic::exit_on_panic();
     run().unwrap_or_else(Failure::tell).into()
 }
 

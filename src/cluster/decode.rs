@@ -11,7 +11,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::pods::{CONDITION, OVERRIDE, REASON};
-use crate::model::{Conditions, Controller, Job, PackedBudget, Phase, Pod, PodId, keys};
+use crate::model::{
+    BuiltIn, Conditions, Controller, Job, OwnerKind, PackedBudget, Phase, Pod, PodId, Uid, keys,
+};
 
 const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// The API's default for `terminationGracePeriodSeconds`.
@@ -29,7 +31,7 @@ pub struct Object<Spec, Status> {
 pub struct Metadata {
     pub namespace: String,
     pub name: String,
-    uid: String,
+    uid: Uid,
     resource_version: String,
     pub labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
@@ -39,12 +41,19 @@ pub struct Metadata {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Owner {
+    api_version: String,
     kind: String,
     name: String,
-    uid: String,
+    uid: Uid,
     controller: bool,
+}
+
+impl From<Owner> for Controller {
+    fn from(Owner { api_version, kind, name, uid, .. }: Owner) -> Self {
+        Self { kind: OwnerKind::new(&api_version, &kind), name, uid }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -217,7 +226,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             .into_iter()
             .filter(|(key, _)| key.starts_with("last-call/") || key == keys::DO_NOT_DISRUPT)
             .collect(),
-        controller: controller.map(|owner| Controller { kind: owner.kind, name: owner.name, uid: owner.uid }),
+        controller: controller.map(Controller::from),
         images: spec.containers.into_iter().filter_map(|container| container.image).collect(),
         priority: spec.priority,
         grace: spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, seconds),
@@ -268,7 +277,8 @@ pub fn job(json: &str) -> serde_json::Result<Job> {
                 |pattern: &serde_json::Value| pattern["type"] == CONDITION && pattern["status"] == "True";
             rule["action"] == "Ignore" && items(rule.get("onPodConditions")).iter().any(is_disruption)
         });
-    let cron_job = metadata.owner_references.into_iter().find(|owner| owner.kind == "CronJob");
+    let mut owners = metadata.owner_references.into_iter().map(Controller::from);
+    let cron_job = owners.find(|owner| owner.kind == OwnerKind::BuiltIn(BuiltIn::CronJob));
     Ok(Job { uid: metadata.uid, cron_job_name: cron_job.map(|owner| owner.name), ignores_disruptions })
 }
 
@@ -353,8 +363,8 @@ mod tests {
         let salvaged = pod_by_metadata(&json).unwrap();
 
         assert_eq!(
-            (salvaged.id.uid.as_str(), salvaged.phase, salvaged.grace),
-            ("1", Phase::Running, DEFAULT_GRACE)
+            (salvaged.id.uid, salvaged.phase, salvaged.grace),
+            ("1".into(), Phase::Running, DEFAULT_GRACE)
         );
     }
 }

@@ -12,7 +12,7 @@ use tracing::debug;
 use super::list::Query;
 use super::watch::WatchTimeouts;
 use super::{ApiError, Change, Cluster, Watch, api, decode};
-use crate::model::{Budgets, Grace, Pod, PodId, ReplicaSet, keys};
+use crate::model::{Budgets, Grace, Pod, PodId, ReplicaSet, Uid, keys};
 
 pub(super) const CONDITION: &str = "DisruptionTarget";
 pub(super) const REASON: &str = "NodeTermination";
@@ -188,15 +188,15 @@ impl Cluster {
         DeleteParams {
             dry_run: self.dry_run.is_some(),
             grace_period_seconds: Some(grace.seconds()),
-            preconditions: Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None }),
+            preconditions: Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None }),
             propagation_policy: None,
         }
     }
 }
 
 impl Change<Pod> {
-    /// Brings `pods`, which are by UID, up to date.
-    pub fn apply_to(self, pods: &mut BTreeMap<String, Pod>) {
+    /// Brings `pods` up to date.
+    pub fn apply_to(self, pods: &mut BTreeMap<Uid, Pod>) {
         match self {
             Self::Listed(listed) => *pods = listed.into_iter().map(|pod| (pod.id.uid.clone(), pod)).collect(),
             Self::Changed(pod) => drop(pods.insert(pod.id.uid.clone(), pod)),

@@ -9,7 +9,7 @@ use super::decode::Object;
 use super::list::Query;
 use super::watch::WatchTimeouts;
 use super::{ApiError, Cluster, Watch, api};
-use crate::model::{Conditions, PodId};
+use crate::model::{Conditions, PodId, Uid};
 
 const REQUESTER: &str = "last-call/drain";
 /// Lets any later process find a node's requests, with no record of them.
@@ -20,7 +20,7 @@ const BY_HAND_LABEL: &str = "last-call/by-hand";
 pub struct EvictionRequest {
     namespace: String,
     name: String,
-    pub pod_uid: String,
+    pub pod_uid: Uid,
     pub by_hand: bool,
     pub state: RequestState,
 }

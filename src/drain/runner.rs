@@ -36,11 +36,11 @@ pub struct Runner {
     requests: Option<Watch<EvictionRequest>>,
     replicas: BTreeMap<ReplicaSet, AbortOnDropHandle<()>>,
     /// By UID.
-    announcements: BTreeMap<String, AbortOnDropHandle<()>>,
+    announcements: BTreeMap<crate::model::Uid, AbortOnDropHandle<()>>,
     volumes: Option<AbortOnDropHandle<()>>,
     events: (mpsc::UnboundedSender<Event>, mpsc::UnboundedReceiver<Event>),
     /// By UID, the pod's latest attempt and the places for its lost requests.
-    attempts: BTreeMap<String, (DropGuard, Arc<Semaphore>)>,
+    attempts: BTreeMap<crate::model::Uid, (DropGuard, Arc<Semaphore>)>,
     tasks: JoinSet<()>,
     /// Retractions and releases. They go on after the drain is dropped, so that its owner can wait for them.
     lasting: TaskTracker,

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use crate::clock::Moment;
 use crate::cluster::Change;
-use crate::model::{DrainReport, Grace, Method, Origin, Outcome, Plan, Pod, PodOutcome, PodReport, Tier};
+use crate::model::{
+    DrainReport, Grace, Method, Origin, Outcome, Plan, Pod, PodOutcome, PodReport, Tier, Uid,
+};
 use crate::progress::{Progress, Reporter};
 
 pub struct Observer {
     /// A forecast, as the agent's own settings are not known here.
     plan: Arc<Plan>,
-    /// By UID.
-    pods: BTreeMap<String, PodReport>,
+    pods: BTreeMap<Uid, PodReport>,
     tier: Option<Tier>,
     reporter: Reporter,
 }

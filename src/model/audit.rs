@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::Uid;
+
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Audit {
@@ -59,7 +61,7 @@ pub enum HarmKind {
 }
 
 pub struct Job {
-    pub uid: String,
+    pub uid: Uid,
     /// The name of the one that made it.
     pub cron_job_name: Option<String>,
     /// Its `podFailurePolicy` does not count a pod with `DisruptionTarget` as a failure.

@@ -7,6 +7,7 @@ mod hold;
 pub mod keys;
 mod node;
 mod notice;
+mod owner;
 mod plan;
 mod pod;
 mod protection;
@@ -24,10 +25,11 @@ pub use self::notice::{
     AUTO_SCALING, Action, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, NoticeId, Observation, Reading,
     Response, SIGPWR, SourceError, SourceState,
 };
+pub use self::owner::{BuiltIn, Controller, OwnerKind};
 pub use self::plan::{
     DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip, Step, Tier,
 };
-pub use self::pod::{Controller, Phase, Pod, PodId, ReplicaSet};
+pub use self::pod::{Phase, Pod, PodId, ReplicaSet, Uid};
 pub use self::protection::{Exposure, Protection};
 pub use self::record::{ActiveNotice, AgentState, Drain, Entry, Mark, Record, Served, Taint};
 pub use self::report::{DrainReport, DryRun, Origin, PodOutcome, PodReport};

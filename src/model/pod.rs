@@ -2,19 +2,36 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::keys;
+use super::{BuiltIn, Controller, OwnerKind, keys};
+
+/// An object's `metadata.uid`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Uid(Arc<str>);
+
+impl From<&str> for Uid {
+    fn from(uid: &str) -> Self {
+        Self(uid.into())
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 /// Names one pod for all time: a successor with the same name has another UID.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct PodId {
     pub namespace: String,
     pub name: String,
-    pub uid: String,
+    pub uid: Uid,
 }
 
 impl fmt::Display for PodId {
@@ -69,13 +86,6 @@ pub struct Pod {
     pub acts_as_daemon: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Controller {
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-}
-
 /// One of a Deployment's ReplicaSets, as its pods show it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReplicaSet {
@@ -93,13 +103,18 @@ pub enum Phase {
 }
 
 impl Pod {
-    pub fn is_owned_by(&self, kind: &str) -> bool {
-        self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
+    pub fn is_owned_by(&self, kind: BuiltIn) -> bool {
+        self.controller.as_ref().is_some_and(|controller| controller.kind == OwnerKind::BuiltIn(kind))
+    }
+
+    /// Whether its controller is of this kind, or of an operator's kind with the same name.
+    pub fn is_owned_by_one_like(&self, kind: BuiltIn) -> bool {
+        self.controller.as_ref().is_some_and(|controller| controller.kind.name() == <&str>::from(kind))
     }
 
     /// The ReplicaSet that owns it, or that it was released from, if that is a Deployment's.
     pub fn replica_set(&self) -> Option<ReplicaSet> {
-        let owned = self.label(keys::TEMPLATE_HASH).filter(|_| self.is_owned_by("ReplicaSet"));
+        let owned = self.label(keys::TEMPLATE_HASH).filter(|_| self.is_owned_by(BuiltIn::ReplicaSet));
         let template_hash = owned.or(self.released_hash())?.into();
         Some(ReplicaSet { namespace: self.id.namespace.clone(), template_hash })
     }
@@ -154,14 +169,12 @@ impl Pod {
     }
 
     pub fn is_daemon(&self) -> bool {
-        self.acts_as_daemon || self.is_owned_by("DaemonSet")
+        self.acts_as_daemon || self.is_owned_by_one_like(BuiltIn::DaemonSet)
     }
 
     /// Whether its controller is of a kind that Kubernetes itself does not have.
     pub fn is_run_by_an_operator(&self) -> bool {
-        const BUILT_IN: [&str; 6] =
-            ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController", "Node"];
-        self.controller.as_ref().is_some_and(|controller| !BUILT_IN.contains(&controller.kind.as_str()))
+        self.controller.as_ref().is_some_and(|controller| matches!(controller.kind, OwnerKind::Custom(_)))
     }
 
     pub fn has_stopped(&self) -> bool {

@@ -19,7 +19,7 @@ pub use self::rules::{DaemonSets, PodName, Removal, Rules, source_of_replacement
 pub use self::timing::{LAST_RESORT, Timing};
 use crate::clock::Moment;
 use crate::model::{
-    Budget, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Step, Tier,
+    Budget, BuiltIn, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Step, Tier,
 };
 
 /// The window for a cloud's notice that is started, overdue or nearly due: the machine is
@@ -149,7 +149,7 @@ impl Planner<'_> {
         let wants_to_finish = annotations::method(pod) == Some(Method::Finish)
             || (!voluntary && annotations::foreign_finish(pod).is_some());
         // A volume must be unmounted, and a StatefulSet's pod gone, before the power goes.
-        let is_stateful = pod.has_persistent_volume() || pod.is_owned_by("StatefulSet");
+        let is_stateful = pod.has_persistent_volume() || pod.is_owned_by_one_like(BuiltIn::StatefulSet);
         let may_straggle = tier == Tier::Regular && !is_stateful && self.rules.reserve.is_none();
         RemovalPlan {
             tier,

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use strum::VariantArray;
 
 use super::*;
-use crate::model::{Controller, DrainSpec, Method, Phase, Plan, PodId};
+use crate::model::{Controller, DrainSpec, Method, OwnerKind, Phase, Plan, PodId};
 
 const START: Moment = Moment::TEST;
 
@@ -13,7 +13,11 @@ pub fn pod(id: &str, grace: u64) -> Pod {
     let (namespace, name) = id.split_once('/').unwrap();
     Pod {
         id: PodId { namespace: namespace.into(), name: name.into(), uid: id.into() },
-        controller: Some(Controller { kind: "ReplicaSet".into(), name: String::new(), uid: name.into() }),
+        controller: Some(Controller {
+            kind: OwnerKind::BuiltIn(BuiltIn::ReplicaSet),
+            name: String::new(),
+            uid: name.into(),
+        }),
         grace: Duration::from_secs(grace),
         ready: true,
         ..Pod::default()
@@ -22,7 +26,11 @@ pub fn pod(id: &str, grace: u64) -> Pod {
 
 pub fn daemon(id: &str, grace: u64) -> Pod {
     Pod {
-        controller: Some(Controller { kind: "DaemonSet".into(), name: String::new(), uid: id.into() }),
+        controller: Some(Controller {
+            kind: OwnerKind::BuiltIn(BuiltIn::DaemonSet),
+            name: String::new(),
+            uid: id.into(),
+        }),
         ..pod(id, grace)
     }
 }
@@ -201,8 +209,11 @@ fn a_pods_wait_and_grace_follow_its_end_and_its_minimum() {
 
 #[test]
 fn pods_are_evicted_if_an_operator_runs_them_or_the_window_is_long() {
-    let controller =
-        Some(Controller { kind: "VirtualMachineInstance".into(), name: String::new(), uid: "vm".into() });
+    let controller = Some(Controller {
+        kind: OwnerKind::new("kubevirt.io/v1", "VirtualMachineInstance"),
+        name: String::new(),
+        uid: "vm".into(),
+    });
     let pods = [Pod { controller, ..pod("shop/a-vm", 30) }, pod("shop/web", 30)];
     let methods = |window| {
         let plan = plan_for(&pods, &[], &Rules::for_tests(), &within(Duration::from_secs(window)));

@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::clock::Moment;
-use crate::model::{Method, Outcome, PodOutcome, PodReport, SourceState};
+use crate::model::{Method, Outcome, PodOutcome, PodReport, SourceState, Uid};
 use crate::progress::Progress;
 
 type Labels = Vec<(&'static str, String)>;
@@ -32,8 +32,8 @@ pub struct Metrics {
     duration: Seconds,
     api_errors: Family<Labels, Counter>,
     drain_start: Option<Moment>,
-    /// The pods that the last result counted, by UID. A later result of the same drain names them again.
-    counted: Vec<(String, PodOutcome)>,
+    /// The pods that the last result counted. A later result of the same drain names them again.
+    counted: Vec<(Uid, PodOutcome)>,
 }
 
 impl Metrics {

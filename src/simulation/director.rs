@@ -269,7 +269,7 @@ impl Sink for Witness {
         }
         match progress {
             Progress::Overriding(pod) | Progress::MayOverride(pod) => {
-                world.state().reported_overrides.insert(pod.uid.clone());
+                world.state().reported_overrides.insert(pod.uid.to_string());
             }
             Progress::DrainEnded(report) => world.state().results.push((world.now(), report.outcome)),
             _ => {}

@@ -298,7 +298,7 @@ fn manifest(workload: &Workload, generation: u32, uid: &str, node: &str) -> Valu
             "name": if generation == 0 { workload.name.clone() } else { format!("{}-{generation}", workload.name) },
             "uid": uid,
             "labels": {"app": if workload.is_budgeted { "db" } else { "other" }},
-            "ownerReferences": [{"kind": kind, "uid": workload.name, "controller": true}],
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "uid": workload.name, "controller": true}],
         },
         "spec": {
             "nodeName": node,

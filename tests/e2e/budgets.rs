@@ -199,3 +199,21 @@ fn a_pod_that_an_operator_runs_is_evicted_and_its_webhook_has_a_say() {
 
     assert_eq!(entry(&drain.end().with_status(0).json(), &vm)["method"], "evict");
 }
+
+#[test]
+fn an_operators_kind_with_a_built_ins_name_is_evicted_and_keeps_its_place() {
+    let scene = Scene::new();
+    let native = scene.pod("native").owned_by("StatefulSet").start();
+    let foreign =
+        [("apps.kruise.io", "StatefulSet"), ("batch.volcano.sh", "Job"), ("apps.kruise.io", "DaemonSet")]
+            .map(|(group, kind)| scene.pod(&kind.to_lowercase()).owned_from(group, kind).start());
+
+    let ended = scene.command("drain --deadline 2m -o json").run().with_status(0);
+
+    let calls = scene.calls();
+    assert!(
+        foreign.iter().all(|pod| calls.removal(pod).is_eviction()) && !calls.removal(&native).is_eviction()
+    );
+    assert_eq!(entry(&ended.json(), &foreign[2])["tier"], "system");
+    assert!(!ended.stderr.contains("its Job counts it as complete"), "only Kubernetes's own Job does");
+}

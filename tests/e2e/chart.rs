@@ -242,7 +242,10 @@ fn each_value_changes_what_is_rendered() {
     let monitoring = "podMonitor.enabled=true,prometheusRule.enabled=true,webhookSecret.name=hook";
     let values = [
         ("image.repository=example.com/a", "image: \"example.com/a:"),
-        ("image.digest=sha256:0123456789abcdef0123456789abcdef", concat!(env!("CARGO_PKG_VERSION"), "@sha256:0123456789abcdef")),
+        (
+            "image.digest=sha256:0123456789abcdef0123456789abcdef",
+            concat!(env!("CARGO_PKG_VERSION"), "@sha256:0123456789abcdef"),
+        ),
         ("nameOverride=other", "name: last-call-other\n"),
         ("fullnameOverride=other", "serviceAccountName: other\n"),
         ("commonLabels.team=7", "        team: \"7\""),

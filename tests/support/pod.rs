@@ -6,9 +6,6 @@ use super::api::{self, text};
 use super::scene::Scene;
 use super::{testbed, wait_until};
 
-/// The garbage collector cannot look an owner of this group up, so it leaves the pod alone.
-const OWNERS: &str = "test.example/v1";
-
 pub struct Draft<'a> {
     scene: &'a Scene,
     pub object: Value,
@@ -80,9 +77,20 @@ impl<'a> Draft<'a> {
         self.annotated("test/needs", "never")
     }
 
+    /// A kind that Kubernetes does not have is taken for an operator's.
     pub fn owned_by(self, kind: &str) -> Self {
+        let group = match kind {
+            "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps",
+            "Job" => "batch",
+            _ => "test.example",
+        };
+        self.owned_from(group, kind)
+    }
+
+    /// The garbage collector cannot look up an owner of the version `v0`, so it leaves the pod alone.
+    pub fn owned_from(self, group: &str, kind: &str) -> Self {
         let name = text(&self.object["metadata"]["name"]);
-        let owner = json!({"apiVersion": OWNERS, "kind": kind, "name": name, "uid": format!("{kind}-{name}"), "controller": true});
+        let owner = json!({"apiVersion": format!("{group}/v0"), "kind": kind, "name": name, "uid": format!("{kind}-{name}"), "controller": true});
         self.set(&["metadata", "ownerReferences"], json!([owner]))
     }
 

@@ -102,7 +102,10 @@ impl Entry {
         }
         if removal.history.stopped_at.is_none() {
             removal.history.stopped_at = Some(cx.now);
-            if removal.history.was_interrupted() && pod.phase == Phase::Succeeded && pod.is_owned_by("Job") {
+            if removal.history.was_interrupted()
+                && pod.phase == Phase::Succeeded
+                && pod.is_owned_by(crate::model::BuiltIn::Job)
+            {
                 cx.report(Progress::JobCutShort(pod.id.clone()));
             }
         }

@@ -22,7 +22,7 @@ pub struct Ledger {
     /// With the time at which they were listed.
     budgets: Option<(Budgets, Moment)>,
     /// By UID.
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<crate::model::Uid, Entry>,
     pub replacements: Replacements,
 }
 
@@ -203,13 +203,9 @@ impl Ledger {
         let mut polled = BTreeSet::new();
         for (pod, removal) in self.remaining_mut() {
             // Where the budget is not known, pods of one controller are taken to share it.
-            let group = removal
-                .plan
-                .budget
-                .as_ref()
-                .or(pod.controller.as_ref().map(|owner| &owner.uid))
-                .unwrap_or(&pod.id.uid);
-            if matches!(removal.state, State::Evicting { .. }) && polled.insert(group.clone()) {
+            let owner = pod.controller.as_ref().map_or(&pod.id.uid, |owner| &owner.uid);
+            let group = removal.plan.budget.clone().unwrap_or_else(|| owner.to_string());
+            if matches!(removal.state, State::Evicting { .. }) && polled.insert(group) {
                 removal.become_poller(cx);
             }
         }
@@ -249,7 +245,7 @@ impl Ledger {
         self.entries.values_mut().filter_map(Entry::removal)
     }
 
-    pub fn removal(&mut self, uid: &str) -> Option<(&Pod, &mut PodRemoval)> {
+    pub fn removal(&mut self, uid: &crate::model::Uid) -> Option<(&Pod, &mut PodRemoval)> {
         self.entries.get_mut(uid)?.removal()
     }
 

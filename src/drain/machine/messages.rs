@@ -44,12 +44,12 @@ pub enum Event {
     HookEnded,
     /// Comes before each request, as the watch may show its effect before the reply does, or instead.
     Sent {
-        uid: String,
+        uid: crate::model::Uid,
         write: Write,
     },
     /// A request that is presumed lost gets [`ApiError::Silent`], and perhaps its real reply later.
     Replied {
-        uid: String,
+        uid: crate::model::Uid,
         attempt: u32,
         write: Write,
         reply: Result<Written, ApiError>,
@@ -63,7 +63,7 @@ pub enum Command {
     /// Takes the place of the pod's last attempt.
     Attempt(Box<Attempt>),
     /// Send nothing more for the pod of this UID. What is in flight may finish.
-    Cancel(String),
+    Cancel(crate::model::Uid),
     Retract(EvictionRequest),
     /// Write the deadline that the pod can read. A refusal is worth a warning if it `is_news`.
     Announce {

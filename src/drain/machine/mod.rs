@@ -66,7 +66,7 @@ struct Reported {
 }
 
 /// Whether there was an error, and each pod's outcome.
-type Details = (bool, Vec<(String, PodOutcome)>);
+type Details = (bool, Vec<(crate::model::Uid, PodOutcome)>);
 
 impl Machine {
     /// Expects a list from the cache first, unless `terms` needs current pods.

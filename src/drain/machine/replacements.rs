@@ -12,7 +12,7 @@ pub struct Replacements(BTreeMap<ReplicaSet, Replicas>);
 #[derive(Default)]
 struct Replicas {
     /// By UID. `None` until they have been listed.
-    pods: Option<BTreeMap<String, Pod>>,
+    pods: Option<BTreeMap<crate::model::Uid, Pod>>,
     refusal: Option<ApiError>,
     /// How many of the ReplicaSet's pods on this node are released, and waiting.
     released: usize,

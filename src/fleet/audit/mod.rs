@@ -10,7 +10,9 @@ use std::time::Duration;
 use self::harms::Case;
 use crate::clock::Moment;
 use crate::cluster::{Fleet, NodeError};
-use crate::model::{Audit, AuditedWorkload, Budget, DrainSpec, Harm, HarmKind, Job, Node, Pod, Workload};
+use crate::model::{
+    Audit, AuditedWorkload, Budget, DrainSpec, Harm, HarmKind, Job, Node, Pod, Uid, Workload,
+};
 use crate::plan::{Planner, Rules};
 
 /// The whole cluster, as a workload's other replicas may be on any node.
@@ -18,8 +20,7 @@ pub struct Inventory {
     pods: Vec<Pod>,
     /// By namespace.
     budgets: BTreeMap<String, Vec<Budget>>,
-    /// By UID.
-    jobs: BTreeMap<String, Job>,
+    jobs: BTreeMap<Uid, Job>,
 }
 
 impl Inventory {
@@ -90,7 +91,7 @@ impl Inventory {
     }
 
     fn workload(&self, pod: &Pod) -> Workload {
-        let owner = pod.controller.as_ref().map(|owner| (owner.kind.as_str(), owner.name.as_str()));
+        let owner = pod.controller.as_ref().map(|owner| (owner.kind.name(), owner.name.as_str()));
         let deployment = || {
             Some(("Deployment", owner?.1.strip_suffix(&pod.replica_set()?.template_hash)?.strip_suffix('-')?))
         };

@@ -61,6 +61,11 @@ impl Moment {
         self.steady.saturating_sub(earlier.steady).try_into().unwrap_or_default()
     }
 
+    /// Whether `time` has come by this moment. `None` never does.
+    pub fn is_past(self, time: Option<Self>) -> bool {
+        time.is_some_and(|time| time <= self)
+    }
+
     fn shift(self, by: SignedDuration) -> Self {
         Self { steady: self.steady.saturating_add(by), wall: shift(self.wall, by) }
     }

@@ -24,6 +24,7 @@ mod http_client;
 mod model;
 mod node;
 mod notice;
+mod open_files;
 mod panic;
 mod plan;
 mod progress;

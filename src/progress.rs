@@ -57,7 +57,8 @@ pub enum Progress {
         pod: PodId,
         skip: Skip,
     },
-    PodHeld {
+    #[strum(serialize = "pod-held")]
+    PodBlocked {
         pod: PodId,
         why: String,
     },
@@ -101,6 +102,12 @@ impl Reporter {
     #[expect(clippy::needless_pass_by_value, reason = "every caller builds the value for this call")]
     pub fn emit(&self, progress: Progress) {
         self.sinks().iter_mut().for_each(|sink| sink.take(&progress));
+    }
+
+    pub fn emit_all(&self, news: Vec<Progress>) {
+        for progress in news {
+            self.emit(progress);
+        }
     }
 
     pub fn emit_if(&self, happened: bool, progress: Progress) {

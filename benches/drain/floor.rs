@@ -1,14 +1,14 @@
 //! The floor: a bare client that is handed the pods, and only marks and deletes them.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, mpsc};
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
 
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::support::pki::{Identity, provider};
 use crate::support::pod::Pod;
-use crate::support::{now, sleep, timestamp};
+use crate::support::{now, timestamp};
 
 /// As many as last-call has in flight.
 const CONNECTIONS: usize = 16;
@@ -79,39 +79,4 @@ fn read_reply(wire: &mut Wire) -> u16 {
         },
     }
     head[0].split(' ').nth(1).unwrap().parse().unwrap()
-}
-
-/// A port that leads to the API server over this round trip. Handshakes pay it too, TCP's included.
-pub fn distant_port(round_trip: f64) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for near in listener.incoming().map(Result::unwrap) {
-            std::thread::spawn(move || {
-                sleep(round_trip);
-                let far = TcpStream::connect("127.0.0.1:443").unwrap();
-                relay(near.try_clone().unwrap(), far.try_clone().unwrap(), round_trip / 2.0);
-                relay(far, near, round_trip / 2.0);
-            });
-        }
-    });
-    port
-}
-
-fn relay(mut from: TcpStream, mut to: TcpStream, delay: f64) {
-    let (sender, in_flight) = mpsc::channel();
-    to.set_nodelay(true).unwrap();
-    std::thread::spawn(move || {
-        let mut chunk = vec![0; 1 << 16];
-        while let Ok(length @ 1..) = from.read(&mut chunk) {
-            sender.send((now() + delay, chunk[..length].to_vec())).ok();
-        }
-    });
-    std::thread::spawn(move || {
-        for (due, bytes) in in_flight {
-            sleep(due - now());
-            to.write_all(&bytes).ok();
-        }
-        to.shutdown(Shutdown::Both).ok();
-    });
 }

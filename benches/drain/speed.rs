@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::footprint::memory;
 use crate::support::cloud::{Cloud, GCE_PREEMPTED};
+use crate::support::distance::distant_port;
 use crate::support::pod::Pod;
 use crate::support::process::Launch;
 use crate::support::scene::Scene;
@@ -228,7 +229,7 @@ pub fn drain() {
 }
 
 pub fn latency() {
-    let port = floor::distant_port(ROUND_TRIP);
+    let port = distant_port(443, ROUND_TRIP);
     let compared = beside_the_floor(SHORT_RUNS, || Fleet::new(1, FULL_NODE, port));
     at_most("round trips of 50 ms", compared.seconds / ROUND_TRIP, 15.0);
 }

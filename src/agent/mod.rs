@@ -15,8 +15,8 @@ pub use self::policy::Policy;
 use self::triggers::DrainTriggers;
 use crate::clock::Moment;
 use crate::model::{
-    Action, ActiveNotice, AgentState, Clearance, Drain, DrainSpec, Ending, Held, NoticeId, Observation,
-    Outcome, Reading, Response,
+    Action, ActiveNotice, AgentState, Clearance, Drain, DrainSpec, DrainState, Ending, Held, NoticeId,
+    Observation, Outcome, Reading, Response,
 };
 
 /// How many notices that have ended are remembered as this agent's own, for as long as the record may still hold them.
@@ -31,11 +31,8 @@ pub struct Boot {
 #[derive(Debug)]
 pub enum Input {
     Observed(Observation),
-    DrainEnded(Outcome),
-    /// A pod has landed on the drained node.
-    DrainResumed,
-    /// With its key.
-    HookEnded(String),
+    /// The drain has got this far.
+    Drain(DrainState),
     /// The timeout of the lifecycle hook that holds this notice, or `None` if that is not to be had for now.
     LifecycleTimeout(NoticeId, Option<Duration>),
     /// Whether the Node shows the kubelet's own graceful shutdown under way.
@@ -51,10 +48,8 @@ pub enum Effect {
     Ended(ActiveNotice, Ending),
     /// Make the node's marks and record so. Always ahead of the effects below.
     Reconcile(Intent),
-    /// Begin a drain, or give the one under way new terms.
-    Drain(DrainSpec),
-    /// The drain has had this outcome. Keep watching the node's pods under these terms.
-    Watch(DrainSpec, Outcome),
+    /// Begin a drain, or give the one under way new terms. One that has an outcome only goes on watching the pods.
+    Drain(DrainSpec, DrainState),
     /// No notice calls for the drain any more. Stop it, and take back what can be.
     Stop,
     /// The terms of the next drain whose notice is waiting for its lead. Always behind the effects above.
@@ -142,6 +137,11 @@ impl Agent {
         }
     }
 
+    /// Whether it runs a drain that has no outcome yet.
+    pub fn is_draining(&self) -> bool {
+        self.running.is_some() && self.state.drain.as_ref().is_some_and(|drain| drain.state.outcome.is_none())
+    }
+
     pub fn reads(&self, source: &str) -> bool {
         self.sources.contains(&source)
     }
@@ -166,14 +166,12 @@ impl Agent {
                     self.take_in(source, &listing, at);
                 }
                 Input::Observed(Observation { reading: Reading::Unknown(_), .. }) => {}
-                Input::DrainEnded(outcome) => self.set_outcome(Some(outcome)),
-                Input::LifecycleTimeout(id, timeout) => self.take_lifecycle_timeout(&id, timeout),
-                Input::HookEnded(key) => {
+                Input::Drain(state) => {
                     if let Some(drain) = &mut self.state.drain {
-                        drain.finished_hooks.push(key);
+                        drain.state = state;
                     }
                 }
-                Input::DrainResumed => self.set_outcome(None),
+                Input::LifecycleTimeout(id, timeout) => self.take_lifecycle_timeout(&id, timeout),
                 Input::KubeletStopping(is_stopping) => self.kubelet_is_stopping = is_stopping,
                 Input::Restored(notices) => self.end(Ending::Restored, |active| active.is_among(&notices)),
             }
@@ -191,12 +189,6 @@ impl Agent {
     pub fn wakes_at(&self, now: Moment) -> Option<Moment> {
         let times = self.state.notices.iter().flat_map(|notice| [self.acts_at(notice), notice.lapses_at()]);
         times.flatten().filter(|time| *time > now).min()
-    }
-
-    fn set_outcome(&mut self, outcome: Option<Outcome>) {
-        if let Some(drain) = &mut self.state.drain {
-            drain.outcome = outcome;
-        }
     }
 
     fn action(&self, notice: &ActiveNotice, now: Moment) -> Action {
@@ -226,34 +218,27 @@ impl Agent {
         let (drain, is_new) = match self.state.drain.take().filter(|_| is_same_kind) {
             Some(drain) if triggers.is_met_by(&drain, self.running.is_some(), now) => {
                 // A pod that lands on the drained node must be gone by the deadline as it now is.
-                let moved = triggers.next_deadline(now).filter(|_| drain.outcome == Some(Outcome::Drained));
+                let moved =
+                    triggers.next_deadline(now).filter(|_| drain.state.outcome == Some(Outcome::Drained));
                 (Drain { notices, deadline: moved.or(drain.deadline), ..drain }, false)
             }
             earlier => {
-                let finished_hooks = earlier.map(|drain| drain.finished_hooks).unwrap_or_default();
-                (
-                    Drain {
-                        notices,
-                        start: now,
-                        deadline: triggers.deadline(now),
-                        outcome: None,
-                        finished_hooks,
-                    },
-                    true,
-                )
+                let mut state = earlier.map(|drain| drain.state).unwrap_or_default();
+                // A drain that follows one that has ended gives the replacements another try.
+                if state.outcome.take().is_some() {
+                    state.replacements.clear();
+                }
+                (Drain { notices, start: now, deadline: triggers.deadline(now), state }, true)
             }
         };
         let kubelet_is_stopping = self.kubelet_is_stopping && drain.deadline.is_some();
         let spec = DrainSpec { kubelet_is_stopping, ..triggers.spec(drain.start, drain.deadline) };
-        let outcome = drain.outcome;
+        let state = drain.state.clone();
         self.state.drain = Some(drain);
         if self.running.replace(spec.clone()).as_ref() == Some(&spec) && !is_new {
             return None;
         }
-        Some(match outcome {
-            None => Effect::Drain(spec),
-            Some(outcome) => Effect::Watch(spec, outcome),
-        })
+        Some(Effect::Drain(spec, state))
     }
 
     fn reconcile(&mut self, now: Moment) {
@@ -293,8 +278,10 @@ impl Agent {
         }
         let clearance = |notice: &ActiveNotice| match drain {
             _ if self.is_early(notice, now) => Clearance::Wait,
-            Some(Drain { outcome: None, .. }) => Clearance::Wait,
-            Some(Drain { outcome: Some(outcome), notices, .. }) if notices.contains(&notice.id) => {
+            Some(Drain { state: DrainState { outcome: None, .. }, .. }) => Clearance::Wait,
+            Some(Drain { state: DrainState { outcome: Some(outcome), .. }, notices, .. })
+                if notices.contains(&notice.id) =>
+            {
                 Clearance::Ended(*outcome)
             }
             _ => Clearance::NoDrain,

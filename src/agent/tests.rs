@@ -77,8 +77,15 @@ impl World {
     }
 }
 
+fn ended(outcome: Outcome) -> Input {
+    Input::Drain(DrainState { outcome: Some(outcome), ..DrainState::default() })
+}
+
+/// The terms of a drain that is to begin, or to be planned anew.
 fn spec(effects: &[Effect]) -> Option<&DrainSpec> {
-    effects.iter().find_map(|effect| if let Effect::Drain(spec) = effect { Some(spec) } else { None })
+    effects.iter().find_map(|effect| {
+        if let Effect::Drain(spec, DrainState { outcome: None, .. }) = effect { Some(spec) } else { None }
+    })
 }
 
 /// Whether `effects` let a shutdown go, if they say.
@@ -185,13 +192,13 @@ fn a_scale_in_waits_a_moment_for_its_hooks_timeout_and_not_at_all_for_a_failure(
 fn a_passed_deadline_ends_nothing_and_does_not_rush_the_next_notice() {
     let mut world = World::new(Policy::default());
     world.list("a", &[("m", Kind::Maintenance, world.at(60))]);
-    world.step(Some(Input::DrainEnded(Outcome::Drained)));
+    world.step(Some(ended(Outcome::Drained)));
     assert_eq!(world.wait(seconds(7200)), []);
 
     let effects = world.list("logind", &[("down", Kind::Shutdown, Due::Held(seconds(120)))]);
     assert_eq!(world.window(&effects), Some(120));
     assert!(lets_go(&effects) == Some(false) && !spec(&effects).unwrap().may_be_reboot);
-    assert!(lets_go(&world.step(Some(Input::DrainEnded(Outcome::Incomplete)))).unwrap());
+    assert!(lets_go(&world.step(Some(ended(Outcome::Incomplete)))).unwrap());
 }
 
 #[test]
@@ -200,10 +207,10 @@ fn a_later_notice_gets_its_drain_if_the_first_was_incomplete() {
     world.list("a", &[("m", Kind::Maintenance, Due::Started), ("spot", Kind::Preemption, world.at(120))]);
     world.wait(seconds(10));
 
-    let effects = world.step(Some(Input::DrainEnded(Outcome::Incomplete)));
+    let effects = world.step(Some(ended(Outcome::Incomplete)));
 
     assert_eq!(world.window(&effects), Some(110));
-    assert!(spec(&world.step(Some(Input::DrainEnded(Outcome::Incomplete)))).is_none());
+    assert!(spec(&world.step(Some(ended(Outcome::Incomplete)))).is_none());
 }
 
 #[test]
@@ -266,7 +273,7 @@ fn a_shutdown_after_a_sigpwr_that_came_to_nothing_is_drained_for() {
     for source in ["sigpwr", "logind"] {
         let mut world = World::new(Policy::default());
         world.list("sigpwr", &[("down", Kind::Shutdown, Due::Unnamed)]);
-        world.step(Some(Input::DrainEnded(Outcome::Drained)));
+        world.step(Some(ended(Outcome::Drained)));
         world.wait(seconds(600));
 
         let effects = world.list(source, &[("down", Kind::Shutdown, Due::Unnamed)]);
@@ -296,14 +303,14 @@ fn a_served_notice_is_one_again_only_with_a_new_time_in_the_future() {
 fn a_drained_node_is_watched_under_the_deadline_as_it_now_is_also_after_a_restart() {
     let mut world = World::new(Policy::default());
     world.list("a", &[("m", Kind::Maintenance, world.at(900))]);
-    world.step(Some(Input::DrainEnded(Outcome::Drained)));
+    world.step(Some(ended(Outcome::Drained)));
     let deadline = Some(world.now + seconds(60));
 
     let moved = world.list("a", &[("m", Kind::Maintenance, world.at(60))]);
 
     for effects in [moved, world.restart(false)] {
         assert!(effects.iter().any(
-            |effect| matches!(effect, Effect::Watch(spec, Outcome::Drained) if spec.deadline == deadline)
+            |effect| matches!(effect, Effect::Drain(spec, state) if spec.deadline == deadline && state.outcome == Some(Outcome::Drained))
         ));
     }
 }
@@ -361,8 +368,9 @@ impl World {
             Happening::Fails(source) => self.read(SOURCES[*source], Reading::Unknown(SourceError::Silent)),
             Happening::Wait(time) => self.wait(seconds(*time)),
             Happening::DrainEnds(outcome) => {
-                let is_running = self.agent.state.drain.as_ref().is_some_and(|drain| drain.outcome.is_none());
-                self.step(is_running.then_some(Input::DrainEnded(*outcome)))
+                let is_running =
+                    self.agent.state.drain.as_ref().is_some_and(|drain| drain.state.outcome.is_none());
+                self.step(is_running.then_some(ended(*outcome)))
             }
             Happening::Restart => self.restart(false),
             Happening::Reboot => self.restart(true),
@@ -416,8 +424,8 @@ proptest! {
                 prop_assert!(drain.unwrap().notices.iter().any(|id| !done.contains(id)), "{:?} drained again", drain);
             }
             let had_its_drain = |notice: &&ActiveNotice| drain.is_some_and(|drain| {
-                let was_cut_short = drain.outcome == Some(Outcome::Incomplete) && notice.deadline > drain.deadline;
-                drain.outcome.is_some() && drain.notices.contains(&notice.id) && !was_cut_short
+                let was_cut_short = drain.state.outcome == Some(Outcome::Incomplete) && notice.deadline > drain.deadline;
+                drain.state.outcome.is_some() && drain.notices.contains(&notice.id) && !was_cut_short
             });
             done.extend(world.agent.state.notices.iter().filter(had_its_drain).map(|notice| notice.id.clone()));
             if matches!(happening, Happening::Lists(..)) {

@@ -1,5 +1,6 @@
 //! The notices that call for a drain, and the terms that they set for it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::clock::Moment;
@@ -38,7 +39,7 @@ impl<'a> DrainTriggers<'a> {
         let moved = deadline.map(Moment::wall) != drain.deadline.map(Moment::wall);
         let joined = self.0.iter().any(|notice| !drain.notices.contains(&notice.id));
         let ahead = deadline.is_none_or(|deadline| deadline > now + TOO_NEAR);
-        match drain.outcome {
+        match drain.state.outcome {
             None => !moved && (running || ahead),
             Some(_) if joined => false,
             // A later notice leaves time for what the first did not.
@@ -67,7 +68,13 @@ impl<'a> DrainTriggers<'a> {
             deadline,
             held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
             may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
+            may_come_back: self.0.iter().all(|notice| notice.is_simulated() || may_come_back(notice.kind)),
+            kept: BTreeSet::new(),
             kubelet_is_stopping: false,
         }
     }
+}
+
+fn may_come_back(kind: Kind) -> bool {
+    matches!(kind, Kind::Maintenance | Kind::Shutdown | Kind::Pause)
 }

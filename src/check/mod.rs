@@ -7,8 +7,9 @@ mod sources;
 
 use crate::agent::Policy;
 use crate::cluster::{Cluster, Credentials, LOOKUP_TIMEOUT};
-use crate::drain::{Hooks, Survey};
+use crate::drain::Survey;
 use crate::hold::AwsSettings;
+use crate::hook::Hooks;
 use crate::host;
 use crate::model::{Action, DryRun, Finding, Kind, SourceError, Verdict};
 use crate::node::Marking;

@@ -1,12 +1,12 @@
 //! The hooks' flags. They are checked here and not by clap, whose errors quote the value.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 
 use super::{Failure, invalid, values};
-use crate::drain::Hooks;
-use crate::hook;
+use crate::hook::{self, Hooks, Payload};
 use crate::report::Context;
 
 #[derive(Args)]
@@ -28,9 +28,11 @@ pub struct HookFlags {
 
 impl HookFlags {
     pub fn hooks(&self, context: &Context) -> Result<Hooks, Failure> {
+        let context = context.clone();
+        let payload: Payload = Arc::new(move |call| context.for_hook(call));
         let parse = |flag: &str, values: &[String]| {
             let lines = values.iter().flat_map(|lines| lines.lines()).filter(|line| !line.trim().is_empty());
-            let hooks: Result<_, _> = lines.map(|line| hook::parse(line, context)).collect();
+            let hooks: Result<_, _> = lines.map(|line| hook::parse(line, payload.clone())).collect();
             hooks.map_err(|expected| invalid(flag, expected))
         };
         Ok(Hooks {

@@ -11,7 +11,7 @@ use super::output::OutputFlags;
 use super::{Failure, Status, confirm, interrupts, names, program, values};
 use crate::clock::Moment;
 use crate::cluster::{Cluster, NodeError};
-use crate::drain::Survey;
+use crate::drain::{Survey, with_kept_pods};
 use crate::fleet::{GameDay, Selection};
 use crate::format::span;
 use crate::model::{DrainSpec, Kind, Plan, Simulation};
@@ -109,9 +109,10 @@ impl Flags {
         let spec = DrainSpec {
             cause: self.kind.to_string(),
             is_simulated: true,
+            may_come_back: true,
             may_be_reboot: self.kind == Kind::Shutdown,
             ..DrainSpec::manual(now, Some(now + self.deadline))
         };
-        Ok(survey.plan(&self.pods.rules(), &spec))
+        Ok(survey.plan(&self.pods.rules(), &with_kept_pods(cluster, spec).await))
     }
 }

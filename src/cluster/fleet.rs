@@ -91,7 +91,7 @@ impl Fleet {
 
     async fn list<T: Send>(&self, query: Query<T>) -> Result<Vec<T>, NodeError> {
         let listed =
-            self.cluster.client.retry_with_timeout(self.lookup_timeout, || self.cluster.list(&query)).await;
+            self.cluster.client.retry_forbidden(self.lookup_timeout, || self.cluster.list(&query)).await;
         listed.map(|list| list.items).map_err(|error| NodeError::of_server(&self.cluster, error))
     }
 }

@@ -13,6 +13,7 @@ mod pods;
 mod requests;
 mod splitter;
 mod watch;
+mod webhooks;
 
 use std::sync::{Arc, OnceLock};
 
@@ -23,12 +24,15 @@ pub use self::access::{Permission, Scope};
 use self::client::Request;
 #[cfg(test)]
 pub use self::client::Transport;
-pub use self::client::{ApiError, Client, Connection, Credentials, CredentialsError, Lane, Limits};
+pub use self::client::{
+    ApiError, Client, Connection, Credentials, CredentialsError, FORBIDDEN_TIMEOUT, LOST_AFTER, Latency,
+    Limits, PROBE_INTERVAL,
+};
 pub use self::events::{Event, Severity};
 pub use self::fleet::Fleet;
 pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
-pub use self::pods::{OVERRIDE, Written};
-pub use self::requests::{EvictionRequest, RequestState};
+pub use self::pods::Written;
+pub use self::requests::{EvictionRequest, RequestState, Requester};
 pub use self::watch::{Change, Watch};
 use crate::model::{DryRun, Origin};
 use crate::progress::Reporter;
@@ -118,7 +122,7 @@ impl Cluster {
             return Ok(());
         }
         request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
-        self.client.call(operation, request).await.map(drop)
+        self.client.write(operation, request).await
     }
 
     fn patch_params(&self) -> kube::api::PatchParams {

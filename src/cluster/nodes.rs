@@ -75,12 +75,12 @@ impl Cluster {
     pub async fn find_node(&self, limit: Duration) -> Result<Node, NodeError> {
         let attempt = || async {
             match self.node().await {
-                Err(error) if error.is_bad_credential() => Ok(Err(error)),
+                Err(error) if error.is_bad_credential() && !error.is_forbidden() => Ok(Err(error)),
                 reply => reply.map(Ok),
             }
         };
         self.client
-            .retry_with_timeout(limit, attempt)
+            .retry_forbidden(limit, attempt)
             .await
             .flatten()
             .map_err(|error| NodeError::new(self, error))

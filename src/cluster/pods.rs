@@ -1,7 +1,9 @@
 //! The node's pods and their budgets. Every write is pinned to a pod's UID.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use futures::TryFutureExt;
 use http::StatusCode;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -17,7 +19,7 @@ use crate::model::{Budgets, Grace, Pod, PodId, ReplicaSet, Uid, keys};
 pub(super) const CONDITION: &str = "DisruptionTarget";
 pub(super) const REASON: &str = "NodeTermination";
 /// How the condition's message ends if the delete goes against a budget.
-pub const OVERRIDE: &str = "; its disruption budget is overridden";
+pub(super) const OVERRIDE: &str = "; its disruption budget is overridden";
 /// The most budgets that are kept. They take about 200 bytes each.
 const MAX_BUDGETS: usize = 25_000;
 
@@ -82,28 +84,34 @@ impl Cluster {
         )
     }
 
-    /// Retries. `None` if they cannot all be known.
-    pub async fn budgets(&self) -> Option<Budgets> {
+    /// Every budget of the cluster. A list with one that cannot be read is an error, as that may select any pod.
+    pub async fn budgets(&self) -> Result<Budgets, ApiError> {
         let (api, params) = (api::<PodDisruptionBudget>(None), ListParams::default().match_any());
         let query = Query::new(api, ["list budgets", "watch budgets"], params, decode::budget);
-        let query = Query { max_items: MAX_BUDGETS, ..query };
-        match self.client.retry(|| self.list(&query)).await {
-            Ok(list) => {
-                debug!(count = list.items.len(), list.unreadable, "budgets listed");
-                (list.unreadable == 0).then_some(Budgets(list.items))
-            }
-            Err(error @ ApiError::TooLarge(_)) => {
-                self.reporter.warn(format!(
-                    "every pod goes through the Eviction API, as the budgets cannot be listed: {error}"
-                ));
-                None
-            }
-            Err(_) => None,
+        let listed = self.list(&Query { max_items: MAX_BUDGETS, ..query }).await;
+        if let Err(error @ ApiError::TooLarge(_)) = &listed {
+            self.reporter.warn(format!(
+                "every pod goes through the Eviction API, as the budgets cannot be listed: {error}"
+            ));
         }
+        let list = listed?;
+        debug!(count = list.items.len(), list.unreadable, "budgets listed");
+        if list.unreadable == 0 { Ok(Budgets(list.items)) } else { Err(ApiError::Incomplete) }
+    }
+
+    /// Retries. It tells `None` at the first refusal, so that no pod waits for that to become final.
+    pub async fn find_budgets(self, tell: impl Fn(Option<Budgets>)) {
+        let refused = |error: &ApiError| {
+            if !error.is_transient() {
+                tell(None);
+            }
+        };
+        tell(self.client.retry_forbidden(Duration::MAX, || self.budgets().inspect_err(refused)).await.ok());
     }
 
     /// Sets `DisruptionTarget`. The control plane erases one whose time is missing, or old by its own clock.
-    pub async fn mark(&self, pod: &PodId, message: &str) -> Result<Written, ApiError> {
+    pub async fn mark(&self, pod: &PodId, explanation: &str, overrides: bool) -> Result<Written, ApiError> {
+        let message = format!("{explanation}{}", if overrides { OVERRIDE } else { "" });
         let condition = json!({
             "type": CONDITION, "status": "True", "reason": REASON, "message": message, "lastTransitionTime": self.now(),
         });
@@ -111,10 +119,10 @@ impl Cluster {
     }
 
     /// Takes `DisruptionTarget` back. Conflicts if the pod has changed, as it may have been deleted after all.
-    pub async fn unmark(&self, pod: &Pod) -> Result<(), ApiError> {
-        let pin = json!({ "uid": pod.id.uid, "resourceVersion": pod.revision });
-        self.patch_condition("unmark pod", &pod.id, pin, json!({ "type": CONDITION, "$patch": "delete" }))
-            .await
+    pub async fn unmark(&self, pod: &PodId, revision: &str) -> Result<Written, ApiError> {
+        let pin = json!({ "uid": pod.uid, "resourceVersion": revision });
+        let condition = json!({ "type": CONDITION, "$patch": "delete" });
+        patched(self.patch_condition("unmark pod", pod, pin, condition).await)
     }
 
     async fn patch_condition(
@@ -143,12 +151,12 @@ impl Cluster {
     }
 
     /// Makes its ReplicaSet let go of the pod, and start another. Services still select it.
-    pub async fn release(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
+    pub async fn detach(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
         self.move_template_hash("release pod", pod, None, Some(template_hash)).await
     }
 
-    /// Makes its ReplicaSet adopt a released pod again.
-    pub async fn put_back(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
+    /// Makes its ReplicaSet adopt a detached pod again.
+    pub async fn reattach(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
         self.move_template_hash("put pod back", pod, Some(template_hash), None).await
     }
 
@@ -161,7 +169,7 @@ impl Cluster {
         annotation: Option<&str>,
     ) -> Result<Written, ApiError> {
         let patch = Patch::Merge(json!({ "metadata": {
-            "uid": pod.uid, "labels": { keys::TEMPLATE_HASH: label }, "annotations": { keys::RELEASED: annotation },
+            "uid": pod.uid, "labels": { keys::TEMPLATE_HASH: label }, "annotations": { keys::DETACHED: annotation },
         } }));
         patched(self.write(operation, pods_beside(pod).patch(&pod.name, &self.patch_params(), &patch)?).await)
     }

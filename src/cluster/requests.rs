@@ -8,21 +8,26 @@ use serde_json::json;
 use super::decode::Object;
 use super::list::Query;
 use super::watch::WatchTimeouts;
-use super::{ApiError, Cluster, Watch, api};
-use crate::model::{Conditions, PodId, Uid};
+use super::{ApiError, Cluster, Watch, Written, api};
+use crate::model::{Conditions, PodId};
 
 const REQUESTER: &str = "last-call/drain";
 /// Lets any later process find a node's requests, with no record of them.
 const NODE_LABEL: &str = "last-call/node";
 const BY_HAND_LABEL: &str = "last-call/by-hand";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EvictionRequest {
-    namespace: String,
     name: String,
-    pub pod_uid: Uid,
-    pub by_hand: bool,
+    pub pod: PodId,
+    pub requester: Requester,
     pub state: RequestState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requester {
+    Agent,
+    ByHand,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,26 +41,19 @@ pub enum RequestState {
 
 impl EvictionRequest {
     /// The one that last-call makes for `pod`, whether or not it exists.
-    pub fn of(pod: &PodId) -> Self {
-        let name = format!("last-call-{}", pod.uid);
-        Self {
-            namespace: pod.namespace.clone(),
-            name,
-            pod_uid: pod.uid.clone(),
-            by_hand: false,
-            state: RequestState::Unanswered,
-        }
+    pub fn of(pod: &PodId, state: RequestState) -> Self {
+        Self { name: format!("last-call-{}", pod.uid), pod: pod.clone(), requester: Requester::Agent, state }
     }
 
     fn api(&self) -> kube::core::Request {
-        api::<lifecycle::EvictionRequest>(Some(&self.namespace))
+        api::<lifecycle::EvictionRequest>(Some(&self.pod.namespace))
     }
 }
 
 impl Cluster {
     /// Succeeds if the request is already there.
-    pub async fn request_eviction(&self, pod: &PodId, by_hand: bool) -> Result<(), ApiError> {
-        let request = EvictionRequest::of(pod);
+    pub async fn request_eviction(&self, pod: &PodId, by_hand: bool) -> Result<Written, ApiError> {
+        let request = EvictionRequest::of(pod, RequestState::Unanswered);
         let body = json!({
             "apiVersion": "lifecycle.k8s.io/v1alpha1",
             "kind": "EvictionRequest",
@@ -72,13 +70,14 @@ impl Cluster {
             },
         });
         let create = request.api().create(&self.post_params(), body.to_string().into_bytes())?;
-        self.write("create eviction request", create)
-            .await
-            .or_else(|error| error.is_conflict().then_some(()).ok_or(error))
+        match self.write("create eviction request", create).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(Written::Accepted),
+        }
     }
 
     /// Withdraws a request that is still open, and deletes it. Succeeds if there is none.
-    pub async fn retract(&self, request: &EvictionRequest) -> Result<(), ApiError> {
+    pub async fn retract(&self, request: &EvictionRequest) -> Result<Written, ApiError> {
         let retracted = async {
             if request.state != RequestState::Evicted {
                 let patch = Patch::Merge(json!({ "spec": { "intent": "Withdrawn" } }));
@@ -88,7 +87,10 @@ impl Cluster {
             let params = DeleteParams { dry_run: self.dry_run.is_some(), ..DeleteParams::default() };
             self.write("delete eviction request", request.api().delete(&request.name, &params)?).await
         };
-        retracted.await.or_else(|error| error.is_not_found().then_some(()).ok_or(error))
+        match retracted.await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(Written::Accepted),
+        }
     }
 
     pub async fn eviction_requests(&self) -> Result<Vec<EvictionRequest>, ApiError> {
@@ -121,11 +123,15 @@ fn decode(json: &str) -> serde_json::Result<EvictionRequest> {
     let failed = conditions
         .get_true("Failed")
         .filter(|failed| failed.reason != "CanceledDueToNoRequesters" || in_spec("/intent") != "Eviction");
+    let by_hand = metadata.labels.get(BY_HAND_LABEL).is_some_and(|value| value == "true");
     Ok(EvictionRequest {
-        by_hand: metadata.labels.get(BY_HAND_LABEL).is_some_and(|value| value == "true"),
-        namespace: metadata.namespace,
+        requester: if by_hand { Requester::ByHand } else { Requester::Agent },
         name: metadata.name,
-        pod_uid: in_spec("/target/pod/uid").into(),
+        pod: PodId {
+            namespace: metadata.namespace,
+            name: in_spec("/target/pod/name").into(),
+            uid: in_spec("/target/pod/uid").into(),
+        },
         state: match (conditions.get_true("TargetEvicted"), failed, observed_generation) {
             (Some(_), ..) => RequestState::Evicted,
             (None, Some(failed), _) => RequestState::Failed(failed.reason.clone()),

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::agent::{Effect, Input};
-use crate::drain::{Drainer, Occasion, Runner, SETTLE_DELAY, Status, Terms, Whose, retry_refusals, rollback};
+use crate::agent::Effect;
+use crate::drain::{Drainer, Occasion, Runner, Terms};
 use crate::hold::{Hold, Holds};
-use crate::model::{DrainSpec, Held, Outcome};
+use crate::model::{DrainSpec, DrainState, Held, Outcome};
 use crate::node::DesiredState;
 use crate::progress::{FLUSH_TIMEOUT, Progress};
 
@@ -26,11 +26,8 @@ pub struct Effects {
     drain: Option<Running>,
     /// The record had a drain when this process started, and it has run none yet.
     pub found_a_drain: bool,
-    /// As the record has them.
-    finished_hooks: Vec<String>,
     /// What must not be cut short by the end of the process.
     background: TaskTracker,
-    rolling_back: Option<AbortOnDropHandle<()>>,
     forecast: Option<DrainSpec>,
     /// Whether the Node shows a drain by hand, or another agent's. `None` until it has been seen.
     has_foreign_drain: Option<bool>,
@@ -57,9 +54,7 @@ impl Effects {
             held: Vec::new(),
             drain: None,
             found_a_drain: false,
-            finished_hooks: Vec::new(),
             background: TaskTracker::new(),
-            rolling_back: None,
             forecast: None,
             has_foreign_drain: None,
             upkeep: None,
@@ -73,18 +68,15 @@ impl Effects {
             Effect::Moved(notice) => reporter.emit(Progress::NoticeMoved(notice)),
             Effect::Ended(notice, ending) => reporter.emit(Progress::NoticeEnded(notice, ending)),
             Effect::Reconcile(intent) => {
-                self.finished_hooks =
-                    intent.state.drain.iter().flat_map(|drain| drain.finished_hooks.clone()).collect();
                 reporter.emit(Progress::Causes(intent.causes()));
                 node.set_desired(DesiredState::Agent(intent.into()));
             }
-            Effect::Drain(spec) => self.drain(spec, None),
-            Effect::Watch(spec, outcome) => self.drain(spec, Some(outcome)),
+            Effect::Drain(spec, recorded) => self.drain(spec, recorded),
             Effect::Stop => self.stop(),
             Effect::Forecast(forecast) => {
                 self.forecast = forecast;
                 if self.has_foreign_drain != Some(true) {
-                    self.begin_upkeep(Occasion::Change);
+                    self.begin_upkeep(Occasion::Change(self.background.token()));
                 }
             }
             Effect::Hold(held) => {
@@ -94,11 +86,11 @@ impl Effects {
         }
     }
 
-    /// The pods are another drain's to look after while it is on. What it leaves behind is swept up.
+    /// The pods are another drain's to look after while it is on. What it leaves behind is undone.
     pub fn set_foreign_drain(&mut self, is_on: bool) {
         match (self.has_foreign_drain.replace(is_on), is_on) {
             (None, false) => self.begin_upkeep(Occasion::Start),
-            (Some(true), false) => self.begin_upkeep(Occasion::Change),
+            (Some(true), false) => self.begin_upkeep(Occasion::Change(self.background.token())),
             (Some(false), true) => self.upkeep = None,
             _ => {}
         }
@@ -111,18 +103,16 @@ impl Effects {
         }
     }
 
-    fn drain(&mut self, spec: DrainSpec, outcome: Option<Outcome>) {
-        let (is_resumed, finished_hooks) =
-            (std::mem::take(&mut self.found_a_drain), self.finished_hooks.clone());
-        let terms = Terms { spec, outcome, is_resumed, finished_hooks };
-        (self.rolling_back, self.upkeep) = (None, None);
+    fn drain(&mut self, spec: DrainSpec, recorded: DrainState) {
+        let terms = Terms { spec, recorded, is_resumed: std::mem::take(&mut self.found_a_drain) };
+        self.upkeep = None;
         if let Some(Running::Drain(runner)) = &mut self.drain
-            && runner.is_simulated() == terms.spec.is_simulated
+            && runner.machine.spec.is_simulated == terms.spec.is_simulated
         {
             runner.set_terms(terms);
         } else if self.drainer.cluster.dry_run().is_none() {
             self.drain = Some(Running::Drain(Box::new(self.drainer.start(terms))));
-        } else if terms.outcome.is_none() {
+        } else if terms.recorded.outcome.is_none() {
             let drainer = self.drainer.clone();
             self.drain =
                 Some(Running::Rehearsal(async move { drainer.rehearse_now(&terms.spec).await }.boxed()));
@@ -130,14 +120,12 @@ impl Effects {
     }
 
     fn stop(&mut self) {
-        let Drainer { cluster, reporter, .. } = self.drainer.clone();
-        reporter.emit_if(self.is_busy(), Progress::DrainCalledOff);
-        self.drain = None;
-        self.begin_upkeep(Occasion::Change);
-        self.rolling_back = Some(AbortOnDropHandle::new(self.background.spawn(async move {
-            sleep(SETTLE_DELAY).await;
-            retry_refusals(&reporter, || rollback(&cluster, Whose::TheAgents)).await;
-        })));
+        let was_busy = match self.drain.take() {
+            Some(Running::Drain(runner)) => runner.machine.is_busy(),
+            rehearsal => rehearsal.is_some(),
+        };
+        self.drainer.reporter.emit_if(was_busy, Progress::DrainCalledOff);
+        self.begin_upkeep(Occasion::Change(self.background.token()));
     }
 
     /// It is given the notices that are in force already, too.
@@ -146,33 +134,17 @@ impl Effects {
         self.holds.update(&self.held);
     }
 
-    /// Runs the drain, if there is one, until it has news for the agent. Cancel safe.
-    pub async fn next(&mut self) -> Input {
+    /// Runs the drain, if there is one, until its state changes. Cancel safe.
+    pub async fn drain_changed(&mut self) -> DrainState {
         match &mut self.drain {
-            Some(Running::Drain(runner)) => match runner.next().await {
-                Status::Ended(report) => Input::DrainEnded(report.outcome),
-                Status::Resumed => Input::DrainResumed,
-                Status::HookEnded(id) => Input::HookEnded(id.key()),
-            },
+            Some(Running::Drain(runner)) => runner.changed().await,
             Some(Running::Rehearsal(rehearsal)) => {
-                let outcome = rehearsal.await;
+                let outcome = Some(rehearsal.await);
                 self.drain = None;
-                Input::DrainEnded(outcome)
+                DrainState { outcome, ..DrainState::default() }
             }
             None => pending().await,
         }
-    }
-
-    /// Whether a drain is under way that has no result yet.
-    pub fn is_draining(&self) -> bool {
-        self.drain
-            .as_ref()
-            .is_some_and(|drain| !matches!(drain, Running::Drain(runner) if runner.has_result()))
-    }
-
-    /// The same, or pods are still being removed after the result.
-    fn is_busy(&self) -> bool {
-        self.is_draining() || matches!(&self.drain, Some(Running::Drain(runner)) if runner.is_reopened())
     }
 
     /// Waits a little for the last writes, Events and webhooks.

@@ -90,7 +90,7 @@ async fn beat(cluster: Cluster, mut known: watch::Receiver<Known>, reporter: Rep
         let is_transition = was_armed != Some(verdict.is_none());
         match cluster
             .client
-            .retry_with_timeout(LOOKUP_TIMEOUT, || write(&cluster, &verdict, is_transition))
+            .retry_forbidden(LOOKUP_TIMEOUT, || write(&cluster, &verdict, is_transition))
             .await
         {
             Ok(()) => was_armed = Some(verdict.is_none()),

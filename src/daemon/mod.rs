@@ -75,7 +75,7 @@ pub async fn run(
         tokio::spawn(daemon.shutdown.clone().listen(reporter.clone()));
     }
     Service::ready();
-    reporter.add(Watchdog::start());
+    daemon.watchdog = Some(Watchdog::start());
     let outcome = daemon.serve(signals).await?;
     if let Some(heartbeat) = heartbeat {
         heartbeat.stop().await;
@@ -106,6 +106,7 @@ pub struct Daemon {
     /// `None` until the API server has answered.
     agent: Option<Agent>,
     effects: Effects,
+    watchdog: Option<Watchdog>,
 }
 
 impl Daemon {
@@ -136,6 +137,7 @@ impl Daemon {
             recorded: AgentState::default(),
             simulation: None,
             agent: None,
+            watchdog: None,
         }
     }
 
@@ -167,11 +169,9 @@ impl Daemon {
                 notices = reconciler.overruled() => inputs.push(Input::Restored(notices)),
                 Some(observation) = self.observations.recv(), if self.agent.is_some() => inputs.push(Input::Observed(observation)),
                 Some((id, timeout)) = self.lifecycle_timeouts.1.recv() => inputs.push(Input::LifecycleTimeout(id, timeout)),
-                input = self.effects.next() => {
-                    if let Input::DrainEnded(outcome) = input && terminated {
-                        status = Some(outcome);
-                    }
-                    inputs.push(input);
+                state = self.effects.drain_changed() => {
+                    status = state.outcome.filter(|_| terminated).or(status);
+                    inputs.push(Input::Drain(state));
                 }
                 Some(signal) = signals.next() => match signal {
                     SIGHUP => {
@@ -180,14 +180,14 @@ impl Daemon {
                     }
                     SIGUSR1 => drop(self.readings.try_send(notice::signal::user(&self.boot.id))),
                     libc::SIGPWR => drop(tokio::spawn(self.shutdown.clone().power_failed())),
-                    _ if terminated => return Ok(if self.effects.is_draining() { Some(Outcome::Incomplete) } else { status }),
+                    _ if terminated => return Ok(if self.is_draining() { Some(Outcome::Incomplete) } else { status }),
                     _ => (terminated, asking_why) = (true, self.shutdown.clone().terminated().boxed().fuse()),
                 },
                 stopping = &mut asking_why => {
                     // A shutdown is only acted on once the API server has answered.
                     let window = self.policy.window(Kind::Shutdown);
                     wake = window.filter(|_| stopping && self.agent.is_none()).map(|window| Moment::now() + window);
-                    let busy = stopping || self.effects.is_draining();
+                    let busy = stopping || self.is_draining();
                     self.reporter.info(if busy { "asked to exit; the drain comes first, and a second signal exits at once" } else { "asked to exit" });
                 }
                 () = until(wake) => {}
@@ -197,13 +197,18 @@ impl Daemon {
                 wake = self.step(inputs);
             }
             self.reporter.emit(Progress::LoopRan);
+            self.watchdog.iter().for_each(Watchdog::feed);
             Service::alive();
             let awaits_contact = self.agent.is_none() && wake.is_some_and(|wake| Moment::now() < wake);
-            if terminated && asking_why.is_terminated() && !awaits_contact && !self.effects.is_draining() {
+            if terminated && asking_why.is_terminated() && !awaits_contact && !self.is_draining() {
                 self.effects.flush().await;
                 return Ok(status);
             }
         }
+    }
+
+    fn is_draining(&self) -> bool {
+        self.agent.as_ref().is_some_and(Agent::is_draining)
     }
 
     /// Returns when the next step is due.

@@ -5,8 +5,6 @@
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
-use crate::progress::{Progress, Sink};
-
 /// The loop goes round every few seconds, even when idle.
 const INTERVAL: Duration = Duration::from_secs(20);
 /// Several in a row, as one also passes while the whole process or machine is paused.
@@ -35,13 +33,10 @@ impl Watchdog {
         });
         Self(sender)
     }
-}
 
-impl Sink for Watchdog {
-    fn take(&mut self, progress: &Progress) {
-        if matches!(progress, Progress::LoopRan) {
-            self.0.try_send(()).ok();
-        }
+    /// The loop has gone round.
+    pub fn feed(&self) {
+        self.0.try_send(()).ok();
     }
 }
 
@@ -54,11 +49,10 @@ mod tests {
         let (on_stuck, fired) = mpsc::channel();
         let other = on_stuck.clone();
         drop(Watchdog::with(Duration::from_millis(100), move || other.send("dropped").unwrap()));
-        let mut watchdog =
-            Watchdog::with(Duration::from_millis(500), move || on_stuck.send("stuck").unwrap());
+        let watchdog = Watchdog::with(Duration::from_millis(500), move || on_stuck.send("stuck").unwrap());
 
         for _ in 0..40 {
-            watchdog.take(&Progress::LoopRan);
+            watchdog.feed();
             assert!(fired.recv_timeout(Duration::from_millis(50)).is_err());
         }
 

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, Stream, StreamExt};
+use futures::FutureExt;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::rollback::{Undo, sweep};
-use super::{Drainer, Status, Survey, Terms, Whose, rollback};
+use super::undo::Undo;
+use super::{Drainer, Survey, Terms};
 use crate::clock::until;
-use crate::model::{DrainReport, DrainSpec, Outcome, Plan};
+use crate::cluster::Requester;
+use crate::model::{DrainReport, DrainSpec, DrainState, Outcome, Plan};
 use crate::node::{ByHand, DesiredState, Standing};
 use crate::progress::FLUSH_TIMEOUT;
 
@@ -30,92 +32,72 @@ pub struct EndedByHand {
 }
 
 impl Drainer {
-    /// Makes the node's marks show a drain by hand.
-    fn mark_by_hand(&self, spec: &DrainSpec, outcome: Option<Outcome>) {
+    fn show_on_node(&self, spec: &DrainSpec, outcome: Option<Outcome>) {
         let (is_voluntary, is_partial) = (spec.deadline.is_none(), self.rules.pod_selector.is_some());
         self.node.set_desired(DesiredState::ByHand(ByHand { is_voluntary, is_partial, outcome }));
     }
 
     /// Only cordons the node, for a drain that waits its turn. `outcome` says that the turn will not come.
-    pub async fn cordon(&self, outcome: Option<Outcome>) {
-        self.node.set_desired(DesiredState::ByHand(ByHand {
-            is_voluntary: true,
-            is_partial: false,
-            outcome,
-        }));
+    pub fn cordon(&self, outcome: Option<Outcome>) {
+        let drain = ByHand { is_voluntary: true, is_partial: false, outcome };
+        self.node.set_desired(DesiredState::ByHand(drain));
+    }
+
+    /// Waits a little for the writes to the node.
+    pub async fn flush_node(&self) {
         timeout(FLUSH_TIMEOUT, self.node.wait_synced()).await.ok();
     }
 
     pub async fn rehearse_by_hand(&self, survey: &Survey, spec: &DrainSpec) -> (Arc<Plan>, DrainReport) {
-        self.mark_by_hand(spec, None);
+        self.show_on_node(spec, None);
         let rehearsed = self.rehearse(survey, spec).await;
-        timeout(FLUSH_TIMEOUT, self.node.wait_synced()).await.ok();
+        self.flush_node().await;
         rehearsed
     }
 
-    /// The first of `interrupts` ends the drain, and the second the wait for its last writes.
+    /// The first change of `interrupts` ends the drain, and the second the wait for its last writes.
     pub async fn drain_by_hand(
         &self,
         spec: DrainSpec,
         time_limit: Option<Duration>,
-        mut interrupts: impl Stream + Unpin,
+        mut interrupts: watch::Receiver<bool>,
     ) -> EndedByHand {
-        self.mark_by_hand(&spec, None);
-        let mut runner = self.start(Terms {
-            spec: spec.clone(),
-            outcome: None,
-            is_resumed: false,
-            finished_hooks: Vec::new(),
-        });
-        let mut called_off = std::pin::pin!(self.called_off());
-        let (mut cut, give_up) = (None, time_limit.map(|limit| spec.start + limit));
-        let report = loop {
-            cut = Some(tokio::select! {
-                biased;
-                () = &mut called_off, if cut.is_none() => Cut::CalledOff,
-                status = runner.next() => match status {
-                    Status::Ended(report) => break report,
-                    Status::Resumed | Status::HookEnded(_) => continue,
-                },
-                Some(_) = interrupts.next() => Cut::Interrupted,
-                () = until(give_up) => Cut::Timeout,
-            });
-            runner.stop();
+        self.show_on_node(&spec, None);
+        let mut runner =
+            self.start(Terms { spec: spec.clone(), recorded: DrainState::default(), is_resumed: false });
+        let cut = tokio::select! {
+            biased;
+            () = self.called_off() => Some(Cut::CalledOff),
+            () = async { while runner.changed().await.outcome.is_none() {} } => None,
+            Ok(()) = interrupts.changed() => Some(Cut::Interrupted),
+            () = until(time_limit.map(|limit| spec.start + limit)) => Some(Cut::Timeout),
         };
-
+        let report = runner.stop();
         if cut == Some(Cut::CalledOff) {
             self.node.set_desired(DesiredState::CalledOff);
         } else {
-            self.mark_by_hand(&spec, Some(report.outcome));
+            self.show_on_node(&spec, Some(report.outcome));
         }
+        let may_have_detached = runner.machine.may_have_detached();
         let undo = async {
-            let has_released = runner.has_released();
-            runner.flush().await;
+            timeout(FLUSH_TIMEOUT / 2, runner.flush()).await.ok();
             if matches!(cut, Some(Cut::Interrupted | Cut::CalledOff)) {
-                for problem in rollback(&self.cluster, Whose::ByHand).await {
-                    self.reporter.warn(problem);
-                }
-            } else if has_released && report.outcome == Outcome::Incomplete {
-                // Nobody is going to remove a released pod now.
-                let undo = Undo { releases: true, ..Undo::default() };
-                if let Err(error) = sweep(&self.cluster, undo).await {
-                    self.reporter.warn(undo.failure(&error));
-                }
+                Undo::all(&[Requester::ByHand]).run(&self.cluster, &self.reporter).await;
+            } else if may_have_detached {
+                // Nobody is going to remove a detached pod now.
+                Undo::default().run(&self.cluster, &self.reporter).await;
             }
         };
         let last_writes = async { tokio::join!(undo, self.node.wait_synced(), self.reporter.delivered()) };
         tokio::select! {
             _ = timeout(FLUSH_TIMEOUT, last_writes) => {}
-            Some(_) = interrupts.next() => {}
+            Ok(()) = interrupts.changed() => {}
         }
-        EndedByHand {
-            report,
-            cut,
-            is_cordoned: self.node.wait_synced().now_or_never().map(|synced| synced.cordoned),
-        }
+        let is_cordoned = self.node.wait_synced().now_or_never().map(|synced| synced.cordoned);
+        EndedByHand { report, cut, is_cordoned }
     }
 
-    /// Returns when the watch, or the writer of the node's marks, finds the drain undone.
+    /// Returns when the watch, or the Node's writer, finds the drain undone.
     async fn called_off(&self) {
         let watched = async {
             let (mut watch, mut standing) = (self.cluster.watch_node(), Standing::default());
@@ -124,7 +106,7 @@ impl Drainer {
                 if standing.is_lost_in(&node) {
                     return;
                 }
-                // The watch may have missed the time in which the node was marked.
+                // The watch may have missed the time in which the node was cordoned.
                 self.node.review(node);
             }
         };

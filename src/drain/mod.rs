@@ -1,25 +1,33 @@
-//! Carries a plan out against the clock: a pure `machine` decides, and a thin `runner` does.
+//! Carries a plan out against the clock.
+//!
+//! ```text
+//! machine ──goals──▶ queue ──requests──▶ driver ──▶ cluster
+//! (pure)  ◀─feedback─ (pure) ◀──replies──
+//! ```
+//!
+//! The `runner` joins the three, and keeps the watches that the machine needs. `undo` and `upkeep` set goals too.
 
-mod attempt;
+mod announcement;
 mod by_hand;
-mod hooks;
+mod driver;
 mod machine;
+mod queue;
 mod rehearsal;
-mod rollback;
 mod runner;
+mod undo;
 mod upkeep;
 mod volumes;
 
 use std::sync::Arc;
 
 pub use self::by_hand::{Cut, EndedByHand};
-pub use self::hooks::{Hook, Hooks};
-pub use self::machine::{HookCall, Status, Terms};
-pub use self::rehearsal::Survey;
-pub use self::rollback::{SETTLE_DELAY, Whose, restore, retry_refusals, rollback};
+pub use self::machine::Terms;
+pub use self::rehearsal::{Survey, with_budgets, with_kept_pods};
 pub use self::runner::Runner;
+pub use self::undo::restore;
 pub use self::upkeep::Occasion;
 use crate::cluster::Cluster;
+use crate::hook::Hooks;
 use crate::node::NodeReconciler;
 use crate::plan::Rules;
 use crate::progress::Reporter;

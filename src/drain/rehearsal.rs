@@ -4,22 +4,25 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{Either, join_all, select};
+use futures::future::{Either, select};
+use futures::{StreamExt, TryFutureExt, stream};
 use tokio::time::timeout;
 
 use super::Drainer;
 use super::machine::BUDGETS_WAIT;
 use crate::clock::Moment;
-use crate::cluster::{ApiError, Cluster, Lane, Written};
+use crate::cluster::{ApiError, Cluster, Written};
 use crate::model::{
     Budget, Budgets, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome,
     PodReport, Step,
 };
-use crate::plan::{Planner, Rules};
+use crate::plan::{Planner, Rules, needed_by_webhooks};
 use crate::progress::Progress;
 
 /// Nothing is at stake, and someone is waiting for the answer.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// How many pods the API server is asked about at once.
+const CONCURRENCY: usize = 16;
 
 /// The node's pods and their budgets, as they are now.
 pub struct Survey {
@@ -27,13 +30,29 @@ pub struct Survey {
     budgets: Option<Vec<Budget>>,
 }
 
+/// Lists the budgets while `pods` is listed, and for as much longer as a drain would wait for them.
+pub async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -> (T, Option<Budgets>) {
+    let budgets = cluster.client.retry(|| cluster.budgets()).map_ok_or_else(|_| None, Some);
+    match select(pin!(pods), pin!(budgets)).await {
+        Either::Left((pods, budgets)) => (pods, timeout(BUDGETS_WAIT, budgets).await.ok().flatten()),
+        Either::Right((budgets, pods)) => (pods.await, budgets),
+    }
+}
+
+/// Adds the pods that a drain would leave running for a webhook.
+pub async fn with_kept_pods(cluster: &Cluster, spec: DrainSpec) -> DrainSpec {
+    if !spec.may_come_back {
+        return spec;
+    }
+    let webhooks =
+        cluster.client.retry_with_timeout(TIMEOUT, || cluster.webhook_pods()).await.unwrap_or_default();
+    DrainSpec { kept: needed_by_webhooks(&webhooks, cluster.node_name()), ..spec }
+}
+
 impl Survey {
     pub async fn take(cluster: &Cluster, limit: Duration) -> Result<Self, ApiError> {
-        let pods = cluster.client.retry_with_timeout(limit, || cluster.pods());
-        let (pods, budgets) = match select(pin!(pods), pin!(cluster.budgets())).await {
-            Either::Left((pods, budgets)) => (pods, timeout(BUDGETS_WAIT, budgets).await.ok().flatten()),
-            Either::Right((budgets, pods)) => (pods.await, budgets),
-        };
+        let (pods, budgets) =
+            with_budgets(cluster, cluster.client.retry_forbidden(limit, || cluster.pods())).await;
         Ok(Self::of(pods?, budgets.as_ref()))
     }
 
@@ -45,13 +64,8 @@ impl Survey {
 
     /// Why `kubectl drain` would refuse, with a line for each pod.
     pub fn objections(&self, rules: &Rules, spec: &DrainSpec) -> Vec<String> {
-        let objections = |pod: &Pod| {
-            rules
-                .objections_to(pod, spec)
-                .map(|objection| format!("{}: {objection}", pod.id))
-                .collect::<Vec<_>>()
-        };
-        self.pods.iter().flat_map(objections).collect()
+        let of = |pod: &Pod| rules.objections_to(pod, spec).map(|why| format!("{}: {why}", pod.id)).collect();
+        self.pods.iter().flat_map::<Vec<_>, _>(of).collect()
     }
 
     pub fn knows_budgets(&self) -> bool {
@@ -68,7 +82,9 @@ impl Drainer {
     /// For the agent, which reports the rehearsal and needs only its outcome.
     pub async fn rehearse_now(&self, spec: &DrainSpec) -> Outcome {
         match Survey::take(&self.cluster, TIMEOUT).await {
-            Ok(survey) => self.rehearse(&survey, spec).await.1.outcome,
+            Ok(survey) => {
+                self.rehearse(&survey, &with_kept_pods(&self.cluster, spec.clone()).await).await.1.outcome
+            }
             Err(error) => {
                 self.reporter.warn(format!("the node's pods cannot be listed: {error}"));
                 Outcome::Incomplete
@@ -77,13 +93,12 @@ impl Drainer {
     }
 
     pub async fn rehearse(&self, survey: &Survey, spec: &DrainSpec) -> (Arc<Plan>, DrainReport) {
-        survey
-            .pods
-            .iter()
-            .flat_map(|pod| self.rules.warnings(pod))
-            .for_each(|warning| self.reporter.warn(warning));
+        for warning in survey.pods.iter().flat_map(|pod| self.rules.warnings(pod)) {
+            self.reporter.warn(warning);
+        }
         let plan = Arc::new(survey.plan(&self.rules, spec));
-        let mut pods = join_all(plan.steps.iter().map(|step| self.rehearse_step(step, spec))).await;
+        let steps: Vec<_> = plan.steps.iter().map(|step| self.rehearse_step(step, spec)).collect();
+        let mut pods: Vec<_> = stream::iter(steps).buffered(CONCURRENCY).collect().await;
         let stuck = pods.iter().any(|pod| pod.outcome == PodOutcome::NotRemoved);
         pods.extend(plan.skipped.iter().map(|(pod, skip)| PodReport::skipped(pod.clone(), *skip)));
         let outcome = if stuck { Outcome::Incomplete } else { Outcome::Drained };
@@ -98,10 +113,7 @@ impl Drainer {
 
     async fn rehearse_step(&self, step: &Step, spec: &DrainSpec) -> PodReport {
         let objection = match self.cluster.dry_run() {
-            Some(DryRun::Server) => {
-                let _permit = self.cluster.client.permit(&Lane::Removals, false).await;
-                self.ask_server(step, spec).await
-            }
+            Some(DryRun::Server) => self.ask_server(step, spec).await,
             _ => Ok(None),
         };
         let (outcome, reason) = match objection {
@@ -121,35 +133,24 @@ impl Drainer {
     }
 
     /// An error if the pod would stay. Otherwise, perhaps, a remark on a gentler way that is closed.
-    async fn ask_server(
-        &self,
-        Step { pod, removal_plan, method, grace, .. }: &Step,
-        spec: &DrainSpec,
-    ) -> Result<Option<String>, String> {
-        let cluster = &self.cluster;
-        let mut remark = None;
+    async fn ask_server(&self, step: &Step, spec: &DrainSpec) -> Result<Option<String>, String> {
+        let Step { pod, removal_plan, method, grace, .. } = step;
+        let (cluster, client, mut remark) = (&self.cluster, &self.cluster.client, None);
         if *method == Method::Wait {
             return Ok(None);
         }
         if *method == Method::Request {
-            let Err(error) = cluster
-                .client
-                .retry_with_timeout(TIMEOUT, || cluster.request_eviction(pod, spec.is_manual()))
-                .await
-            else {
-                return Ok(None);
-            };
+            let request = || cluster.request_eviction(pod, spec.is_manual());
+            let Err(error) = client.retry_with_timeout(TIMEOUT, request).await else { return Ok(None) };
             remark = Some(format!("no EvictionRequest could be made: {error}"));
         }
         if let (Method::Replace, Some(set)) = (method, &removal_plan.replace) {
-            let release = || cluster.release(pod, &set.template_hash);
-            let Err(error) = cluster.client.retry_with_timeout(TIMEOUT, release).await else {
-                return Ok(None);
-            };
+            let detach = || cluster.detach(pod, &set.template_hash);
+            let Err(error) = client.retry_with_timeout(TIMEOUT, detach).await else { return Ok(None) };
             remark = Some(format!("it cannot be replaced first, and would be evicted: {error}"));
         }
         if *method != Method::Delete && removal_plan.evict {
-            let why = match cluster.client.retry_with_timeout(TIMEOUT, || cluster.evict(pod, *grace)).await {
+            let why = match client.retry_with_timeout(TIMEOUT, || cluster.evict(pod, *grace)).await {
                 Ok(Written::Accepted | Written::Absent | Written::NamespaceTerminating) => return Ok(remark),
                 Ok(Written::SeveralBudgets) => "several disruption budgets select it".into(),
                 Ok(Written::Blocked(error)) | Err(error) => format!("its eviction was refused: {error}"),
@@ -160,8 +161,8 @@ impl Drainer {
             remark = Some(why);
         }
         let message = spec.explain(cluster.node_name());
-        let marked = cluster.client.retry_with_timeout(TIMEOUT, || cluster.mark(pod, &message)).await;
-        let deleted = cluster.client.retry_with_timeout(TIMEOUT, || cluster.delete(pod, *grace)).await;
+        let marked = client.retry_with_timeout(TIMEOUT, || cluster.mark(pod, &message, false)).await;
+        let deleted = client.retry_with_timeout(TIMEOUT, || cluster.delete(pod, *grace)).await;
         deleted.map_err(|error| format!("its deletion was refused: {error}"))?;
         Ok(marked.err().map(|error| format!("its mark was refused: {error}")).or(remark))
     }

@@ -4,33 +4,25 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::machine::{Claim, Event, Staying, Volumes};
-use crate::cluster::{Attachment, Change, Cluster};
+use super::machine::{Claim, DrainInput, Staying, Volumes};
+use crate::cluster::{Attachment, Change, Cluster, FORBIDDEN_TIMEOUT};
 use crate::progress::{Progress, Reporter};
 
 /// How long the volume of a claim is looked for. The `node` tier is waiting meanwhile.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long a refusal to show the Node may be that of an API server that is still starting.
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Follows the node until it uses no volume but those of `staying`.
 ///
 /// It asks whose volumes may stay, not whose must go, and so needs no memory of pods that
 /// went before a restart.
-pub async fn follow(
-    cluster: Cluster,
-    staying: Staying,
-    events: mpsc::UnboundedSender<Event>,
-    reporter: Reporter,
-) {
+pub async fn follow(cluster: Cluster, staying: Staying, tell: impl Fn(DrainInput), reporter: Reporter) {
     let (mut watch, began) = (cluster.watch_node(), Instant::now());
     let (mut may_stay, mut is_waiting) = (None, false);
     let end = loop {
         let mut in_use = match watch.next().await {
-            Change::Failed(error) if error.is_transient() || began.elapsed() < REFUSAL_TIMEOUT => continue,
+            Change::Failed(error) if error.is_transient() || began.elapsed() < FORBIDDEN_TIMEOUT => continue,
             Change::Failed(error) => {
                 reporter.warn(format!("not waiting for volumes: {error}"));
                 break Volumes::Hidden;
@@ -46,20 +38,20 @@ pub async fn follow(
         let (named, unknown) = may_stay.clone().unwrap_or_default();
         in_use.retain(|volume| !named.contains(volume));
         if in_use.len() <= unknown + staying.inline {
-            break Volumes::Released;
+            break Volumes::Unmounted;
         }
         if !std::mem::replace(&mut is_waiting, true) {
-            events.send(Event::Volumes(Volumes::InUse)).ok();
+            tell(DrainInput::Volumes(Volumes::InUse));
             reporter.emit(Progress::AwaitingVolumes(in_use));
         }
     };
-    events.send(Event::Volumes(end)).ok();
+    tell(DrainInput::Volumes(end));
 }
 
 /// The volumes' names, and the number of claims whose volume has no known name. As many other volumes may stay.
 async fn look_up(cluster: &Cluster, claims: &BTreeSet<Claim>) -> (Vec<String>, usize) {
-    let asked = claims.iter().map(|(namespace, name)| {
-        cluster.client.retry_with_timeout(LOOKUP_TIMEOUT, || cluster.volume_of_claim(namespace, name))
+    let asked = claims.iter().map(|Claim { namespace, name }| {
+        cluster.client.retry_forbidden(LOOKUP_TIMEOUT, || cluster.volume_of_claim(namespace, name))
     });
     let (mut named, mut unknown) = (Vec::new(), 0);
     for answer in join_all(asked).await {

@@ -1,23 +1,31 @@
-//! Drains of several nodes. All are cordoned first, so that no pod moves to a node that is yet to be drained.
+//! Drains by hand, of one node or of several.
 
-use std::cell::Cell;
 use std::future::pending;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::clock::Moment;
 use crate::cluster::NodeError;
-use crate::drain::{Cut, Drainer, Survey};
+use crate::drain::{Drainer, EndedByHand, Survey, with_budgets};
 use crate::format::span;
 use crate::model::{DrainReport, DrainSpec, Outcome};
+use crate::open_files;
 use crate::plan::OVERDUE_WINDOW;
 
 /// How many nodes are read, or cordoned, at once.
 const CONCURRENCY: usize = 16;
+/// The first node's pods wait for the other nodes' cordons for an eighth of the window, and never longer than this.
+const CORDON_WAIT: Duration = Duration::from_secs(30);
+/// How long the check for access waits for a list that is merely slow.
+const ACCESS_WAIT: Duration = Duration::from_secs(1);
+/// Three watches, and a request.
+const CONNECTIONS_PER_NODE: usize = 4;
+/// A hook has three files open, which must fit beside the connections.
+const CONNECTIONS_PER_NODE_WITH_HOOKS: usize = 16;
 
 pub struct Drains {
     /// One for each node, in the order in which they go.
@@ -31,68 +39,106 @@ pub struct Drains {
 
 pub struct Ended {
     /// In the order of the nodes.
-    pub reports: Vec<Arc<DrainReport>>,
+    pub drains: Vec<EndedByHand>,
     pub was_interrupted: bool,
 }
 
 impl Drains {
-    /// Lists each node's pods, and the budgets once.
-    pub async fn survey(&self, lookup_timeout: Duration) -> Result<Vec<Survey>, NodeError> {
-        let Some(first) = self.drainers.first() else { return Ok(Vec::new()) };
-        let budgets = timeout(lookup_timeout, first.cluster.budgets()).await.ok().flatten();
-        let surveys = self.drainers.iter().map(async |Drainer { cluster, .. }| {
-            let pods = cluster.client.retry_with_timeout(lookup_timeout, || cluster.pods()).await;
-            Ok(Survey::of(pods.map_err(|error| NodeError::new(cluster, error))?, budgets.as_ref()))
-        });
-        stream::iter(surveys).buffered(CONCURRENCY).try_collect().await
+    /// How many nodes are drained at a time, which the limit on open files may keep below `max_nodes`.
+    pub fn at_once(&self) -> usize {
+        let has_hooks = self.drainers.iter().any(|drainer| drainer.hooks.all().next().is_some());
+        let per_node = if has_hooks { CONNECTIONS_PER_NODE_WITH_HOOKS } else { CONNECTIONS_PER_NODE };
+        self.max_nodes.min(self.drainers.len()).min(open_files::max_connections() / per_node).max(1)
     }
 
-    /// Each stream that `interrupts` returns must yield every later interrupt. One ends the drains that
-    /// are under way, and no other begins.
-    pub async fn run<S: Stream + Unpin>(&self, interrupts: impl Fn() -> io::Result<S>) -> io::Result<Ended> {
-        let (mut signals, was_interrupted) = (interrupts()?, Cell::new(false));
-        let watch = async {
-            was_interrupted.set(signals.next().await.is_some());
+    /// Lists each node's pods, and the budgets once.
+    pub async fn survey(&self, limit: Duration) -> Result<Vec<Survey>, NodeError> {
+        let Some(first) = self.drainers.first() else { return Ok(Vec::new()) };
+        let lists = self.drainers.iter().map(async |Drainer { cluster, .. }| {
+            let pods = cluster.client.retry_forbidden(limit, || cluster.pods()).await;
+            pods.map_err(|error| NodeError::new(cluster, error))
+        });
+        let lists = stream::iter(lists).buffered(CONCURRENCY).try_collect::<Vec<_>>();
+        let (lists, budgets) = with_budgets(&first.cluster, lists).await;
+        Ok(lists?.into_iter().map(|pods| Survey::of(pods, budgets.as_ref())).collect())
+    }
+
+    /// Fails only if the credential may not list pods. Any other failure is for the drains to outlast.
+    pub async fn check_access(&self, limit: Duration) -> Result<(), NodeError> {
+        let Some(Drainer { cluster, .. }) = self.drainers.first() else { return Ok(()) };
+        let attempt = || async {
+            match timeout(ACCESS_WAIT, cluster.client.retry(|| cluster.pods())).await {
+                Ok(Err(error)) if error.is_forbidden() => Err(error),
+                _ => Ok(()),
+            }
+        };
+        cluster.client.retry_forbidden(limit, attempt).await.map_err(|error| NodeError::new(cluster, error))
+    }
+
+    /// The first of `interrupts` ends the drains that are under way, and no other begins.
+    /// `shown_at` is when the operator was shown the plans, if at all.
+    pub async fn run(&self, shown_at: Option<Moment>, mut interrupts: impl Stream + Unpin) -> Ended {
+        let (interrupted, at_once) = (watch::Sender::new(false), self.at_once());
+        let listen = async {
+            while interrupts.next().await.is_some() {
+                interrupted.send_replace(true);
+            }
             pending().await
         };
-        let cordons =
-            stream::iter(&self.drainers).for_each_concurrent(CONCURRENCY, |drainer| drainer.cordon(None));
         let drains = self.drainers.iter().enumerate().map(async |(index, drainer)| {
-            let spec = DrainSpec::manual(Moment::now(), self.deadline);
+            let has_waited = index >= at_once;
+            let shown_at = shown_at.filter(|_| !has_waited);
+            let spec = DrainSpec { shown_at, ..DrainSpec::manual(Moment::now(), self.deadline) };
             // With so little time, a drain would only kill the pods.
-            let is_late = index >= self.max_nodes
-                && spec.deadline.is_some_and(|deadline| deadline < spec.start + OVERDUE_WINDOW);
-            let report = if was_interrupted.get() {
+            let is_late =
+                has_waited && spec.deadline.is_some_and(|deadline| deadline < spec.start + OVERDUE_WINDOW);
+            let ended = if *interrupted.borrow() {
                 pass_over(drainer, &spec, "the command was interrupted").await
             } else if is_late {
                 pass_over(drainer, &spec, &format!("less than {} was left at its turn", span(OVERDUE_WINDOW)))
                     .await
             } else {
-                let ended = Box::pin(drainer.drain_by_hand(spec, self.timeout, interrupts()?)).await;
-                if ended.cut == Some(Cut::CalledOff) {
-                    drainer.reporter.warn("called off, as the node was uncordoned or restored");
-                }
-                ended.report
+                Box::pin(drainer.drain_by_hand(spec, self.timeout, interrupted.subscribe())).await
             };
-            io::Result::Ok((index, report))
+            (index, ended)
         });
-        let work =
-            cordons.then(|()| stream::iter(drains).buffer_unordered(self.max_nodes).try_collect::<Vec<_>>());
-        let mut reports = tokio::select! {
-            biased;
-            never = watch => never,
-            reports = work => reports?,
+        let work = async {
+            self.cordon_all().await;
+            stream::iter(drains).buffer_unordered(at_once).collect::<Vec<_>>().await
         };
-        reports.sort_by_key(|(index, _)| *index);
-        Ok(Ended {
-            reports: reports.into_iter().map(|(_, report)| report).collect(),
-            was_interrupted: was_interrupted.get(),
-        })
+        let mut drains = tokio::select! {
+            biased;
+            never = listen => never,
+            drains = work => drains,
+        };
+        drains.sort_by_key(|(index, _)| *index);
+        Ended {
+            drains: drains.into_iter().map(|(_, ended)| ended).collect(),
+            was_interrupted: *interrupted.borrow(),
+        }
+    }
+
+    /// So that no pod moves to a node that is yet to be drained.
+    async fn cordon_all(&self) {
+        if self.drainers.len() < 2 {
+            return;
+        }
+        let limit =
+            self.deadline.map_or(CORDON_WAIT, |deadline| CORDON_WAIT.min(deadline.since(Moment::now()) / 8));
+        let mut waiting = self.drainers.iter();
+        let cordons = stream::iter(&mut waiting).for_each_concurrent(CONCURRENCY, |drainer| {
+            drainer.cordon(None);
+            drainer.flush_node()
+        });
+        timeout(limit, cordons).await.ok();
+        waiting.for_each(|drainer| drainer.cordon(None));
     }
 }
 
-async fn pass_over(drainer: &Drainer, spec: &DrainSpec, why: &str) -> Arc<DrainReport> {
-    drainer.cordon(Some(Outcome::Incomplete)).await;
+async fn pass_over(drainer: &Drainer, spec: &DrainSpec, why: &str) -> EndedByHand {
+    drainer.cordon(Some(Outcome::Incomplete));
+    drainer.flush_node().await;
     let report = DrainReport::new(drainer.cluster.origin(), spec, Outcome::Incomplete, spec.start);
-    Arc::new(DrainReport { error: Some(format!("not begun, as {why}")), ..report })
+    let report = Arc::new(DrainReport { error: Some(format!("not begun, as {why}")), ..report });
+    EndedByHand { report, cut: None, is_cordoned: None }
 }

@@ -94,7 +94,7 @@ impl GameDay {
         if let Ok(listed) = listed {
             observer.take(listed);
         }
-        let outcome_of = |record: &Record| record.state.drain.as_ref().and_then(|drain| drain.outcome);
+        let outcome_of = |record: &Record| record.state.drain.as_ref().and_then(|drain| drain.state.outcome);
         let has_ended = |record: &Record| outcome_of(record).is_some() || !record.state.is_simulating();
         let ended = async {
             let record = if has_ended(&record) { record } else { wait_for(&mut nodes, has_ended).await };
@@ -142,7 +142,7 @@ impl GameDay {
         let patch = json!({ "metadata": { "annotations": { Simulation::ANNOTATION: value } } });
         self.cluster
             .client
-            .retry_with_timeout(LOOKUP_TIMEOUT, || self.cluster.patch_node(&patch))
+            .retry_forbidden(LOOKUP_TIMEOUT, || self.cluster.patch_node(&patch))
             .await
             .map(drop)
     }

@@ -62,7 +62,7 @@ impl Observer {
         if report.deleted_at.is_none() {
             // The Eviction API sets a mark of its own.
             let method = if pod.is_disruption_target && !pod.marked { Method::Evict } else { Method::Delete };
-            report.method = Some(if pod.is_released() { Method::Replace } else { method });
+            report.method = Some(if pod.is_detached() { Method::Replace } else { method });
             (report.outcome, report.reason) =
                 (PodOutcome::NotConfirmedGone, Some("still terminating".into()));
             (report.grace_seconds, report.deleted_at) = (Some(Grace::within(grace)), Some(Moment::now()));

@@ -2,14 +2,16 @@
 
 use jiff::Timestamp;
 
-use crate::model::{ActiveNotice, DrainState, Node, NodeSummary, NoticeSummary, Outcome, Protection, Record};
+use crate::model::{
+    ActiveNotice, DrainSummary, Node, NodeSummary, NoticeSummary, Outcome, Protection, Record,
+};
 use crate::node;
 
 /// `now` is by the API server's clock.
 pub fn summarize(node: &Node, now: Timestamp) -> NodeSummary {
     let reason = Protection::of(node, now).problem().map(String::from);
     let record = Record::of(node).ok();
-    let drain = record.as_ref().map_or(Some(DrainState::Unknown), |record| drain_state(node, record));
+    let drain = record.as_ref().map_or(Some(DrainSummary::Unknown), |record| drain_state(node, record));
     let mut notices = record.unwrap_or_default().state.notices;
     notices.sort_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
     let summary = |notice: ActiveNotice| NoticeSummary {
@@ -22,13 +24,13 @@ pub fn summarize(node: &Node, now: Timestamp) -> NodeSummary {
     NodeSummary { node: node.metadata.name.clone(), armed: reason.is_none(), reason, notices, drain }
 }
 
-fn drain_state(node: &Node, record: &Record) -> Option<DrainState> {
+fn drain_state(node: &Node, record: &Record) -> Option<DrainSummary> {
     let Some(drain) = &record.state.drain else {
-        return node::drain_state(node).or((!record.marks.is_empty()).then_some(DrainState::Cordoned));
+        return node::drain_state(node).or((!record.marks.is_empty()).then_some(DrainSummary::Cordoned));
     };
-    Some(match drain.outcome {
-        None => DrainState::Draining,
-        Some(Outcome::Drained) => DrainState::Drained,
-        Some(Outcome::Incomplete) => DrainState::Incomplete,
+    Some(match drain.state.outcome {
+        None => DrainSummary::Draining,
+        Some(Outcome::Drained) => DrainSummary::Drained,
+        Some(Outcome::Incomplete) => DrainSummary::Incomplete,
     })
 }

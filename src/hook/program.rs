@@ -8,8 +8,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, Command};
 
-use crate::drain::{Hook, HookCall};
-use crate::report::Context;
+use super::{Hook, Payload};
+use crate::model::HookCall;
 
 /// How much of its standard error is quoted if it fails.
 const MAX_COMPLAINT: usize = 1024;
@@ -17,7 +17,7 @@ const MAX_COMPLAINT: usize = 1024;
 pub struct ProgramHook {
     pub program: String,
     pub arguments: Vec<String>,
-    pub context: Context,
+    pub payload: Payload,
 }
 
 #[async_trait]
@@ -40,7 +40,7 @@ impl Hook for ProgramHook {
         let feed = async {
             if let Some(mut stdin) = stdin {
                 // It need not read its input.
-                stdin.write_all((self.context.for_hook(call) + "\n").as_bytes()).await.ok();
+                stdin.write_all(((self.payload)(call) + "\n").as_bytes()).await.ok();
             }
         };
         // Only its exit ends the wait: a process that it leaves behind may keep the pipes open.

@@ -4,14 +4,14 @@ use async_trait::async_trait;
 use http::header::CONTENT_TYPE;
 use reqwest::Url;
 
-use crate::drain::{Hook, HookCall};
+use super::{Hook, Payload};
 use crate::http_client;
-use crate::report::Context;
+use crate::model::HookCall;
 
 pub struct UrlHook {
     /// A secret.
     pub url: Url,
-    pub context: Context,
+    pub payload: Payload,
 }
 
 #[async_trait]
@@ -26,8 +26,7 @@ impl Hook for UrlHook {
 
     async fn run(&self, call: &HookCall) -> Result<(), String> {
         let request = http_client::load(&self.url).await?.post(self.url.clone());
-        let sent =
-            request.header(CONTENT_TYPE, "application/json").body(self.context.for_hook(call)).send().await;
+        let sent = request.header(CONTENT_TYPE, "application/json").body((self.payload)(call)).send().await;
         let status = sent.map_err(|error| http_client::failure(error, &self.url))?.status();
         if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
     }

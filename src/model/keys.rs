@@ -7,8 +7,8 @@ pub const MIN_GRACE: &str = "last-call/min-grace";
 
 /// The annotation that tells a pod by when it must have stopped.
 pub const DEADLINE: &str = "last-call/deadline";
-/// The annotation that keeps a released pod's [`TEMPLATE_HASH`].
-pub const RELEASED: &str = "last-call/released";
+/// The annotation that keeps a detached pod's [`TEMPLATE_HASH`].
+pub const DETACHED: &str = "last-call/released";
 /// The label that ties a pod to one of its Deployment's ReplicaSets.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 

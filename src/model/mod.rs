@@ -4,6 +4,7 @@ mod audit;
 mod budget;
 mod finding;
 mod hold;
+mod hook;
 pub mod keys;
 mod node;
 mod notice;
@@ -20,6 +21,7 @@ pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job, Workload};
 pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
 pub use self::hold::{Clearance, Held};
+pub use self::hook::{HookCall, HookId, HookPoint};
 pub use self::node::{Condition, Conditions, Node, NodeTaint};
 pub use self::notice::{
     AUTO_SCALING, Action, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, NoticeId, Observation, Reading,
@@ -27,11 +29,12 @@ pub use self::notice::{
 };
 pub use self::owner::{BuiltIn, Controller, OwnerKind};
 pub use self::plan::{
-    DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip, Step, Tier,
+    DrainMode, DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip,
+    Step, Tier,
 };
 pub use self::pod::{Phase, Pod, PodId, ReplicaSet, Uid};
 pub use self::protection::{Exposure, Protection};
-pub use self::record::{ActiveNotice, AgentState, Drain, Entry, Mark, Record, Served, Taint};
+pub use self::record::{ActiveNotice, AgentState, Drain, DrainState, Entry, Mark, Record, Served, Taint};
 pub use self::report::{DrainReport, DryRun, Origin, PodOutcome, PodReport};
 pub use self::simulation::Simulation;
-pub use self::status::{DrainState, NodeSummary, NoticeSummary};
+pub use self::status::{DrainSummary, NodeSummary, NoticeSummary};

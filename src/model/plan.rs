@@ -1,15 +1,17 @@
 //! The terms of a drain, and its plan. `plan/` works them out.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PodId, ReplicaSet};
+use super::{PodId, ReplicaSet, Uid};
 use crate::clock::Moment;
 
 /// The terms of a drain.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct DrainSpec {
     /// A kind of notice, or `manual`.
     pub cause: String,
@@ -24,6 +26,10 @@ pub struct DrainSpec {
     pub held_until: Option<Moment>,
     /// The machine may well come back, and with it the pods that no controller would replace.
     pub may_be_reboot: bool,
+    /// The machine may come back, after maintenance, a shutdown or a game day, and its Node must then be uncordoned.
+    pub may_come_back: bool,
+    /// The pods without which that could not be done. The drain finds them.
+    pub kept: BTreeSet<Uid>,
     /// The kubelet's own graceful shutdown is stopping the pods: the critical ones last, and all others at once.
     /// Nothing that waits can keep a pod alive then, and the kubelet keeps the time.
     pub kubelet_is_stopping: bool,
@@ -41,12 +47,22 @@ impl DrainSpec {
             deadline,
             held_until: None,
             may_be_reboot: false,
+            may_come_back: false,
+            kept: BTreeSet::new(),
             kubelet_is_stopping: false,
         }
     }
 
     pub fn is_manual(&self) -> bool {
         self.cause == Self::MANUAL
+    }
+
+    pub fn mode(&self) -> DrainMode {
+        match self.deadline {
+            Some(_) => DrainMode::Deadline,
+            None if self.is_manual() => DrainMode::Voluntary,
+            None => DrainMode::NoDeadline,
+        }
     }
 
     /// The cause, for people.
@@ -59,6 +75,16 @@ impl DrainSpec {
         let deadline = self.deadline.map_or("none".into(), |deadline| format!("{:.0}", deadline.wall()));
         format!("last-call is draining node {node} (cause: {}, deadline: {deadline})", self.reason())
     }
+}
+
+/// What ends a drain's waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DrainMode {
+    Deadline,
+    /// A notice that names no time. Nobody is watching, so each wait has a limit of its own.
+    NoDeadline,
+    /// By hand and with no deadline, like `kubectl drain`. It gives up on a refusal, and has `--timeout`.
+    Voluntary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
@@ -91,6 +117,7 @@ pub enum Method {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(clippy::struct_excessive_bools, reason = "each way is open or closed by itself")]
 pub struct RemovalPlan {
+    pub mode: DrainMode,
     pub tier: Tier,
     pub grace_asked: Duration,
     /// The least grace that waiting must leave it. `None` is half of its time.
@@ -133,11 +160,11 @@ impl Step {
 
     /// The budget that is overridden unless it gives way in time.
     pub fn overrides(&self) -> Option<&str> {
-        self.held_by().filter(|_| self.removal_plan.may_override)
+        self.blocked_by().filter(|_| self.removal_plan.may_override)
     }
 
     /// The budget that it must wait for. A replacement opens a budget by itself.
-    pub fn held_by(&self) -> Option<&str> {
+    pub fn blocked_by(&self) -> Option<&str> {
         self.removal_plan.exhausted_budget.as_deref().filter(|_| self.method != Method::Replace)
     }
 }
@@ -184,6 +211,8 @@ pub enum Skip {
     DaemonSet,
     #[strum(to_string = "no controller would bring it back after a reboot")]
     NoController,
+    #[strum(to_string = "it serves a webhook without which the node could not be uncordoned")]
+    NodeWebhook,
     #[strum(to_string = "a pod that stays on the node still needs it")]
     StillNeeded,
     #[strum(to_string = "replacement that its controller put on this node again")]
@@ -195,7 +224,7 @@ pub enum Skip {
 impl Skip {
     /// Whether the pod is meant to go on running, and so still needs the node's network and storage.
     pub fn keeps_node_tier(self) -> bool {
-        matches!(self, Self::Excluded | Self::NoController)
+        matches!(self, Self::Excluded | Self::NoController | Self::NodeWebhook)
     }
 }
 

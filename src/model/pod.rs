@@ -112,30 +112,30 @@ impl Pod {
         self.controller.as_ref().is_some_and(|controller| controller.kind.name() == <&str>::from(kind))
     }
 
-    /// The ReplicaSet that owns it, or that it was released from, if that is a Deployment's.
+    /// The ReplicaSet that owns it, or that it was detached from, if that is a Deployment's.
     pub fn replica_set(&self) -> Option<ReplicaSet> {
         let owned = self.label(keys::TEMPLATE_HASH).filter(|_| self.is_owned_by(BuiltIn::ReplicaSet));
-        let template_hash = owned.or(self.released_hash())?.into();
+        let template_hash = owned.or(self.detached_hash())?.into();
         Some(ReplicaSet { namespace: self.id.namespace.clone(), template_hash })
     }
 
     /// The label that last-call has taken off it, so that its ReplicaSet starts another pod.
-    pub fn released_hash(&self) -> Option<&str> {
+    pub fn detached_hash(&self) -> Option<&str> {
         let is_hash = |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric());
-        self.annotation(keys::RELEASED).filter(is_hash).filter(|_| self.label(keys::TEMPLATE_HASH).is_none())
+        self.annotation(keys::DETACHED).filter(is_hash).filter(|_| self.label(keys::TEMPLATE_HASH).is_none())
     }
 
-    pub fn is_released(&self) -> bool {
-        self.released_hash().is_some()
+    pub fn is_detached(&self) -> bool {
+        self.detached_hash().is_some()
     }
 
     /// Whether no controller would replace it.
     pub fn is_bare(&self) -> bool {
-        self.controller.is_none() && !self.is_released()
+        self.controller.is_none() && !self.is_detached()
     }
 
     pub fn shares_owner_with(&self, other: &Self) -> bool {
-        if self.is_released() {
+        if self.is_detached() {
             self.replica_set() == other.replica_set()
         } else {
             self.controller.is_some() && self.controller == other.controller
@@ -157,6 +157,11 @@ impl Pod {
     /// Whether it has neither stopped nor been told to.
     pub fn is_active(&self) -> bool {
         self.terminating.is_none() && !self.has_stopped()
+    }
+
+    /// The kubelet refreshes no volume of a terminating pod, and takes no annotation of a static pod from the API.
+    pub fn can_be_told_its_deadline(&self) -> bool {
+        self.reads_deadline && self.is_active() && !self.mirror
     }
 
     pub fn is_serving(&self) -> bool {

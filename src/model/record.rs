@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, NoticeId, Outcome, Simulation};
+use super::{HookId, Kind, NoticeId, Outcome, Simulation, Uid};
 use crate::clock::Moment;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -147,11 +147,22 @@ pub struct Drain {
     pub notices: Vec<NoticeId>,
     pub start: Moment,
     pub deadline: Option<Moment>,
+    #[serde(flatten)]
+    pub state: DrainState,
+}
+
+/// How far a drain has got. The drain itself works this out, and the agent only puts it on record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainState {
     /// `None` until it has ended.
     pub outcome: Option<Outcome>,
-    /// Such as `before-drain/1`. They are not run again for as long as any notice calls for a drain.
+    /// They are not run again for as long as any notice calls for a drain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub finished_hooks: Vec<String>,
+    pub finished_hooks: Vec<HookId>,
+    /// The pods that are left running, because their controllers would only put them on the node again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replacements: Vec<Uid>,
 }
 
 /// A notice that is over although its source still lists it.

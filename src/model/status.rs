@@ -13,7 +13,7 @@ pub struct NodeSummary {
     pub reason: Option<String>,
     /// The earliest deadline first.
     pub notices: Vec<NoticeSummary>,
-    pub drain: Option<DrainState>,
+    pub drain: Option<DrainSummary>,
 }
 
 #[derive(Debug, Serialize)]
@@ -27,7 +27,7 @@ pub struct NoticeSummary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum DrainState {
+pub enum DrainSummary {
     /// last-call has marked the node, and records no drain: a voluntary one never does.
     Cordoned,
     Draining,

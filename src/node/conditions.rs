@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Condition, DrainState, Kind, Node, Outcome, Record};
+use crate::model::{Condition, DrainSummary, Kind, Node, Outcome, Record};
 
 const IN_PROGRESS: &str = "DrainInProgress";
 const DRAINED: &str = "Drained";
@@ -84,13 +84,13 @@ pub fn contradict_maintenance(node: &Node, record: &Record) -> bool {
 }
 
 /// What the conditions of last-call's own drain say, if it has any.
-pub fn drain_state(node: &Node) -> Option<DrainState> {
+pub fn drain_state(node: &Node) -> Option<DrainSummary> {
     let ours = |kind| node.status.conditions.get(kind).filter(|condition| condition.is_ours());
     let is_true = |kind| ours(kind).is_some_and(|condition| condition.status == "True");
     ours(DRAINED).map(|_| match (is_true(IN_PROGRESS), is_true(DRAINED)) {
-        (true, _) => DrainState::Draining,
-        (_, true) => DrainState::Drained,
-        _ => DrainState::Incomplete,
+        (true, _) => DrainSummary::Draining,
+        (_, true) => DrainSummary::Drained,
+        _ => DrainSummary::Incomplete,
     })
 }
 

@@ -29,7 +29,7 @@ impl DesiredState {
     /// What the conditions should show, if anything.
     pub(super) fn stage(&self, node: &Node, record: &Record) -> Option<Stage> {
         let outcome = match self {
-            Self::Agent(intent) => intent.state.drain.as_ref()?.outcome,
+            Self::Agent(intent) => intent.state.drain.as_ref()?.state.outcome,
             Self::ByHand(drain) => {
                 // A voluntary drain takes the conditions on only to correct a `Drained` that is true.
                 let has_them =

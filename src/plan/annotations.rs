@@ -51,7 +51,7 @@ pub fn mistakes(pod: &Pod) -> impl Iterator<Item = String> {
             | keys::MIN_GRACE
             | keys::REMOVAL
             | keys::DEADLINE
-            | keys::RELEASED
+            | keys::DETACHED
             | keys::DO_NOT_DISRUPT => return None,
             _ => "the annotations are last-call/tier, last-call/removal and last-call/min-grace",
         };

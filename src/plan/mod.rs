@@ -10,6 +10,7 @@ mod schedule;
 #[cfg(test)]
 pub mod tests;
 mod timing;
+mod webhooks;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use strum::VariantArray;
 
 pub use self::rules::{DaemonSets, PodName, Removal, Rules, source_of_replacement};
 pub use self::timing::{LAST_RESORT, Timing};
+pub use self::webhooks::needed_by_webhooks;
 use crate::clock::Moment;
 use crate::model::{
     Budget, BuiltIn, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Step, Tier,
@@ -152,6 +154,7 @@ impl Planner<'_> {
         let is_stateful = pod.has_persistent_volume() || pod.is_owned_by_one_like(BuiltIn::StatefulSet);
         let may_straggle = tier == Tier::Regular && !is_stateful && self.rules.reserve.is_none();
         RemovalPlan {
+            mode: self.spec.mode(),
             tier,
             min_grace: self.rules.min_grace_of(pod),
             ends_with: if may_straggle { Tier::System } else { tier },
@@ -185,16 +188,16 @@ impl Planner<'_> {
         } else {
             timing.method(pod, plan, Method::Request, begins)
         };
-        let is_held = plan.exhausted_budget.is_some();
+        let is_blocked = plan.exhausted_budget.is_some();
         let waits_until = match method {
             Method::Request if !plan.evict => timing.fits_until(),
-            Method::Finish if !is_held => timing.fits_until(),
+            Method::Finish if !is_blocked => timing.fits_until(),
             Method::Replace => timing.waits_until(),
             Method::Request | Method::Finish | Method::Evict if plan.may_override => timing.waits_until(),
             _ => None,
         };
         let waits_until = waits_until.map(|until| until.max(begins));
-        let takes_long = is_held || matches!(method, Method::Replace | Method::Finish);
+        let takes_long = is_blocked || matches!(method, Method::Replace | Method::Finish);
         let sent = waits_until.filter(|_| takes_long).unwrap_or(begins);
         let grace = pod.terminating.map_or(timing.grace(sent), Grace::within);
         let ignored_key = annotations::foreign_skip(pod).or(annotations::foreign_finish(pod));

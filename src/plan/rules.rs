@@ -99,6 +99,7 @@ impl Rules {
             (excluded, Skip::Excluded),
             (daemon && keep_daemons, Skip::DaemonSet),
             (spec.may_be_reboot && pod.is_bare() && pod.terminating.is_none(), Skip::NoController),
+            (spec.kept.contains(&pod.id.uid) && pod.is_active(), Skip::NodeWebhook),
         ];
         if let Some((_, skip)) = skips.into_iter().find(|(applies, _)| *applies) {
             return Err(skip);
@@ -149,7 +150,7 @@ impl Rules {
     /// Whether the pod is to serve until it has a replacement. Its own annotation beats the selector.
     pub fn wants_replacement(&self, pod: &Pod) -> bool {
         let is_selected = || self.replace.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
-        pod.is_released()
+        pod.is_detached()
             || annotations::method(pod).map_or_else(is_selected, |method| method == Method::Replace)
     }
 

@@ -8,7 +8,7 @@ use crate::model::{Grace, Method, Pod, RemovalPlan, Schedule, Tier};
 /// The time allowed for marking and deleting a pod, once the gentler ways have been given up.
 pub const LAST_RESORT: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
     asked: Duration,
     /// `None` without a deadline.
@@ -19,7 +19,7 @@ pub struct Timing {
     frozen_at: Option<Moment>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Limits {
     cut_off: Moment,
     /// The latest moment to which its grace runs, unless that would leave less than `min_grace`.

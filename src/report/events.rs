@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::sentence::removal;
@@ -75,10 +76,16 @@ impl Events {
                         () = deferral => {}
                     }
                 }
-                cluster.client.wait_idle().await;
+                timeout(TIMEOUT, cluster.client.removals.wait()).await.ok();
             }
-            if let Err(error) =
-                Box::pin(cluster.client.retry_with_timeout(TIMEOUT, || cluster.publish(&event))).await
+            let (client, publish) = (&cluster.client, || cluster.publish(&event));
+            // Once a refusal has been final, the later Events do not each wait for theirs to become so.
+            let published = if warned.load(Ordering::Relaxed) {
+                Box::pin(client.retry_with_timeout(TIMEOUT, publish)).await
+            } else {
+                Box::pin(client.retry_forbidden(TIMEOUT, publish)).await
+            };
+            if let Err(error) = published
                 && !warned.swap(true, Ordering::Relaxed)
             {
                 reporter.warn(format!("Events cannot be written: {error}"));

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::summary::headline;
 use super::text::{escape_control, inert_text};
 use crate::clock::Moment;
-use crate::drain::HookCall;
+use crate::model::HookCall;
 use crate::model::{Action, ActiveNotice, DrainReport, Kind, Origin};
 use crate::progress::{Progress, Sink};
 
@@ -112,7 +112,7 @@ impl Context {
     }
 
     /// As JSON.
-    pub fn for_hook(&self, HookCall { id, cause, result, .. }: &HookCall) -> String {
+    pub fn for_hook(&self, HookCall { id, cause, result }: &HookCall) -> String {
         let ahead = || {
             let Known { node, causes } = &*self.known();
             let simulated = if causes.iter().any(ActiveNotice::is_simulated) { "simulated " } else { "" };

@@ -75,7 +75,7 @@ impl NodeView {
             self.waiting.get_mut(pod).into_iter().for_each(|(_, known)| *known = Wait::clone(&wait));
         };
         match progress {
-            Progress::PodHeld { pod, why } => set(pod, Wait::Held(why.clone())),
+            Progress::PodBlocked { pod, why } => set(pod, Wait::Held(why.clone())),
             Progress::PodDeleted(pod) => {
                 let ours = pod.deleted_at.zip(pod.grace_seconds).filter(|_| pod.method != Some(Method::Wait));
                 set(&pod.id, Wait::Stopping { until: ours.map(|(at, grace)| at + grace.duration()) });

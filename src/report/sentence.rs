@@ -32,7 +32,7 @@ impl Progress {
         match self {
             Self::PodAdded { pod, .. }
             | Self::PodSkipped { pod, .. }
-            | Self::PodHeld { pod, .. }
+            | Self::PodBlocked { pod, .. }
             | Self::Overriding(pod)
             | Self::MayOverride(pod)
             | Self::JobCutShort(pod) => Some(pod),
@@ -82,7 +82,7 @@ impl Progress {
             Self::TierBegan { tier, pods } => format!("{tier} tier begins: {}", count(*pods, "pod")),
             Self::PodAdded { pod, tier } => format!("{pod} joins the {tier} tier"),
             Self::PodSkipped { pod, skip } => format!("{pod} is skipped: {skip}"),
-            Self::PodHeld { pod, why } => format!("{pod} is held up: {why}"),
+            Self::PodBlocked { pod, why } => format!("{pod} is held up: {why}"),
             Self::Overriding(pod) => format!("{pod} can wait no longer for its disruption budget"),
             Self::MayOverride(pod) => format!(
                 "{pod} could not be evicted in time, and is deleted; that may override a disruption budget"

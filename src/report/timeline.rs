@@ -65,7 +65,7 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
 }
 
 fn caveat(plan: &Plan, step: &Step) -> Option<String> {
-    let budget = step.held_by()?;
+    let budget = step.blocked_by()?;
     Some(match step.waits_until {
         Some(until) if until <= plan.first_delete => format!("budget {budget} is overridden at once"),
         Some(until) => format!(

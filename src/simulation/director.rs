@@ -353,7 +353,7 @@ async fn drain_by_hand(world: World) -> (f64, Option<Cut>) {
         reporter: reporter.clone(),
     };
     let spec = DrainSpec::manual(Moment::now(), world.scenario.window.map(|window| moment(START + window)));
-    let ended = Box::pin(drainer.drain_by_hand(spec, None, stream::pending::<()>())).await;
+    let ended = Box::pin(drainer.drain_by_hand(spec, None, watch::channel(false).1)).await;
     killed.cancel();
     reporter.close();
     (world.now(), ended.cut)

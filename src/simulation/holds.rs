@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use super::world::{World, wait};
-use crate::drain::{Hook, HookCall, Hooks};
 use crate::hold::{Hold, Ticket};
-use crate::model::{ActiveNotice, Clearance, Held};
+use crate::hook::{Hook, Hooks};
+use crate::model::{ActiveNotice, Clearance, Held, HookCall};
 use crate::node::ANNOTATION;
 
 pub const HOOK_TIMEOUT: f64 = 10.0;
@@ -63,8 +63,9 @@ impl Hook for TimedHook {
     async fn run(&self, call: &HookCall) -> Result<(), String> {
         let _running = {
             let (began, mut state) = (self.world.now(), self.world.state());
-            let is_repeat =
-                state.node()["metadata"]["annotations"][ANNOTATION].to_string().contains(&call.id.key());
+            let is_repeat = state.node()["metadata"]["annotations"][ANNOTATION]
+                .to_string()
+                .contains(&String::from(call.id));
             state.hook_runs.push(HookRun { is_before: call.result.is_none(), began, ended: None, is_repeat });
             Running(&self.world, state.hook_runs.len() - 1)
         };

@@ -216,8 +216,8 @@ impl World {
     pub fn relabelled(&self, key: &Key, uid: &str) {
         let workload = self.state().pods[uid].workload.clone();
         let pod = self.state().api.get(key).unwrap().clone();
-        let is_released = pod["metadata"]["labels"]["pod-template-hash"].is_null();
-        if is_released == pod["metadata"]["ownerReferences"][0].is_null() || api::is_terminating(&pod) {
+        let is_detached = pod["metadata"]["labels"]["pod-template-hash"].is_null();
+        if is_detached == pod["metadata"]["ownerReferences"][0].is_null() || api::is_terminating(&pod) {
             return;
         }
         let spare_uid = format!("spare@{}", self.now());
@@ -226,9 +226,9 @@ impl World {
         set_phase(&mut spare, "Pending");
         self.write(|api| {
             api.update(key, |pod| {
-                pod["metadata"]["ownerReferences"] = if is_released { json!([]) } else { owners }
+                pod["metadata"]["ownerReferences"] = if is_detached { json!([]) } else { owners }
             });
-            if is_released { drop(api.put(&spare_key, spare)) } else { api.remove(&spare_key) }
+            if is_detached { drop(api.put(&spare_key, spare)) } else { api.remove(&spare_key) }
         });
         let (world, uid, Some(Wish::Replace(ready_in))) = (self.clone(), uid.to_owned(), workload.wish)
         else {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use jiff::SignedDuration;
 
 use crate::prelude::*;
+use crate::support::distance::distant_port;
 
 const MAX_INITIAL_LIMIT: usize = 64;
 
@@ -13,11 +14,14 @@ fn logged<'a>(log: &'a str, field: &'a str) -> impl Iterator<Item = &'a str> {
     log.split_whitespace().filter_map(move |word| word.strip_prefix(field)?.strip_prefix('='))
 }
 
-/// The most pods that this agent may begin with: 16, and 16 more for each 25 ms of its quickest request so far.
+/// The most pods that this agent may begin with: 16, and 16 more for each 25 ms of its quickest request or handshake so far.
 /// On a busy machine even that one is slow, so no test can count on 16.
 fn initial_limit(agent: &Process) -> usize {
-    let log = agent.log();
-    let quickest = logged(&log, "took").map(|took| took.parse::<SignedDuration>().unwrap()).min().unwrap();
+    limit_for(logged(&agent.log(), "took"))
+}
+
+fn limit_for<'a>(times: impl Iterator<Item = &'a str>) -> usize {
+    let quickest = times.map(|took| took.parse::<SignedDuration>().unwrap()).min().unwrap_or_default();
     (16 + 16 * usize::try_from(quickest.as_millis() / 25).unwrap()).min(MAX_INITIAL_LIMIT)
 }
 
@@ -39,6 +43,26 @@ fn a_server_that_is_slow_for_everyone_gets_no_extra_writes() {
     assert!(pods.iter().all(waited), "a delete set out before its mark had been answered");
     let marks = calls.of("patch", "pods/status");
     assert!(marks[limit].at - marks[0].at >= 3.0, "another pod went while {limit} were waiting for answers");
+}
+
+#[test]
+fn a_server_that_is_busy_from_the_start_is_not_taken_for_a_distant_one() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pods("web", MAX_INITIAL_LIMIT, |pod| pod);
+    let proxy = scene.proxy();
+    let requests = proxy.record(|request| Fault::Latency(if is_mark(request) { 0.9 } else { 0.3 }));
+    let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
+    let log = agent.log();
+    let handshakes: Vec<_> = log.lines().filter(|line| line.contains(" connected ")).collect();
+    let limit = limit_for(logged(&handshakes.join("\n"), "took"));
+
+    cloud.preempt(120.0);
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    let requests = requests.lock().unwrap();
+    let at_once =
+        requests.iter().take_while(|request| !is_delete(request)).filter(|request| is_mark(request)).count();
+    assert!(at_once <= limit, "it began with {at_once} pods, and the handshakes allow {limit}");
 }
 
 #[test]
@@ -64,7 +88,9 @@ fn a_distant_server_gets_more_pods_at_once_on_connections_that_are_opened_ahead(
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     scene.pods("web", 40, |pod| pod);
     let proxy = scene.proxy();
-    let requests = proxy.record(|request| if is_mark(request) { Fault::Stall } else { Fault::Latency(0.05) });
+    let port = scene.server.rsplit(':').next().unwrap().parse().unwrap();
+    scene.server = format!("https://127.0.0.1:{}", distant_port(port, 0.05));
+    let requests = proxy.record(|request| if is_mark(request) { Fault::Stall } else { Fault::None });
     let receiver = Recorder::start(None, |_| Reply::Hang);
     let agent =
         scene.agent(&cloud, &format!("--window preemption=2m --before-drain {}", receiver.server.url()));
@@ -78,7 +104,7 @@ fn a_distant_server_gets_more_pods_at_once_on_connections_that_are_opened_ahead(
     wait_until("the connections", || {
         proxy.server.open_connections() >= 40 && !receiver.requests().is_empty()
     });
-    assert!(writes().is_empty(), "the hook still holds the pods");
+    assert!(writes().is_empty(), "the pods still wait for the hook");
     receiver.server.close();
     wait_until("the marks", || writes().len() >= 40);
     assert!(writes()[..40].iter().all(is_mark), "a pod had to wait for another's slot");
@@ -87,7 +113,7 @@ fn a_distant_server_gets_more_pods_at_once_on_connections_that_are_opened_ahead(
 }
 
 #[test]
-fn evictions_under_one_budget_leave_the_other_pods_their_permits() {
+fn evictions_under_one_budget_leave_the_other_pods_their_slots() {
     let mut scene = Scene::new();
     scene.pods("db", 40, |pod| pod);
     let plain = scene.pods("web", 8, |pod| pod);
@@ -119,14 +145,23 @@ fn throttling_lowers_the_pressure_and_opens_no_connections() {
         let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
         cloud.preempt(120.0);
         agent.wait_for_log("mark pod failed");
-        let (began, before) = (now(), agent.log().len());
+        let before = agent.log().len();
 
-        sleep(6.0);
+        agent.wait_for_log("limit=2\n");
+        let (began, late) = (now(), agent.log().len());
+        sleep(4.0);
 
-        let is_counted = |request: &&Request| is_throttled(request) && request.at > began + 2.0;
+        let is_counted =
+            |request: &&Request| is_throttled(request) && (began + 2.0..began + 4.0).contains(&request.at);
         let asked = requests.lock().unwrap().iter().filter(is_counted).count();
-        assert!(asked <= 16 * 5, "{asked} requests in 4 s, with {distance:?}");
-        assert!(!agent.log().split_off(before).contains("opening new connections"));
+        let log = agent.log();
+        let limits: Vec<usize> = logged(&log, "limit").map(|limit| limit.parse().unwrap()).collect();
+        assert!(limits.is_sorted_by(|one, next| next < one) && limits.last() == Some(&2), "{limits:?}");
+        // Two slots, each with a mark and a delete once a second.
+        assert!((1..=2 * 2 * 3).contains(&asked), "{asked} requests in 2 s, with {distance:?}");
+        assert!(!log.split_at(before).1.contains("opening new connections"));
+        let opened = log.split_at(late).1.matches(" connected ").count();
+        assert!(opened <= 2, "{opened} new connections, and only the two watches may need one");
         proxy.heal();
         assert_eq!(agent.result()["outcome"], "drained");
     }

@@ -5,6 +5,7 @@ pub mod audit;
 pub mod auto_scaling;
 pub mod availability;
 pub mod cloud;
+pub mod distance;
 pub mod http;
 pub mod kubelet;
 pub mod machine;

@@ -1,7 +1,7 @@
-//! `last-call drain`: its flags, and what a drain of one node and of several share.
+//! `last-call drain`: its flags, and its steps. One node is a drain of several with one name.
 
-mod several;
-mod single;
+mod consent;
+mod result;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,22 +9,24 @@ use std::time::Duration;
 use clap::Args;
 use kube::core::Selector;
 
+use self::result::Printer;
 use super::flags::{ClusterFlags, NodeFlags, PodFlags};
 use super::hooks::HookFlags;
 use super::operator::{KubectlFlags, SelectionFlags};
 use super::output::{DryRunFlag, OutputFlags, add_remote_sinks};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
-use super::{Failure, Status, names};
+use super::{Failure, Status, interrupts, names};
 use crate::clock::Moment;
 use crate::cluster::Fleet;
-use crate::drain::Drainer;
-use crate::format::span;
-use crate::model::{Node, Objection, Record};
+use crate::drain::{Drainer, Survey};
+use crate::fleet::Drains;
+use crate::model::{DrainReport, DrainSpec, Node, Objection, Record};
 use crate::node::NodeReconciler;
+use crate::open_files;
 use crate::plan::{Removal, Rules};
 use crate::progress::{Progress, Reporter};
-use crate::report::{Context, Receiver, output};
+use crate::report::{self, Context, Receiver};
 
 pub const EXAMPLES: &str = "\
 Without NODE or -l it drains the node of --node-name.
@@ -39,7 +41,7 @@ Examples:
 #[expect(clippy::struct_excessive_bools, reason = "they are switches")]
 pub struct Flags {
     #[command(flatten)]
-    nodes: SelectionFlags,
+    pub nodes: SelectionFlags,
 
     /// How many nodes to drain at a time. All are cordoned first
     #[arg(long, value_name = "COUNT", default_value = "1", value_parser = values::positive_count)]
@@ -109,10 +111,50 @@ pub struct Flags {
 }
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
-    match flags.nodes.single(&flags.cluster)? {
-        Some(name) => Box::pin(single::execute(&flags, &name, reporter)).await,
-        None => Box::pin(several::execute(&flags, reporter)).await,
+    let single = flags.nodes.single(&flags.cluster)?;
+    let printer = Printer { format: flags.output.output, is_single: single.is_some() };
+    let (display, receiver) =
+        (flags.output.display(single.as_deref().unwrap_or_default()), flags.webhook.receiver()?);
+    open_files::raise_limit();
+    let fleet = flags.connect(reporter).await?;
+    let nodes = match &single {
+        Some(name) => vec![fleet.node(name, reporter).find_node(fleet.lookup_timeout).await?],
+        None => flags.nodes.selection().find(&fleet).await?,
+    };
+    let drainers = nodes.iter().map(|node| {
+        let reporter = if printer.is_single { reporter.clone() } else { Reporter::default() };
+        flags.drainer(&fleet, &node.metadata.name, &reporter)
+    });
+    let (drainers, contexts): (_, Vec<_>) = drainers.collect::<Result<_, _>>()?;
+    let timeout = Some(flags.timeout).filter(|timeout| !timeout.is_zero());
+    let drains = Drains { drainers, max_nodes: flags.max_nodes, deadline: flags.deadline, timeout };
+
+    let begin = || {
+        for Drainer { cluster, reporter, .. } in drains.drainers.iter().filter(|_| !printer.is_single) {
+            display.of_node(cluster.node_name()).show(reporter);
+        }
+        display.show(reporter);
+        for ((drainer, node), context) in drains.drainers.iter().zip(&nodes).zip(contexts) {
+            begin_reporting(drainer, node, context, receiver.clone());
+        }
+    };
+    let close = || {
+        drains.drainers.iter().map(|drainer| &drainer.reporter).chain([reporter]).for_each(Reporter::close);
+    };
+    if flags.dry_run.mode.is_some() {
+        let surveys = drains.survey(fleet.lookup_timeout).await?;
+        flags.check(&surveys)?;
+        begin();
+        let (reports, text) = Box::pin(rehearse(&drains, &surveys)).await;
+        close();
+        return Ok(printer.print(&reports, text));
     }
+    let shown_at = flags.consent(&drains, &fleet).await?;
+    begin();
+    warn_of_turns(&drains, reporter);
+    let ended = Box::pin(drains.run(shown_at, interrupts()?)).await;
+    close();
+    Ok(printer.print_ended(&ended))
 }
 
 impl Flags {
@@ -151,7 +193,7 @@ impl Flags {
         Ok(fleet)
     }
 
-    /// With the context of its hooks, which [`Self::begin`] takes.
+    /// With the context of its hooks, which [`begin_reporting`] takes.
     fn drainer(&self, fleet: &Fleet, name: &str, reporter: &Reporter) -> Result<(Drainer, Context), Failure> {
         let (cluster, context) =
             (fleet.node(name, reporter).named(self.webhook.cluster_name.clone()), Context::new(name));
@@ -159,48 +201,42 @@ impl Flags {
         let (rules, hooks) = (Arc::new(self.rules()), self.hooks.hooks(&context)?);
         Ok((Drainer { cluster, node, rules, hooks, reporter: reporter.clone() }, context))
     }
+}
 
-    /// From here on the drain is reported, in Events and to the webhook too.
-    fn begin(
-        Drainer { cluster, reporter, .. }: &Drainer,
-        node: &Node,
-        context: Context,
-        receiver: Option<Arc<Receiver>>,
-    ) {
-        cluster.identify(node);
-        if let Err(error) = Record::of(node) {
-            reporter.warn(error.to_string());
-        }
-        add_remote_sinks(cluster, context, receiver, reporter);
-        reporter.emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels.clone() });
+/// From here on the drain is reported, in Events and to the webhook too.
+fn begin_reporting(drainer: &Drainer, node: &Node, context: Context, receiver: Option<Arc<Receiver>>) {
+    let Drainer { cluster, reporter, .. } = drainer;
+    cluster.identify(node);
+    if let Err(error) = Record::of(node) {
+        reporter.warn(error.to_string());
     }
+    add_remote_sinks(cluster, context, receiver, reporter);
+    reporter.emit(Progress::NodeSeen { origin: cluster.origin(), labels: node.metadata.labels.clone() });
+}
 
-    fn asks(&self) -> bool {
-        !self.yes && self.dry_run.mode.is_none() && output::is_interactive()
+fn warn_of_turns(drains: &Drains, reporter: &Reporter) {
+    let (nodes, at_once) = (drains.drainers.len(), drains.at_once());
+    if at_once < drains.max_nodes.min(nodes) {
+        reporter.warn(format!(
+            "only {at_once} nodes are drained at a time, for lack of file descriptors; see ulimit -Hn"
+        ));
     }
-
-    fn timeout(&self) -> Option<Duration> {
-        Some(self.timeout).filter(|timeout| !timeout.is_zero())
+    if at_once < nodes && drains.deadline.is_some() {
+        reporter.warn(
+            "all nodes share the deadline, so those that wait their turn get less time; see --max-nodes",
+        );
     }
 }
 
-fn question(deadline: Moment, nodes: &str) -> String {
-    let left = span(Duration::from_secs(deadline.since(Moment::now()).as_secs()));
-    format!("{left} left, and the deadline does not wait for your answer.\nDrain {nodes}?")
-}
-
-fn in_time(deadline: Moment) -> Result<(), Failure> {
-    if Moment::now() < deadline {
-        Ok(())
-    } else {
-        Err(Failure::Unable("the deadline has passed and nothing was changed; give a later one".into()))
+async fn rehearse(drains: &Drains, surveys: &[Survey]) -> (Vec<Arc<DrainReport>>, Vec<String>) {
+    let (mut reports, mut text) = (Vec::new(), Vec::new());
+    for (drainer, survey) in drains.drainers.iter().zip(surveys) {
+        let (plan, report) =
+            drainer.rehearse_by_hand(survey, &DrainSpec::manual(Moment::now(), drains.deadline)).await;
+        text.extend(report::timeline(drainer.cluster.node_name(), &plan, Some(&report)));
+        text.push(String::new());
+        reports.push(Arc::new(report));
     }
-}
-
-fn refuse_as_kubectl_does(objections: &[String]) -> Result<(), Failure> {
-    if objections.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::Unable(format!("nothing was changed; {}", objections.join("; "))))
-    }
+    text.push("Dry run: nothing was changed.".into());
+    (reports, text)
 }

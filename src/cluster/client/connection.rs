@@ -41,7 +41,7 @@ impl State {
     fn new(transport: Transport) -> Self {
         let now = Instant::now();
         Self {
-            pool: transport.pool.clone(),
+            pool: (transport.new_pool)(),
             transport: Arc::new(transport),
             connected: now,
             loaded: Some(now),
@@ -82,6 +82,10 @@ impl Connection {
         }
     }
 
+    pub(super) fn quickest_handshake(&self) -> Option<Duration> {
+        *self.state.borrow().transport.quickest_handshake.borrow()
+    }
+
     /// Returns when the connections that are open now have been replaced.
     pub(super) async fn replaced(&self) {
         let connected = self.state.borrow().connected;
@@ -90,17 +94,17 @@ impl Connection {
 
     /// Gives later requests new connections.
     pub(super) fn reconnect(self: &Arc<Self>) {
-        let transport = self.state.borrow().transport.clone();
-        match &transport.new_pool {
-            Some(new_pool) => self.replace_pool(new_pool),
-            None => self.reload(),
-        }
+        if self.state.borrow().transport.has_one_pool { self.reload() } else { self.replace_pool() }
     }
 
-    fn replace_pool(&self, new_pool: &dyn Fn() -> Pool) {
-        if self.state.borrow().connected.elapsed() >= MIN_LIFETIME {
+    fn replace_pool(&self) {
+        let is_due =
+            |state: &State| !state.transport.has_one_pool && state.connected.elapsed() >= MIN_LIFETIME;
+        if is_due(&self.state.borrow()) {
             debug!("opening new connections");
-            self.state.send_modify(|state| (state.pool, state.connected) = (new_pool(), Instant::now()));
+            self.state.send_modify(|state| {
+                (state.pool, state.connected) = ((state.transport.new_pool)(), Instant::now());
+            });
         }
     }
 
@@ -138,9 +142,6 @@ impl Connection {
             self.reporter.warn(format!("the credential that was loaded earlier stays in use: {failure}"));
         }
         self.state.send_modify(|state| (state.loaded, state.failure) = (Some(Instant::now()), Some(failure)));
-        let transport = self.state.borrow().transport.clone();
-        if let Some(new_pool) = &transport.new_pool {
-            self.replace_pool(new_pool);
-        }
+        self.replace_pool();
     }
 }

@@ -20,6 +20,8 @@ pub enum ApiError {
     Unreadable(String),
     #[error("the API server's reply is too large: {0}")]
     TooLarge(String),
+    #[error("the list has an object that cannot be read")]
+    Incomplete,
     #[error("there is no credential to send: {0}")]
     NoCredential(String),
     #[error("the request cannot be made: {0}")]
@@ -119,8 +121,12 @@ impl ApiError {
         self.is(StatusCode::CONFLICT)
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN)
+    }
+
     pub fn is_bad_credential(&self) -> bool {
-        self.is(StatusCode::UNAUTHORIZED) || self.is(StatusCode::FORBIDDEN)
+        self.is(StatusCode::UNAUTHORIZED) || self.is_forbidden()
     }
 
     /// The server asks for less load.
@@ -137,7 +143,7 @@ impl ApiError {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Silent | Self::Unreachable(_) | Self::Unreadable(_) | Self::NoCredential(_) => true,
-            Self::TooLarge(_) | Self::Unsendable(_) | Self::Undone => false,
+            Self::TooLarge(_) | Self::Incomplete | Self::Unsendable(_) | Self::Undone => false,
             Self::Answered(_) => {
                 self.is_server_error()
                     || self.is_throttled()

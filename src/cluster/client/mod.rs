@@ -1,15 +1,13 @@
-//! Gets requests to the API server and replies back: transport, credentials, retries and concurrency.
+//! Gets requests to the API server and replies back: transport, credentials and retries.
 
 mod authorization;
 mod certificates;
-mod concurrency;
 mod connection;
 mod credentials;
 mod dialer;
 mod error;
 mod kubeconfig;
 mod latency;
-mod permit;
 mod retry;
 mod transport;
 
@@ -24,23 +22,24 @@ use kube::client::Body;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::bytes::Bytes;
+use tokio_util::task::TaskTracker;
 use tracing::debug;
 
 pub use self::connection::Connection;
 pub use self::credentials::{Credentials, CredentialsError};
 pub use self::error::ApiError;
-use self::latency::LatencyTracker;
-pub use self::permit::Lane;
-use self::permit::Lanes;
+pub use self::latency::{LOST_AFTER, Latency};
+pub use self::retry::{FORBIDDEN_TIMEOUT, PROBE_INTERVAL};
 #[cfg(test)]
 pub use self::transport::Transport;
-use crate::clock::{Moment, Skew};
+use crate::clock::{Moment, Skew, until};
 use crate::progress::{Progress, Reporter};
 
 /// How long a reply may take to begin. The API server itself retries an eviction for up to 10 s.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 /// How long a reply that has begun may fall silent. Its length has no time limit.
 pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
+const UNREAD_BODY_TIMEOUT: Duration = Duration::from_millis(500);
 /// The most bytes of one object. etcd stores 1.5 MiB by default, which JSON's escapes can make six times that.
 pub(super) const MAX_OBJECT: usize = 16 << 20;
 
@@ -57,9 +56,13 @@ pub struct Limits {
 #[derive(Clone)]
 pub struct Client {
     pub limits: Limits,
+    /// Has a token for each drain that runs on these connections.
+    pub drains: TaskTracker,
+    /// Has a token while writes that a SIGTERM waits for are in flight. Events give way to those.
+    pub removals: TaskTracker,
     connection: Arc<Connection>,
-    lanes: Arc<Lanes>,
-    latency: LatencyTracker,
+    latency: watch::Sender<Latency>,
+    next_probe: watch::Sender<Moment>,
     /// A cheap read, which shows whether the server answers at all.
     probe_path: Arc<str>,
     skew: watch::Sender<Skew>,
@@ -68,24 +71,26 @@ pub struct Client {
 
 impl Client {
     pub(super) fn new(connection: Arc<Connection>, probe_path: String, reporter: &Reporter) -> Self {
+        let removals = TaskTracker::new();
+        // Only a closed tracker can be waited for. It still tracks.
+        removals.close();
         Self {
             limits: Limits::default(),
+            drains: TaskTracker::new(),
+            removals,
             connection,
-            lanes: Arc::new(Lanes::new()),
-            latency: LatencyTracker::new(),
+            latency: watch::Sender::new(Latency::new(Moment::now())),
+            next_probe: watch::Sender::new(Moment::now()),
             probe_path: probe_path.into(),
             skew: watch::Sender::default(),
             reporter: reporter.clone(),
         }
     }
 
-    /// A client on the same connections, with a concurrency limit of its own.
+    /// A client on the same connections, for another node.
     pub(super) fn sibling(&self, probe_path: String, reporter: &Reporter) -> Self {
-        Self {
-            limits: self.limits,
-            skew: self.skew.clone(),
-            ..Self::new(self.connection.clone(), probe_path, reporter)
-        }
+        let fresh = Self::new(self.connection.clone(), probe_path, reporter);
+        Self { limits: self.limits, skew: self.skew.clone(), ..fresh }
     }
 
     /// The context and the server, for people to read.
@@ -98,11 +103,31 @@ impl Client {
         self.connection.reload();
     }
 
-    /// Opens the connections for so many pods' removals now, if the server is so far away that this saves time.
-    pub fn warm_up(&self, pods: usize) {
-        let round_trip = self.latency.round_trip();
-        if concurrency::is_distant(round_trip) {
-            self.connection.open_spares(pods.min(concurrency::initial_limit(round_trip)));
+    /// Opens so many connections ahead of the requests that will need them.
+    pub fn open_spares(&self, count: usize) {
+        self.connection.open_spares(count);
+    }
+
+    pub fn latency(&self) -> Latency {
+        *self.latency.borrow()
+    }
+
+    /// Returns when [`Self::latency`] changes.
+    pub async fn next_answer(&self) {
+        self.latency.subscribe().changed().await.ok();
+    }
+
+    /// The network's round trip, or somewhat more. A busy server is slow to answer but still quick to shake hands,
+    /// which a distant one is not. Zero if no handshake has been timed, as behind a proxy.
+    pub fn round_trip(&self) -> Duration {
+        let handshake = self.connection.quickest_handshake().unwrap_or_default();
+        self.latency().quickest.map_or(handshake, |answer| answer.min(handshake))
+    }
+
+    /// Returns when the server has neither queued nor throttled a request for a while.
+    pub async fn wait_while_busy(&self) {
+        while Moment::now() < self.latency().busy_until() {
+            until(self.latency().busy_until()).await;
         }
     }
 
@@ -124,6 +149,12 @@ impl Client {
     pub(super) async fn call(&self, operation: &'static str, request: Request) -> Result<Vec<u8>, ApiError> {
         let body = self.open(operation, request).await?;
         collect(body).await.inspect_err(|error| self.failed(operation, error))
+    }
+
+    /// For a write, of whose reply only the status counts. The body is read so that the connection can be used again.
+    pub(super) async fn write(&self, operation: &'static str, request: Request) -> Result<(), ApiError> {
+        timeout(UNREAD_BODY_TIMEOUT, collect(self.open(operation, request).await?)).await.ok();
+        Ok(())
     }
 
     /// Returns once a successful reply has begun. Whoever reads the body passes its failure to [`Self::failed`].
@@ -165,24 +196,24 @@ impl Client {
             request.headers_mut().insert(AUTHORIZATION, authorization.header().await?);
         }
         request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::http_client::USER_AGENT));
-        let sent = Instant::now();
+        let sent = Moment::now();
         // kube's typed calls drop the headers, and with them `Date` and `Retry-After`.
         let response =
             pool.client.send(request.map(Body::from)).await.map_err(|error| ApiError::transport(&error))?;
-        retry::reply_has_begun();
+        retry::REPLY_HAS_BEGUN.try_with(|begun| begun.set(true)).ok();
         let (head, body) = response.into_parts();
         if let Some(skew) = Skew::of_reply(&head.headers, Moment::now().wall()) {
             self.skew.send_replace(skew);
         }
         if head.status.is_success() {
-            self.latency.answered(sent);
+            self.latency.send_modify(|latency| latency.answered(sent, Moment::now()));
             return Ok(body);
         }
         let error = ApiError::from_reply(head.status, &head.headers, &collect(body).await?);
         if error.is_throttled() {
-            self.latency.throttled();
+            self.latency.send_modify(|latency| latency.throttled(Moment::now()));
         } else if !error.is_transient() {
-            self.latency.answered(sent);
+            self.latency.send_modify(|latency| latency.answered(sent, Moment::now()));
         }
         Err(error)
     }

@@ -1,154 +1,128 @@
-//! Retries after a failure, and second attempts beside a request that is lost.
+//! Retries after a failure, and second attempts beside a request that is lost. Writes to pods have `drain/queue` for that.
 
 use std::cell::Cell;
-use std::pin::pin;
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::{ApiError, Client, Lane};
+use super::{ApiError, Client, LOST_AFTER};
 use crate::backoff::backoff;
+use crate::clock::{Moment, until};
 
-/// How long a request must be unanswered, while others are answered, to get a second attempt beside it.
-const HEDGE_DELAY: Duration = Duration::from_secs(2);
+/// How long a 403 is tried again. An API server that is starting answers so until it has loaded its roles.
+pub const FORBIDDEN_TIMEOUT: Duration = Duration::from_secs(5);
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Lets a slow server answer, and leaves a silent one with only a few probes open.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 /// Jitter doubles this at most, so a server that is back is noticed within a second.
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
 
+type Result<T> = std::result::Result<T, ApiError>;
+
+/// One attempt at a call.
+pub trait Call<T>: Future<Output = Result<T>> {}
+impl<T, F: Future<Output = Result<T>>> Call<T> for F {}
+
 tokio::task_local! {
-    /// Whether the request that [`unless_silent_until`] is waiting for has begun to get its reply.
-    static REPLY_HAS_BEGUN: Cell<bool>;
-}
-
-pub(super) fn reply_has_begun() {
-    REPLY_HAS_BEGUN.try_with(|begun| begun.set(true)).ok();
-}
-
-fn is_replying() -> bool {
-    REPLY_HAS_BEGUN.try_with(Cell::get).unwrap_or(false)
-}
-
-/// Returns `None` if the reply has not begun when `given_up` returns.
-async fn unless_silent_until<T>(
-    given_up: impl Future<Output = ()>,
-    request: impl Future<Output = T>,
-) -> Option<T> {
-    let waiting = async {
-        let mut request = pin!(request);
-        tokio::select! {
-            biased;
-            reply = &mut request => Some(reply),
-            () = given_up => if is_replying() { Some(request.await) } else { None },
-        }
-    };
-    REPLY_HAS_BEGUN.scope(Cell::new(false), waiting).await
+    /// Whether the call that is being retried has begun to get a reply. That is read to its end, however slowly it comes.
+    pub(super) static REPLY_HAS_BEGUN: Cell<bool>;
 }
 
 impl Client {
-    /// Waits for a request's reply, or returns `None` once the request is presumed lost.
-    /// One whose reply has begun is not lost, however slowly the rest arrives.
-    pub async fn unless_lost<T>(&self, request: impl Future<Output = T>) -> Option<T> {
-        unless_silent_until(self.lost(), request).await
-    }
-
-    async fn lost(&self) {
-        self.presumed_lost(Instant::now(), HEDGE_DELAY).await;
-        if !is_replying() {
-            debug!("a request is presumed lost");
-            self.connection.reconnect();
-        }
-    }
-
     /// Attempts an idempotent call until it succeeds or is refused. The caller sets the time limit.
-    pub async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, ApiError>
-    where
-        F: Future<Output = Result<T, ApiError>>,
-    {
-        self.retry_until(None, attempt).await
+    pub async fn retry<T, F: Call<T>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+        self.retry_with_timeout(Duration::MAX, attempt).await
     }
 
-    /// Like [`Self::retry`], under a permit. A throttled call gives that back, and queues again as a retry.
-    pub async fn retry_in_lane<T, F>(
+    /// Like [`Self::retry`], but after `limit` it returns the last failure.
+    pub async fn retry_with_timeout<T, F: Call<T>>(
         &self,
-        lane: &Lane,
-        mut is_retry: bool,
+        limit: Duration,
         attempt: impl Fn() -> F,
-    ) -> Result<T, ApiError>
-    where
-        F: Future<Output = Result<T, ApiError>>,
-    {
-        let mut delays = backoff(FIRST_BACKOFF, MAX_BACKOFF);
-        // As an `Ok`, a 429 ends the retries under this permit.
-        let attempt = || {
-            attempt().map(|reply| match reply {
-                Err(error) if error.is_throttled() => Ok(Err(error)),
-                reply => reply.map(Ok),
-            })
-        };
-        loop {
-            let permit = self.permit(lane, is_retry).await;
-            match Box::pin(permit.run(self.retry(attempt).map(Result::flatten))).await {
-                Err(error) if error.is_throttled() => sleep(error.retry_after() + delays()).await,
-                reply => return reply,
-            }
-            is_retry = true;
-        }
-    }
-
-    async fn retry_until<T, F>(&self, end: Option<Instant>, attempt: impl Fn() -> F) -> Result<T, ApiError>
-    where
-        F: Future<Output = Result<T, ApiError>>,
-    {
-        let within = |time: Instant| end.map_or(time, |end| time.min(end));
-        let (mut delays, mut failure) = (backoff(FIRST_BACKOFF, MAX_BACKOFF), ApiError::Silent);
+    ) -> Result<T> {
+        let (end, mut delays) = (Moment::now() + limit, backoff(FIRST_BACKOFF, MAX_BACKOFF));
         // The newest attempt, and lost ones whose replies may still come.
-        let mut attempts = FuturesUnordered::new();
-        for serial in 0_u64.. {
+        let (mut attempts, mut failure) = (FuturesUnordered::new(), ApiError::Silent);
+        for serial in (0_u64..).take_while(|serial| *serial == 0 || Moment::now() < end) {
             attempts.push(attempt().map(move |reply| (serial, reply)));
             let replied = async {
                 while let Some((replying, reply)) = attempts.next().await {
                     if replying == serial || !reply.as_ref().is_err_and(ApiError::is_transient) {
-                        return reply;
+                        return Some(reply);
                     }
                 }
-                Err(ApiError::Silent)
+                None
             };
-            let given_up = async {
-                match end {
-                    Some(end) => timeout_at(end, self.lost()).await.unwrap_or_default(),
-                    None => self.lost().await,
-                }
+            let racing = async {
+                tokio::select! { biased; reply = replied => reply, true = self.gives_up(end) => None }
             };
-            match unless_silent_until(given_up, replied).await {
+            match REPLY_HAS_BEGUN.scope(Cell::new(false), racing).await {
                 Some(Err(error)) if error.is_transient() => {
                     let delay = error.retry_after() + delays();
                     debug!(?delay, error = ?error.to_string(), "retrying");
                     failure = error;
-                    sleep_until(within(Instant::now() + delay)).await;
+                    until(end.min(Moment::now() + delay)).await;
                 }
                 Some(reply) => return reply,
                 None => {}
-            }
-            if end.is_some_and(|end| end <= Instant::now()) {
-                break;
             }
         }
         Err(failure)
     }
 
-    /// Like [`Self::retry`], for callers that would rather hear the last error than wait beyond `limit`.
-    /// A reply that is arriving by then is still read to its end.
-    pub async fn retry_with_timeout<T, F>(
+    /// Like [`Self::retry_with_timeout`], but a 403 is final only once it has lasted 5 s, or until the limit.
+    pub async fn retry_forbidden<T, F: Call<T>>(
         &self,
         limit: Duration,
         attempt: impl Fn() -> F,
-    ) -> Result<T, ApiError>
-    where
-        F: Future<Output = Result<T, ApiError>>,
-    {
-        self.retry_until(Some(Instant::now() + limit), attempt).await
+    ) -> Result<T> {
+        let (end, mut final_at) = (Moment::now() + limit, None);
+        loop {
+            let left = end.since(Moment::now()).max(MAX_BACKOFF);
+            let (reply, now) = (self.retry_with_timeout(left, &attempt).await, Moment::now());
+            let is_early = now < end.min(*final_at.get_or_insert(now + FORBIDDEN_TIMEOUT));
+            if !(is_early && reply.as_ref().is_err_and(ApiError::is_forbidden)) {
+                return reply;
+            }
+            sleep(MAX_BACKOFF).await;
+        }
+    }
+
+    /// Returns true once a request that is sent now is lost, or at `end`. Returns false if its reply has begun by then.
+    async fn gives_up(&self, end: Moment) -> bool {
+        let sent = Moment::now();
+        while !REPLY_HAS_BEGUN.with(Cell::get) && Moment::now() < end {
+            let overdue_at = self.latency().overdue_at(sent, LOST_AFTER);
+            if Moment::now() < overdue_at {
+                until(overdue_at.min(end)).await;
+            } else if self.latency().has_overtaken(sent, LOST_AFTER) {
+                self.reconnect_after_loss();
+                break;
+            } else {
+                self.probe();
+                timeout(PROBE_INTERVAL.min(end.since(Moment::now())), self.next_answer()).await.ok();
+            }
+        }
+        !REPLY_HAS_BEGUN.with(Cell::get)
+    }
+
+    pub fn reconnect_after_loss(&self) {
+        debug!("a request is presumed lost");
+        self.connection.reconnect();
+    }
+
+    /// Reads the Node on a new connection, as all the old ones may be dead. It does so once a second at most.
+    pub fn probe(&self) {
+        let (now, next) = (Moment::now(), *self.next_probe.borrow());
+        if let (true, Ok(request)) = (next <= now, http::Request::get(&*self.probe_path).body(Vec::new())) {
+            self.next_probe.send_replace(now + PROBE_INTERVAL);
+            self.connection.reconnect();
+            let client = self.clone();
+            tokio::spawn(async move { timeout(PROBE_TIMEOUT, client.call("get node", request)).await });
+        }
     }
 }

@@ -9,6 +9,7 @@ use hyper_util::client::legacy::{self};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Config;
 use kube::client::ConfigExt;
+use tokio::sync::watch;
 use tower::{BoxError, ServiceBuilder, service_fn};
 
 use super::authorization::Authorization;
@@ -38,18 +39,20 @@ impl From<kube::Client> for Pool {
 
 /// All that comes of loading a credential.
 pub struct Transport {
-    pub(super) pool: Pool,
-    /// `None` if a new pool needs the credential to be loaded again.
-    pub(super) new_pool: Option<Box<dyn Fn() -> Pool + Send + Sync>>,
+    /// Returns a pool with no connection yet. If that needs the credential to be loaded again, it returns the same one.
+    pub(super) new_pool: Box<dyn Fn() -> Pool + Send + Sync>,
+    pub(super) has_one_pool: bool,
     pub(super) authorization: Option<Authorization>,
     /// Whether loading the credential runs a program.
     pub(super) has_plugin: bool,
+    pub(super) quickest_handshake: watch::Sender<Option<Duration>>,
 }
 
 impl Transport {
     /// Sends no credential.
     pub fn of_pools(new_pool: impl Fn() -> Pool + Send + Sync + 'static) -> Self {
-        Self { pool: new_pool(), new_pool: Some(Box::new(new_pool)), authorization: None, has_plugin: false }
+        let (new_pool, quickest_handshake) = (Box::new(new_pool), watch::Sender::new(None));
+        Self { new_pool, has_one_pool: false, authorization: None, has_plugin: false, quickest_handshake }
     }
 
     /// Blocks while a credential plugin runs.
@@ -65,12 +68,12 @@ impl Transport {
             config.default_retry = false;
             let pool = Pool::from(kube::Client::try_from(config.clone())?);
             // kube runs a plugin that gives certificates for each pool, which must not block the runtime.
-            if config.auth_info.exec.is_some() {
-                return Ok(Self { pool, new_pool: None, authorization, has_plugin });
-            }
-            let new_pool =
-                move || kube::Client::try_from(config.clone()).map_or_else(|_| pool.clone(), Pool::from);
-            return Ok(Self { authorization, has_plugin, ..Self::of_pools(new_pool) });
+            let has_one_pool = config.auth_info.exec.is_some();
+            let new_pool = move || {
+                let client = (!has_one_pool).then(|| kube::Client::try_from(config.clone()).ok()).flatten();
+                client.map_or_else(|| pool.clone(), Pool::from)
+            };
+            return Ok(Self { has_one_pool, authorization, has_plugin, ..Self::of_pools(new_pool) });
         }
         Ok(Self { authorization, has_plugin, ..Self::direct(&config)? })
     }
@@ -87,9 +90,10 @@ impl Transport {
         let tls = config.rustls_https_connector_with_connector(tcp)?;
         let layers =
             ServiceBuilder::new().layer(config.base_uri_layer()).layer(config.extra_headers_layer()?);
-        let server = config.cluster_url.clone();
-        Ok(Self::of_pools(move || {
-            let dialer = Dialer::new(tls.clone(), server.clone());
+        let (server, quickest_handshake) = (config.cluster_url.clone(), watch::Sender::new(None));
+        let handshakes = quickest_handshake.clone();
+        let new_pool = move || {
+            let dialer = Dialer::new(tls.clone(), server.clone(), handshakes.clone());
             let for_spares = dialer.clone();
             let http = legacy::Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
@@ -99,6 +103,7 @@ impl Transport {
                 client: kube::Client::new(layers.clone().map_err(BoxError::from).service(http), "default"),
                 open_spares: Some(Arc::new(move |count| for_spares.open_spares(count))),
             }
-        }))
+        };
+        Ok(Self { quickest_handshake, ..Self::of_pools(new_pool) })
     }
 }

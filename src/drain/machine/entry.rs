@@ -1,9 +1,14 @@
 //! One pod in a drain's ledger: what the watch last showed of it, and its role.
 
-use super::announcement::Announcement;
-use super::messages::Context;
+use std::sync::Arc;
+
+use super::News;
+use super::hand_over::Request;
 use super::removal::{PodRemoval, State};
-use crate::model::{Phase, Plan, Pod, PodId, RemovalPlan, Skip};
+use crate::clock::Moment;
+use crate::drain::announcement::Announcement;
+use crate::drain::queue::{Feedback, Goal};
+use crate::model::{BuiltIn, Phase, Pod, RemovalPlan, Skip};
 use crate::progress::Progress;
 
 pub struct Entry {
@@ -11,6 +16,7 @@ pub struct Entry {
     pub pod: Pod,
     pub role: Role,
     pub announcement: Announcement,
+    pub request: Request,
     pub is_gone: bool,
     /// How many pods its owner has put on the node before it, in the same place, during this drain.
     pub generation: u32,
@@ -23,95 +29,102 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn drained(id: &PodId, plan: RemovalPlan) -> Self {
-        Self::Drained(Box::new(PodRemoval::new(id.clone(), plan)))
+    pub fn drained(plan: RemovalPlan) -> Self {
+        Self::Drained(Box::new(PodRemoval::new(plan)))
     }
 }
 
 impl Entry {
     pub fn new(pod: Pod, role: Role, generation: u32) -> Self {
-        let announcement = Announcement::default();
-        Self { pod, role, announcement, is_gone: false, generation, is_replaced: false }
+        let (announcement, request) = Default::default();
+        Self { pod, role, announcement, request, is_gone: false, generation, is_replaced: false }
     }
 
-    /// Keeps its deadline up to date, if it reads one.
-    pub fn announce(&mut self, plan: &Plan, cx: &mut Context) {
-        let removal_plan = match &self.role {
-            _ if self.is_gone || !self.pod.reads_deadline || !self.pod.is_active() => return,
-            // The kubelet does not take a static pod's annotations from the API.
-            Role::Skipped(Skip::Mirror) => return,
-            Role::Skipped(_) => None,
-            Role::Drained(removal) => Some(&removal.plan),
-        };
-        self.announcement.keep(&self.pod, plan.deadline_for(removal_plan), cx);
-    }
-
-    pub fn removal(&mut self) -> Option<(&Pod, &mut PodRemoval)> {
-        match &mut self.role {
-            Role::Drained(removal) if !self.is_gone => Some((&self.pod, removal)),
+    /// `None` if the pod is skipped, or has gone.
+    pub fn removal(&self) -> Option<&PodRemoval> {
+        match &self.role {
+            Role::Drained(removal) if !self.is_gone => Some(removal),
             _ => None,
         }
     }
 
+    pub fn goals(&self, explanation: &Arc<str>, by_hand: bool) -> impl Iterator<Item = Goal> + use<> {
+        let state = self.removal().map(|removal| removal.state);
+        let request =
+            self.request.goal(&self.pod.id, matches!(state, Some(State::HandingOver { .. })), by_hand);
+        let deadline = self.announcement.goal(&self.pod).filter(|_| !self.is_gone);
+        let removal = self.removal().map(|removal| removal.goals(&self.pod, explanation)).unwrap_or_default();
+        removal.into_iter().chain([request, deadline]).flatten()
+    }
+
+    pub fn handle_write(&mut self, feedback: Feedback, now: Moment, news: &mut News) {
+        news.extend(feedback.warning().map(Progress::Warning));
+        self.request.handle_write(&feedback.goal, &feedback.event);
+        if let (Role::Drained(removal), false) = (&mut self.role, self.is_gone) {
+            removal.handle_write(&self.pod, feedback, now, news);
+        }
+    }
+
+    /// Retracts its EvictionRequest once the pod has stopped, or is going another way.
+    pub fn settle_request(&mut self) {
+        let has_stopped = self.is_gone || self.pod.has_stopped();
+        let state = self.removal().map(|removal| removal.state);
+        let may_hand_over =
+            matches!(state, Some(State::Waiting | State::HandingOver { .. } | State::Terminating));
+        if has_stopped || !may_hand_over {
+            self.request.retract(has_stopped);
+        }
+    }
+
     /// A pod that has been deleted keeps its role. One that is being removed keeps its history.
-    pub fn assign(&mut self, role: Role, cx: &mut Context) {
+    pub fn assign(&mut self, role: Role, now: Moment, news: &mut News) {
         match (&mut self.role, role) {
             (Role::Drained(removal), _) if removal.is_deleted() => {}
             (Role::Skipped(Skip::LeftToFinish), _) => {}
-            (Role::Drained(removal), Role::Drained(new)) => removal.replan(new.plan, cx),
-            (old, new) => {
-                if let Role::Drained(removal) = old {
-                    removal.close(false, cx);
-                }
-                *old = new;
+            (Role::Drained(removal), Role::Drained(new)) => {
+                (removal.plan, removal.state) = (new.plan, State::Waiting);
             }
+            (old, new) => *old = new,
         }
-        self.observe(false, cx);
+        self.observe(false, now, news);
     }
 
-    /// It is terminating, and no longer waited for.
-    pub fn give_up(&mut self, cx: &mut Context) {
-        if let Some((pod, removal)) = self.removal() {
-            removal.close(false, cx);
-            cx.report(Progress::PodSkipped { pod: pod.id.clone(), skip: Skip::StuckTerminating });
-            self.role = Role::Skipped(Skip::StuckTerminating);
-        }
+    pub fn skip(&mut self, skip: Skip, news: &mut News) {
+        news.push(Progress::PodSkipped { pod: self.pod.id.clone(), skip });
+        self.role = Role::Skipped(skip);
     }
 
     /// Takes in what the watch shows.
-    pub fn observe(&mut self, is_absent: bool, cx: &mut Context) {
+    pub fn observe(&mut self, is_absent: bool, now: Moment, news: &mut News) {
         if self.is_gone {
             return;
         }
         self.is_gone = is_absent || self.pod.is_held_only_by_finalizers();
         let (pod, Role::Drained(removal)) = (&self.pod, &mut self.role) else { return };
         if self.is_gone || pod.terminating.is_some() {
-            removal.terminating(pod, cx);
+            removal.deleted(State::Terminating, pod, now, news);
         }
         let awaits_its_delete = pod.was_shut_down && !removal.is_deleted();
         if !self.is_gone && (!pod.has_stopped() || awaits_its_delete) {
             return;
         }
-        removal.close(true, cx);
         if !removal.is_deleted() {
             // It ended by itself. A mark would disguise that, and a delete would lose its status.
             let skip = if removal.state == State::Finishing { Skip::LeftToFinish } else { Skip::Finished };
-            cx.report(Progress::PodSkipped { pod: pod.id.clone(), skip });
-            self.role = Role::Skipped(skip);
-            return;
+            return self.skip(skip, news);
         }
         if removal.history.stopped_at.is_none() {
-            removal.history.stopped_at = Some(cx.now);
+            removal.history.stopped_at = Some(now);
             if removal.history.was_interrupted()
                 && pod.phase == Phase::Succeeded
-                && pod.is_owned_by(crate::model::BuiltIn::Job)
+                && pod.is_owned_by(BuiltIn::Job)
             {
-                cx.report(Progress::JobCutShort(pod.id.clone()));
+                news.push(Progress::JobCutShort(pod.id.clone()));
             }
         }
         if self.is_gone {
-            removal.history.gone_at = Some(cx.now);
-            cx.report(Progress::PodGone(removal.report(pod)));
+            removal.history.gone_at = Some(now);
+            news.push(Progress::PodGone(removal.report(pod)));
         }
     }
 }

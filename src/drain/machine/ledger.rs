@@ -1,28 +1,33 @@
 //! Every pod that a drain has seen, kept in step with the watch and with the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::entry::{Entry, Role};
-use super::messages::Context;
+use super::hand_over::Request;
 use super::removal::{PodRemoval, State};
 use super::replacements::Replacements;
+use super::stages::Round;
+use super::{Need, News};
 use crate::clock::Moment;
-use crate::cluster::Change;
-use crate::model::{Budget, Budgets, DrainSpec, Plan, Pod, PodReport, Skip, Tier};
+use crate::cluster::{Change, EvictionRequest, RequestState};
+use crate::drain::queue::{Feedback, Goal};
+use crate::model::{Budget, Budgets, DrainSpec, Plan, Pod, PodId, PodReport, Skip, Tier, Uid};
 use crate::plan::{Planner, Removal, Rules};
 use crate::progress::Progress;
 
 /// How long the list of budgets is relied on. After that a pod may be under a new one, so the Eviction API is asked.
 const BUDGETS_LIFETIME: Duration = Duration::from_mins(1);
+/// The most replacements that go on record. A node has 110 pods by default, and each UID takes 39 bytes.
+const MAX_RECORDED: usize = 256;
 
 pub struct Ledger {
     rules: Arc<Rules>,
     /// With the time at which they were listed.
     budgets: Option<(Budgets, Moment)>,
-    /// By UID.
-    entries: BTreeMap<crate::model::Uid, Entry>,
+    entries: BTreeMap<Uid, Entry>,
     pub replacements: Replacements,
 }
 
@@ -32,9 +37,7 @@ impl Ledger {
     }
 
     pub fn set_budgets(&mut self, budgets: Option<Budgets>, now: Moment) {
-        if let Some(budgets) = budgets {
-            self.budgets = Some((budgets, now));
-        }
+        self.budgets = budgets.map(|budgets| (budgets, now)).or(self.budgets.take());
     }
 
     /// Plans for `newcomers`, and again for every pod that has not been deleted yet.
@@ -48,18 +51,27 @@ impl Ledger {
     }
 
     /// Gives each pod the role that `plan` has for it.
-    pub fn adopt(&mut self, plan: &Plan, newcomers: Vec<Pod>, cx: &mut Context) {
+    pub fn adopt(&mut self, plan: &Plan, newcomers: Vec<Pod>, now: Moment, news: &mut News) {
         let mut newcomers: BTreeMap<_, _> =
             newcomers.into_iter().map(|pod| (pod.id.uid.clone(), pod)).collect();
-        let drained =
-            plan.steps.iter().map(|step| (&step.pod, Role::drained(&step.pod, step.removal_plan.clone())));
+        let drained = plan.steps.iter().map(|step| (&step.pod, Role::drained(step.removal_plan.clone())));
         for (id, role) in drained.chain(plan.skipped.iter().map(|(id, skip)| (id, Role::Skipped(*skip)))) {
             if let Some(pod) = newcomers.remove(&id.uid) {
-                self.insert(pod, role, 0, cx);
+                self.insert(pod, role, 0, now, news);
             } else if let Some(entry) = self.entries.get_mut(&id.uid) {
-                entry.assign(role, cx);
+                entry.assign(role, now, news);
             }
         }
+    }
+
+    /// Takes in a replacement that an earlier process left running.
+    pub fn keep_replacement(&mut self, pod: Pod) {
+        self.entries.insert(pod.id.uid.clone(), Entry::new(pod, Role::Skipped(Skip::Replacement), 1));
+    }
+
+    pub fn kept_replacements(&self) -> Vec<Uid> {
+        let kept = self.running().filter(|entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
+        kept.map(|entry| entry.pod.id.uid.clone()).take(MAX_RECORDED).collect()
     }
 
     /// Forgets the pods that have gone, and returns the replacements, so that a new drain begins with a clean slate.
@@ -70,43 +82,78 @@ impl Ledger {
         replacements.map(|(_, entry)| entry.pod).collect()
     }
 
-    pub fn apply(&mut self, change: Change<Pod>, spec: &DrainSpec, cx: &mut Context) {
+    pub fn apply(&mut self, change: Change<Pod>, spec: &DrainSpec, now: Moment, news: &mut News) {
         match change {
-            Change::Changed(pod) => self.update(pod, false, spec, cx),
-            Change::Removed(pod) => self.update(pod, true, spec, cx),
+            Change::Changed(pod) => self.update(pod, false, spec, now, news),
+            Change::Removed(pod) => self.update(pod, true, spec, now, news),
             Change::Listed(mut pods) => {
                 let listed: BTreeSet<_> = pods.iter().map(|pod| &pod.id.uid).collect();
                 for (_, entry) in self.entries.iter_mut().filter(|(uid, _)| !listed.contains(uid)) {
-                    entry.observe(true, cx);
+                    entry.observe(true, now, news);
                 }
                 // Those that are leaving come first, so that their replacements are known for what they are.
-                pods.sort_by_key(|pod| pod.terminating.is_none() && !pod.is_released());
+                pods.sort_by_key(|pod| pod.terminating.is_none() && !pod.is_detached());
                 for pod in pods {
-                    self.update(pod, false, spec, cx);
+                    self.update(pod, false, spec, now, news);
                 }
             }
             Change::Unreadable | Change::Failed(_) => {}
         }
     }
 
-    fn update(&mut self, pod: Pod, is_absent: bool, spec: &DrainSpec, cx: &mut Context) {
-        if let Some(entry) = self.entries.get_mut(&pod.id.uid) {
-            let is_unmarked = entry.pod.is_disruption_target && !pod.is_disruption_target;
-            entry.pod = pod;
-            entry.observe(is_absent, cx);
-            if is_unmarked && let Some((pod, removal)) = entry.removal() {
-                removal.mark_was_removed(pod, cx);
+    pub fn apply_requests(&mut self, change: Change<EvictionRequest>) {
+        let requests = match change {
+            Change::Listed(requests) => requests,
+            Change::Changed(request) => vec![request],
+            Change::Removed(mut request) => {
+                request.state = RequestState::Failed("it was deleted".into());
+                vec![request]
             }
+            // The request then stays unanswered, and its pod goes another way.
+            Change::Unreadable | Change::Failed(_) => return,
+        };
+        for request in requests {
+            self.entries.entry(request.pod.uid).and_modify(|entry| entry.request.observe(request.state));
+        }
+    }
+
+    pub fn handle_write(&mut self, feedback: Feedback, now: Moment, news: &mut News) {
+        self.entries
+            .entry(feedback.pod.uid.clone())
+            .and_modify(|entry| entry.handle_write(feedback, now, news));
+    }
+
+    pub fn settle_requests(&mut self) {
+        self.entries.values_mut().for_each(Entry::settle_request);
+    }
+
+    pub fn retract_all(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.request.retract(false));
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = Need> {
+        let has_requests = self.entries.values().any(|entry| matches!(entry.request, Request::Open(_)));
+        self.replacements
+            .followed()
+            .cloned()
+            .map(Need::Replicas)
+            .chain(has_requests.then_some(Need::Requests))
+    }
+
+    fn update(&mut self, pod: Pod, is_absent: bool, spec: &DrainSpec, now: Moment, news: &mut News) {
+        if let Some(entry) = self.entries.get_mut(&pod.id.uid) {
+            entry.pod = pod;
+            entry.observe(is_absent, now, news);
         } else if !is_absent {
-            self.admit(pod, spec, cx);
+            self.admit(pod, spec, now, news);
         }
     }
 
     /// A pod that has arrived since the plan.
-    fn admit(&mut self, pod: Pod, spec: &DrainSpec, cx: &mut Context) {
+    fn admit(&mut self, pod: Pod, spec: &DrainSpec, now: Moment, news: &mut News) {
         let left_a_gap = |entry: &&mut Entry| {
             !entry.is_replaced
-                && (entry.is_gone || entry.pod.terminating.is_some() || entry.pod.is_released())
+                && (entry.is_gone || entry.pod.terminating.is_some() || entry.pod.is_detached())
                 && entry.pod.shares_owner_with(&pod)
         };
         let gaps = self.entries.values_mut().filter(left_a_gap);
@@ -123,39 +170,37 @@ impl Ledger {
         let placed = self.rules.place(&pod, spec);
         let placed =
             placed.and_then(|tier| if generation > last_chased { Err(Skip::Replacement) } else { Ok(tier) });
-        let role = self.late_role(&pod, placed, spec, cx);
-        self.insert(pod, role, generation, cx);
+        let role = self.late_role(&pod, placed, spec, news);
+        self.insert(pod, role, generation, now, news);
     }
 
-    fn insert(&mut self, pod: Pod, role: Role, generation: u32, cx: &mut Context) {
-        for warning in self.rules.warnings(&pod) {
-            cx.report(Progress::Warning(warning));
-        }
+    fn insert(&mut self, pod: Pod, role: Role, generation: u32, now: Moment, news: &mut News) {
+        news.extend(self.rules.warnings(&pod).map(Progress::Warning));
         let mut entry = Entry::new(pod, role, generation);
-        entry.observe(false, cx);
+        entry.observe(false, now, news);
         self.entries.insert(entry.pod.id.uid.clone(), entry);
     }
 
-    fn late_role(&self, pod: &Pod, placed: Result<Tier, Skip>, spec: &DrainSpec, cx: &mut Context) -> Role {
+    fn late_role(&self, pod: &Pod, placed: Result<Tier, Skip>, spec: &DrainSpec, news: &mut News) -> Role {
         match placed {
             Ok(tier) => {
-                cx.report(Progress::PodAdded { pod: pod.id.clone(), tier });
+                news.push(Progress::PodAdded { pod: pod.id.clone(), tier });
                 let budgets = self.budgets_of(&[pod]);
                 let planner = Planner { rules: &self.rules, spec, pods: &[], budgets: budgets.as_deref() };
-                Role::drained(&pod.id, planner.plan_late(pod, tier))
+                Role::drained(planner.plan_late(pod, tier))
             }
             Err(skip) => {
-                cx.report(Progress::PodSkipped { pod: pod.id.clone(), skip });
+                news.push(Progress::PodSkipped { pod: pod.id.clone(), skip });
                 Role::Skipped(skip)
             }
         }
     }
 
     /// Decides, once its turn has come, whether the `node` tier goes: not while a pod that stays needs it.
-    pub fn settle_node_tier(&mut self, spec: &DrainSpec, cx: &mut Context) {
+    pub fn settle_node_tier(&mut self, spec: &DrainSpec, now: Moment, news: &mut News) {
         let is_needed = self.running().any(|entry| match &entry.role {
             Role::Skipped(skip) => skip.keeps_node_tier(),
-            Role::Drained(removal) => removal.is_stuck(cx.now),
+            Role::Drained(removal) => removal.is_stuck(now),
         });
         let mut roles = Vec::new();
         for (uid, entry) in self.entries.iter().filter(|(_, entry)| !entry.is_gone) {
@@ -168,52 +213,44 @@ impl Ledger {
                 }
                 _ => continue,
             };
-            roles.push((uid.clone(), self.late_role(&entry.pod, placed, spec, cx)));
+            roles.push((uid.clone(), self.late_role(&entry.pod, placed, spec, news)));
         }
         for (uid, role) in roles {
-            self.entries.entry(uid).and_modify(|entry| entry.assign(role, cx));
+            self.entries.entry(uid).and_modify(|entry| entry.assign(role, now, news));
         }
     }
 
-    /// Begins the removal of each waiting pod up to the tier `begun`, and moves the others on.
-    pub fn drive(&mut self, begun: Option<Tier>, plan: &Plan, is_overdue: bool, cx: &mut Context) {
-        let may_have_new_budget = self.budgets_are_stale(cx.now) && !plan.spec.kubelet_is_stopping;
-        for entry in self.entries.values_mut() {
-            if cx.has_passed(self.rules.gives_up_on(&entry.pod, &plan.spec)) {
-                entry.give_up(cx);
+    /// Begins the removal of each waiting pod whose tier has begun, and moves the others on.
+    pub fn drive(&mut self, round: &Round, now: Moment, news: &mut News) {
+        let plan = &round.plan;
+        let may_have_new_budget = self.budgets_are_stale(now) && !plan.spec.kubelet_is_stopping;
+        for entry in self.entries.values_mut().filter(|entry| !entry.is_gone) {
+            if entry.removal().is_some() && now.is_past(self.rules.gives_up_on(&entry.pod, &plan.spec)) {
+                entry.skip(Skip::StuckTerminating, news);
             }
-            entry.announce(plan, cx);
-            let is_held = entry.announcement.holds(cx.now);
-            let Some((pod, removal)) = entry.removal() else { continue };
-            removal.tick(pod, cx);
-            if removal.state == State::Waiting && Some(removal.plan.tier) <= begun && !is_held {
+            if entry.pod.can_be_told_its_deadline() {
+                let deadline = plan.deadline_for(entry.removal().map(|removal| &removal.plan));
+                entry.announcement.update(&entry.pod, deadline, now);
+            }
+            let Entry { pod, role: Role::Drained(removal), request, announcement, .. } = entry else {
+                continue;
+            };
+            removal.tick(pod, request, now, news);
+            let may_begin = round.has_begun(removal.plan.tier) && announcement.delays_until <= Some(now);
+            if may_begin && removal.state == State::Waiting {
                 removal.plan.evict |= may_have_new_budget;
-                removal.begin(pod, plan.schedule, is_overdue, cx);
+                removal.begin(pod, plan.schedule, round.is_overdue, now, news);
             }
-            removal.await_replacement(pod, &mut self.replacements, cx);
+            removal.await_replacement(pod, &mut self.replacements, now, news);
         }
-        let removals = self.entries.values_mut().filter_map(Entry::removal);
         let awaited =
-            removals.filter_map(|(pod, removal)| Some((PodRemoval::awaited(removal)?, pod.is_released())));
-        self.replacements.follow(awaited, cx);
-        self.appoint_pollers(cx);
+            self.entries.values().filter_map(|entry| Some((&entry.pod, entry.removal()?.awaited()?)));
+        self.replacements.follow(awaited);
     }
 
-    fn appoint_pollers(&mut self, cx: &mut Context) {
-        let mut polled = BTreeSet::new();
-        for (pod, removal) in self.remaining_mut() {
-            // Where the budget is not known, pods of one controller are taken to share it.
-            let owner = pod.controller.as_ref().map_or(&pod.id.uid, |owner| &owner.uid);
-            let group = removal.plan.budget.clone().unwrap_or_else(|| owner.to_string());
-            if matches!(removal.state, State::Evicting { .. }) && polled.insert(group) {
-                removal.become_poller(cx);
-            }
-        }
-    }
-
-    /// When [`Self::drive`] has news even if nothing happens.
+    /// The times at which [`Self::drive`] must be called.
     pub fn timers(&self, spec: &DrainSpec) -> impl Iterator<Item = Option<Moment>> {
-        let announcements = self.running().flat_map(|entry| entry.announcement.timers());
+        let announcements = self.running().map(|entry| entry.announcement.delays_until);
         let stuck = self.remaining().map(|(pod, _)| self.rules.gives_up_on(pod, spec));
         self.remaining().flat_map(|(_, removal)| removal.timers()).chain(announcements).chain(stuck)
     }
@@ -233,20 +270,20 @@ impl Ledger {
         self.entries.values().filter(|entry| !entry.is_gone && !entry.pod.has_stopped())
     }
 
+    pub fn goals(&self, explanation: Arc<str>, by_hand: bool) -> impl Iterator<Item = (&PodId, Goal)> {
+        self.entries
+            .values()
+            .flat_map(move |entry| repeat(&entry.pod.id).zip(entry.goals(&explanation, by_hand)))
+    }
+
     /// The pods that are to go and have not gone.
     pub fn remaining(&self) -> impl Iterator<Item = (&Pod, &PodRemoval)> {
-        self.entries.values().filter_map(|entry| match &entry.role {
-            Role::Drained(removal) if !entry.is_gone => Some((&entry.pod, &**removal)),
-            _ => None,
-        })
+        self.entries.values().filter_map(|entry| Some((&entry.pod, entry.removal()?)))
     }
 
-    pub fn remaining_mut(&mut self) -> impl Iterator<Item = (&Pod, &mut PodRemoval)> {
-        self.entries.values_mut().filter_map(Entry::removal)
-    }
-
-    pub fn removal(&mut self, uid: &crate::model::Uid) -> Option<(&Pod, &mut PodRemoval)> {
-        self.entries.get_mut(uid)?.removal()
+    /// How many of those are in this tier.
+    pub fn count(&self, tier: Tier) -> usize {
+        self.remaining().filter(|(_, removal)| removal.plan.tier == tier).count()
     }
 
     /// By tier, then by name, with the skipped ones last.

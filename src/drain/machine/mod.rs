@@ -1,233 +1,220 @@
-//! A drain's decisions, as one pure step: events and the time go in, commands come out.
+//! A drain's decisions, with no I/O and no clock. After each step it says what should become of each pod,
+//! what else it needs, and whether the drain has ended.
 //!
 //! A drain goes through its `stages` in a round, and reports a result. It then goes on following the pods,
 //! and begins another round if one lands, or is still running once the deadline has passed.
 
 #![deny(clippy::disallowed_methods)]
 
-mod announcement;
-mod delay;
 mod entry;
+mod hand_over;
 mod hooks;
 mod ledger;
 mod messages;
 mod removal;
 mod replacements;
+mod result;
 mod stages;
 mod view;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use self::delay::MARK_WAIT;
-use self::hooks::HookQueue;
-pub use self::hooks::{HookCall, HookId, HookPoint};
+use self::hooks::{HookQueue, Limits};
 use self::ledger::Ledger;
-use self::messages::Context;
-pub use self::messages::{Attempt, Claim, Command, Event, HeadStart, Status, Staying, Terms, Volumes, Write};
-use self::stages::{Facts, REPORTING_TIME, Round};
+pub use self::messages::{Claim, DrainInput, Need, Staying, Terms, Volumes};
+use self::result::Reported;
+use self::stages::{Gates, REPORTING_TIME, Round};
 pub use self::view::BUDGETS_WAIT;
-use self::view::{Source, View};
+use self::view::View;
+use super::queue::Goal;
 use crate::clock::Moment;
-use crate::cluster::{Change, EvictionRequest, RequestState, Written};
-use crate::model::{DrainReport, DrainSpec, Method, Origin, Outcome, Pod, PodOutcome, Tier};
-use crate::plan::{OVERDUE_WINDOW, Removal, Rules};
+use crate::cluster::Change;
+use crate::hook::Hooks;
+use crate::model::{
+    DrainSpec, DrainState, HookCall, HookId, HookPoint, Method, Origin, Outcome, Pod, PodId, Tier,
+};
+use crate::plan::{OVERDUE_WINDOW, Removal, Rules, needed_by_webhooks};
 use crate::progress::Progress;
+
+/// With no deadline, how long a list of the pods, or a pod's removal, may keep failing before the drain
+/// goes on without it. It outlasts the upgrade of a control plane.
+const FAILURE_TIMEOUT: Duration = Duration::from_mins(10);
+
+/// What a step has to tell the sinks.
+type News = Vec<Progress>;
 
 pub struct Machine {
     origin: Origin,
-    spec: DrainSpec,
+    pub spec: DrainSpec,
     view: View,
     ledger: Ledger,
-    facts: Facts,
-    phase: Phase,
+    gates: Gates,
+    /// `None` until the first plan.
+    round: Option<Round>,
     /// The latest result. `None` while one is due.
     reported: Option<Reported>,
-    is_excluded_from_load_balancers: Option<bool>,
-    cx: Context,
+    state: DrainState,
+    /// `None` until the first plan.
+    excludes_from_load_balancers: Option<bool>,
+    now: Moment,
+    news: News,
 }
-
-enum Phase {
-    /// There is no plan yet. What the watch brings is kept for it.
-    Listing {
-        changes: Vec<Change<Pod>>,
-        awaits_budgets: bool,
-    },
-    Draining(Round),
-}
-
-/// As much of a result as decides whether the next one is news.
-struct Reported {
-    outcome: Outcome,
-    /// `None` if an earlier process reported it.
-    details: Option<Details>,
-    /// Whether a later round has been reported as begun.
-    is_reopened: bool,
-}
-
-/// Whether there was an error, and each pod's outcome.
-type Details = (bool, Vec<(crate::model::Uid, PodOutcome)>);
 
 impl Machine {
-    /// Expects a list from the cache first, unless `terms` needs current pods.
-    pub fn new(origin: Origin, rules: Arc<Rules>, terms: Terms, hooks: VecDeque<HookId>, seed: u64) -> Self {
-        let source = if terms.needs_current_pods() { Source::Current } else { Source::Cache };
-        let Terms { spec, outcome, .. } = terms;
+    pub fn new(origin: Origin, rules: Arc<Rules>, hooks: &Hooks, terms: Terms) -> Self {
+        let Terms { spec, recorded, is_resumed } = terms;
+        // A cache could still show a pod that has gone, or one that has been detached as if it had not.
+        let may_use_cache = !is_resumed && recorded.outcome.is_none();
         Self {
             origin,
-            view: View::new(source),
-            facts: Facts::new(rules.deregistration_delay, HookQueue::new(hooks)),
-            phase: Phase::Listing { changes: Vec::new(), awaits_budgets: rules.removal != Removal::Delete },
+            view: View::new(may_use_cache, rules.removal != Removal::Delete),
+            gates: Gates::new(rules.deregistration_delay, HookQueue::new(hooks, &recorded)),
             ledger: Ledger::new(rules),
-            reported: outcome.map(|outcome| Reported { outcome, details: None, is_reopened: false }),
-            is_excluded_from_load_balancers: None,
-            cx: Context {
-                now: spec.start,
-                is_voluntary: spec.is_manual() && spec.deadline.is_none(),
-                failed_deletes: 0,
-                jitter: fastrand::Rng::with_seed(seed),
-                commands: Vec::new(),
-            },
+            round: None,
+            reported: recorded.outcome.map(Reported::earlier),
+            state: recorded,
+            excludes_from_load_balancers: None,
+            now: spec.start,
+            news: Vec::new(),
             spec,
         }
     }
 
-    pub fn step(&mut self, events: impl IntoIterator<Item = Event>, now: Moment) -> Vec<Command> {
-        self.cx.now = now;
-        let mut is_stopped = false;
-        for event in events {
-            is_stopped |= matches!(event, Event::Stop);
-            self.take(event);
+    pub fn step(&mut self, inputs: impl IntoIterator<Item = DrainInput>, now: Moment) -> News {
+        self.now = now;
+        for input in inputs {
+            self.handle(input);
         }
-        if is_stopped {
-            self.stop();
-        } else {
-            self.await_first_plan();
-            while self.advance() {}
+        self.await_first_plan();
+        while self.advance() || self.conclude_if_late() || self.advance_hooks() {}
+        self.ledger.settle_requests();
+        let outcome = self.reported.as_ref().map(|reported| reported.outcome);
+        self.state.outcome = outcome.filter(|_| self.gates.hooks.have_ended());
+        if self.round.is_some() {
+            self.state.replacements = self.ledger.kept_replacements();
         }
-        let report_by = self.report_by();
-        self.facts.hooks.advance(&self.spec.cause, report_by, &mut self.cx);
-        std::mem::take(&mut self.cx.commands)
+        std::mem::take(&mut self.news)
     }
 
-    /// When a step is due even if nothing happens.
+    /// The one place that says whether the drain has ended. Its outcome waits for the hooks, as it lets the machine go.
+    pub fn state(&self) -> &DrainState {
+        &self.state
+    }
+
+    /// What should become of the pods.
+    pub fn goals(&self) -> impl Iterator<Item = (&PodId, Goal)> {
+        self.ledger.goals(self.spec.explain(&self.origin.node).into(), self.spec.is_manual())
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = Need> {
+        let is_about_to_remove = self.round.as_ref().is_some_and(|round| !round.has_begun(Tier::Regular))
+            && self.gates.deregistration_delay.is_zero();
+        let needs = [
+            self.spec.may_come_back.then_some(Need::WebhookPods),
+            self.excludes_from_load_balancers.map(|exclude| Need::Cordon { exclude }),
+            is_about_to_remove.then(|| Need::Connections(self.ledger.count(Tier::Regular))),
+            self.round.as_ref().and_then(|round| round.volumes_need(&self.gates)),
+            self.gates.hooks.running().map(Need::Hook),
+        ];
+        self.view.needs().chain(needs.into_iter().flatten()).chain(self.ledger.needs())
+    }
+
+    /// The next time at which [`Self::step`] must be called.
     pub fn wakes_at(&self) -> Option<Moment> {
-        let own = match &self.phase {
-            Phase::Listing { .. } => [self.view.listed.map(|listed| listed + BUDGETS_WAIT), None],
-            Phase::Draining(round) => [round.next_cut_off(&self.facts), round.plan.spec.deadline],
+        let own = match &self.round {
+            None => [self.view.plans_at(&self.spec), None],
+            Some(round) => [round.next_cut_off(&self.gates), round.plan.spec.deadline],
         };
-        own.into_iter()
-            .chain([self.report_by()])
-            .chain(self.ledger.timers(&self.spec))
-            .flatten()
-            .filter(|time| *time > self.cx.now)
-            .min()
+        let timers = own.into_iter().chain([self.result_due(), self.gates.hooks.stops_at]);
+        timers.chain(self.ledger.timers(&self.spec)).flatten().filter(|time| *time > self.now).min()
     }
 
-    pub fn spec(&self) -> &DrainSpec {
-        &self.spec
+    pub fn hook_call(&self, id: HookId) -> HookCall {
+        let reported = self.reported.as_ref().filter(|_| id.point == HookPoint::AfterDrain);
+        HookCall { id, cause: self.spec.cause.clone(), result: reported.and_then(|last| last.report.clone()) }
     }
 
-    pub fn has_result(&self) -> bool {
-        self.reported.is_some() && !self.facts.hooks.holds_result()
+    /// Whether a pod that is still there may have been taken out of its ReplicaSet.
+    pub fn may_have_detached(&self) -> bool {
+        self.ledger.remaining().any(|(_, removal)| removal.plan.replace.is_some())
     }
 
-    /// Whether it has reported a round as begun since its result.
-    pub fn is_reopened(&self) -> bool {
-        self.reported.as_ref().is_some_and(|reported| reported.is_reopened)
+    /// Whether it has not ended, or has reported another round as begun since.
+    pub fn is_busy(&self) -> bool {
+        self.state.outcome.is_none() || self.reported.as_ref().is_some_and(|reported| reported.is_reopened)
     }
 
-    fn take(&mut self, event: Event) {
-        match event {
-            Event::Terms(terms) => self.take_terms(terms),
-            Event::Pods(change) => self.take_pods(change),
-            Event::Budgets(budgets) => {
-                self.ledger.set_budgets(budgets, self.cx.now);
-                if let Phase::Listing { awaits_budgets, .. } = &mut self.phase {
-                    *awaits_budgets = false;
-                }
+    fn handle(&mut self, input: DrainInput) {
+        let now = self.now;
+        match input {
+            DrainInput::Terms(terms) => self.set_terms(terms),
+            DrainInput::Pods(change) => self.apply(change),
+            DrainInput::Budgets(budgets) => {
+                self.view.awaits_budgets = false;
+                self.ledger.set_budgets(budgets, now);
             }
-            Event::Requests(change) => self.take_requests(change),
-            Event::Replicas(set, change) => self.ledger.replacements.take(&set, change),
-            Event::Volumes(volumes) => self.facts.volumes = volumes,
-            Event::NodeMarked => _ = self.facts.labelled.get_or_insert(self.cx.now),
-            Event::HookEnded => self.facts.hooks.ended(&mut self.cx),
-            Event::Sent { uid, write } => {
-                if let Some((_, removal)) = self.ledger.removal(&uid) {
-                    removal.sent(write);
-                }
-            }
-            Event::Replied { uid, attempt, write, reply } => {
-                if matches!((write, &reply), (Write::Evict(_) | Write::Delete(_), Ok(Written::Accepted))) {
-                    self.view.will_catch_up();
-                }
-                if let Some((pod, removal)) = self.ledger.removal(&uid) {
-                    removal.replied(pod, attempt, write, reply, &mut self.cx);
-                }
-            }
-            Event::Stop => {}
-        }
-    }
-
-    fn take_terms(&mut self, Terms { spec, outcome, .. }: Terms) {
-        let kubelet_has_joined = spec.kubelet_is_stopping && !self.spec.kubelet_is_stopping;
-        self.spec = spec;
-        if kubelet_has_joined && outcome != Some(Outcome::Drained) {
-            let news = "the kubelet is stopping the pods too, so none waits any longer, and each keeps its own grace";
-            self.cx.report(Progress::Info(news.into()));
-        }
-        if outcome.is_none() {
-            let is_new_drain = self.reported.take().is_some();
-            self.facts.hooks.set_result(None);
-            if matches!(self.phase, Phase::Draining(_)) {
-                let mut replacements = Vec::new();
-                if is_new_drain {
-                    replacements = self.ledger.forget();
-                    self.view.refresh(&mut self.cx);
-                }
-                if self.ledger.budgets_are_stale(self.cx.now) {
-                    self.cx.push(Command::ListBudgets);
-                }
-                self.begin_round(replacements);
-            }
-        }
-    }
-
-    fn take_pods(&mut self, change: Change<Pod>) {
-        let may_be_catching_up = self.view.may_be_catching_up(self.cx.now);
-        self.view.take(&change, &mut self.cx);
-        match &mut self.phase {
-            Phase::Listing { .. } if matches!(change, Change::Failed(_)) => {}
-            Phase::Listing { changes, .. } => changes.push(change),
-            Phase::Draining(Round { plan, .. }) => {
-                self.ledger.apply(change, &self.spec, &mut self.cx);
-                // If the cache lacked a whole tier, the plan has no reserve for it.
-                let longest = plan.schedule.longest;
-                if may_be_catching_up
-                    && self.ledger.remaining().any(|(_, removal)| longest.of(removal.plan.tier).is_zero())
-                {
+            DrainInput::WebhookPods(webhooks) => {
+                self.view.awaits_webhooks = false;
+                let kept = needed_by_webhooks(&webhooks, &self.origin.node);
+                if std::mem::replace(&mut self.spec.kept, kept) != self.spec.kept && self.round.is_some() {
                     self.begin_round(Vec::new());
                 }
             }
+            DrainInput::Cordoned => self.gates.cordoned(now),
+            DrainInput::Requests(change) => self.ledger.apply_requests(change),
+            DrainInput::Replicas(set, change) => self.ledger.replacements.apply(&set, change, now),
+            DrainInput::Volumes(volumes) => self.gates.volumes = volumes,
+            DrainInput::HookEnded => self.state.finished_hooks.extend(self.gates.hooks.end()),
+            DrainInput::Write(feedback) => {
+                self.view.observe_write(&feedback);
+                self.ledger.handle_write(feedback, now, &mut self.news);
+            }
         }
     }
 
-    fn take_requests(&mut self, change: Change<EvictionRequest>) {
-        let states = match change {
-            Change::Listed(requests) => {
-                requests.into_iter().map(|request| (request.pod_uid, request.state)).collect()
+    fn set_terms(&mut self, Terms { mut spec, recorded, .. }: Terms) {
+        let kubelet_has_joined = spec.kubelet_is_stopping && !self.spec.kubelet_is_stopping;
+        if kubelet_has_joined && recorded.outcome != Some(Outcome::Drained) {
+            let news = "the kubelet is stopping the pods too, so none waits any longer, and each keeps its own grace";
+            self.news.push(Progress::Info(news.into()));
+        }
+        if spec.may_come_back {
+            spec.kept = std::mem::take(&mut self.spec.kept);
+        }
+        self.spec = spec;
+        if recorded.outcome.is_some() {
+            return;
+        }
+        let is_new_drain = self.reported.take().is_some();
+        self.state.replacements = recorded.replacements;
+        if self.round.is_some() {
+            let mut replacements = Vec::new();
+            if is_new_drain {
+                replacements = self.ledger.forget();
+                self.view.refresh();
             }
-            Change::Changed(request) => vec![(request.pod_uid, request.state)],
-            Change::Removed(request) => {
-                vec![(request.pod_uid, RequestState::Failed("it was deleted".into()))]
+            if self.ledger.budgets_are_stale(self.now) {
+                self.view.list_budgets_again();
             }
-            // The request then stays unanswered, and its pod goes another way.
-            Change::Unreadable | Change::Failed(_) => return,
-        };
-        for (uid, state) in states {
-            if let Some((_, removal)) = self.ledger.removal(&uid) {
-                removal.request_changed(state);
-            }
+            self.begin_round(replacements);
+        }
+    }
+
+    fn apply(&mut self, change: Change<Pod>) {
+        let may_be_catching_up = self.view.may_be_catching_up(self.now);
+        self.view.observe(&change, self.now, &mut self.news);
+        if matches!(change, Change::Failed(_)) {
+            return;
+        }
+        let Some(Round { plan, .. }) = &self.round else { return self.view.changes.push(change) };
+        self.ledger.apply(change, &self.spec, self.now, &mut self.news);
+        // If the cache lacked a whole tier, the plan has no reserve for it.
+        let longest = plan.schedule.longest;
+        if may_be_catching_up
+            && self.ledger.remaining().any(|(_, removal)| longest.of(removal.plan.tier).is_zero())
+        {
+            self.begin_round(Vec::new());
         }
     }
 
@@ -236,89 +223,69 @@ impl Machine {
         Some(self.spec.deadline? - REPORTING_TIME)
     }
 
+    /// When the drain reports a result, however far it has got.
+    fn result_due(&self) -> Option<Moment> {
+        let deadline = self.round.as_ref().map_or(self.spec.deadline, |round| round.plan.spec.deadline);
+        deadline
+            .map(|deadline| deadline - REPORTING_TIME)
+            .or(self.view.blind_since.map(|since| since + FAILURE_TIMEOUT))
+    }
+
     fn await_first_plan(&mut self) {
-        let is_late = self.cx.has_passed(self.report_by());
-        let Phase::Listing { changes, awaits_budgets } = &mut self.phase else { return };
-        let Some(listed) = self.view.listed else {
-            if is_late && self.reported.is_none() {
-                self.conclude();
-            }
-            return;
-        };
-        if *awaits_budgets && self.cx.now < listed + BUDGETS_WAIT && !(is_late && self.reported.is_none()) {
+        let is_late = self.reported.is_none() && self.now.is_past(self.report_by());
+        if self.round.is_some() || !(is_late || self.now.is_past(self.view.plans_at(&self.spec))) {
             return;
         }
-        let mut changes = std::mem::take(changes).into_iter();
-        let Some(Change::Listed(pods)) = changes.next() else { return };
+        let mut changes = std::mem::take(&mut self.view.changes).into_iter();
+        let Some(Change::Listed(mut pods)) = changes.next() else { return };
+        for pod in pods.extract_if(.., |pod| self.state.replacements.contains(&pod.id.uid)) {
+            self.ledger.keep_replacement(pod);
+        }
+        self.gates.cordon_is_due(self.now);
         self.begin_round(pods);
-        if self.reported.is_none() && self.facts.deregistration_delay.is_zero() {
-            let first =
-                self.ledger.remaining().filter(|(_, removal)| removal.plan.tier == Tier::Regular).count();
-            self.cx.push(Command::WarmUp(first));
-        }
-        let details = details(&self.result());
-        if let Some(reported) = &mut self.reported {
-            reported.details.get_or_insert(details);
-        }
         for change in changes {
-            self.ledger.apply(change, &self.spec, &mut self.cx);
+            self.ledger.apply(change, &self.spec, self.now, &mut self.news);
         }
     }
 
     /// Returns whether it has begun another round, which must be advanced too.
     fn advance(&mut self) -> bool {
-        if matches!(&self.phase, Phase::Draining(round) if round.has_begun(Tier::Node)) {
-            self.ledger.settle_node_tier(&self.spec, &mut self.cx);
+        let now = self.now;
+        if self.round.as_ref().is_some_and(|round| round.has_begun(Tier::Node)) {
+            self.ledger.settle_node_tier(&self.spec, now, &mut self.news);
         }
-        if self.reported.as_ref().is_some_and(|reported| reported.outcome == Outcome::Drained)
-            && self.ledger.remaining().next().is_some()
-        {
-            self.reported = None;
-            self.facts.hooks.set_result(None);
-            self.cx.push(Command::Status(Status::Resumed));
+        let has_pods = self.ledger.remaining().next().is_some();
+        if self.reported.take_if(|reported| reported.outcome == Outcome::Drained && has_pods).is_some() {
             self.begin_round(Vec::new());
         }
         self.steer_load_balancers();
-        let Phase::Draining(round) = &mut self.phase else { return false };
+        let Some(round) = &mut self.round else { return false };
         let was_over = round.is_over();
-        self.facts.may_lag = self.view.may_lag();
-        round.advance(&mut self.ledger, &mut self.facts, &mut self.cx);
-        let (is_over, has_expired) = (round.is_over(), self.cx.has_passed(round.plan.spec.deadline));
-        let is_late = self.cx.has_passed(round.plan.spec.deadline.map(|deadline| deadline - REPORTING_TIME));
+        self.gates.may_lag = self.view.may_lag();
+        round.advance(&mut self.ledger, &mut self.gates, now, &mut self.news);
+        let (is_over, has_expired) = (round.is_over(), now.is_past(round.plan.spec.deadline));
         self.steer_load_balancers();
-        if stages::have_stopped(Tier::Regular, &self.ledger, self.cx.now) {
-            self.view.verify(&mut self.cx);
+        if stages::have_stopped(Tier::Regular, &self.ledger, now) {
+            self.view.verify();
         }
         if !is_over {
-            // Where the kubelet keeps the time no stage is cut off, but the result is due all the same.
-            if is_late && self.reported.is_none() {
-                self.conclude();
-            }
             return false;
         }
-        if !was_over
-            || self
-                .reported
-                .as_ref()
-                .is_none_or(|reported| reported.outcome != self.outcome() && !self.view.may_lag())
-        {
+        let is_outdated = |reported: &Reported| reported.outcome != self.outcome() && !self.view.may_lag();
+        if !was_over || self.reported.as_ref().is_none_or(is_outdated) {
             self.conclude();
         }
-        let is_overdue = has_expired && !self.spec.is_manual() && self.has_pods_to_remove();
+        let has_pods_to_remove = self.ledger.remaining().any(|(_, removal)| !removal.is_deleted());
+        let is_overdue = has_expired && !self.spec.is_manual() && has_pods_to_remove;
         if is_overdue {
             self.begin_round(Vec::new());
         }
         is_overdue
     }
 
-    fn has_pods_to_remove(&self) -> bool {
-        self.ledger.remaining().any(|(_, removal)| !removal.is_deleted())
-    }
-
     fn begin_round(&mut self, newcomers: Vec<Pod>) {
-        let now = self.cx.now;
-        let is_overdue = !self.spec.is_manual() && self.cx.has_passed(self.report_by());
-        let mut spec = self.spec.clone();
+        let (now, mut spec) = (self.now, self.spec.clone());
+        let is_overdue = !spec.is_manual() && now.is_past(self.report_by());
         if is_overdue {
             (spec.start, spec.deadline, spec.held_until) = (now, Some(now + OVERDUE_WINDOW), None);
         }
@@ -331,78 +298,38 @@ impl Machine {
                 && !std::mem::replace(&mut reported.is_reopened, true)
         });
         if is_announced {
-            self.cx.report(Progress::Planned(plan.clone()));
+            self.news.push(Progress::Planned(plan.clone()));
         }
-        self.ledger.adopt(&plan, newcomers, &mut self.cx);
-        self.phase = Phase::Draining(Round::new(plan, is_overdue, is_announced, now));
+        self.ledger.adopt(&plan, newcomers, now, &mut self.news);
+        self.round = Some(Round::new(plan, is_overdue, is_announced, now));
     }
 
     /// A pod that a budget is keeping alive keeps its traffic too, unless a pause must be counted from the label.
     /// Once on, the label stays.
     fn steer_load_balancers(&mut self) {
-        if !matches!(self.phase, Phase::Draining(_)) || self.is_excluded_from_load_balancers == Some(true) {
-            return;
-        }
-        let exclude = !self.facts.deregistration_delay.is_zero()
-            || !self.ledger.remaining().any(|(_, removal)| removal.is_protected());
-        if self.is_excluded_from_load_balancers.replace(exclude) != Some(exclude) {
-            self.cx.push(Command::ExcludeFromLoadBalancers(exclude));
+        if self.round.is_some() && self.excludes_from_load_balancers != Some(true) {
+            let is_protected = self.ledger.remaining().any(|(_, removal)| removal.is_protected());
+            self.excludes_from_load_balancers =
+                Some(!is_protected || !self.gates.deregistration_delay.is_zero());
         }
     }
 
-    fn stop(&mut self) {
-        for (_, removal) in self.ledger.remaining_mut() {
-            removal.close(false, &mut self.cx);
+    /// For where no stage is cut off, as when the kubelet keeps the time or the pods cannot be listed.
+    fn conclude_if_late(&mut self) -> bool {
+        self.view.tick(self.now);
+        let is_late = self.reported.is_none() && self.now.is_past(self.result_due());
+        if is_late {
+            self.conclude();
         }
-        self.facts.hooks.abandon();
-        // A result that only waited for hooks has been reported already.
-        if !self.facts.hooks.holds_result() {
-            self.reported = None;
-        }
-        self.conclude();
+        is_late
     }
 
-    fn outcome(&self) -> Outcome {
-        let is_known =
-            matches!(self.phase, Phase::Draining(_)) && !self.view.may_lag() && self.view.doubt().is_none();
-        if is_known && self.ledger.remaining().next().is_none() {
-            Outcome::Drained
-        } else {
-            Outcome::Incomplete
-        }
+    /// Returns whether it has stopped one, which may open a gate.
+    fn advance_hooks(&mut self) -> bool {
+        let pause_limit = self.round.as_ref().and_then(|round| round.plan.pause_limit);
+        let limits = Limits { pause_limit, report_by: self.report_by(), has_result: self.reported.is_some() };
+        let stopped = self.gates.hooks.advance(limits, self.now, &mut self.news);
+        self.state.finished_hooks.extend(stopped);
+        stopped.is_some()
     }
-
-    fn result(&self) -> DrainReport {
-        DrainReport {
-            error: self.view.doubt(),
-            volumes_released: match self.facts.volumes {
-                Volumes::InUse => Some(false),
-                Volumes::Released => Some(true),
-                Volumes::NotSeenYet | Volumes::Hidden => None,
-            },
-            pods: self.ledger.reports(),
-            ..DrainReport::new(self.origin.clone(), &self.spec, self.outcome(), self.cx.now)
-        }
-    }
-
-    /// Reports the result, unless it says nothing new.
-    fn conclude(&mut self) {
-        let report = Arc::new(self.result());
-        let details = Some(details(&report));
-        if self
-            .reported
-            .as_ref()
-            .is_some_and(|reported| reported.outcome == report.outcome && reported.details == details)
-        {
-            return;
-        }
-        self.reported = Some(Reported { outcome: report.outcome, details, is_reopened: false });
-        self.cx.report(Progress::DrainEnded(report.clone()));
-        self.facts.hooks.set_result(Some(report));
-    }
-}
-
-fn details(report: &DrainReport) -> Details {
-    let drained = report.pods.iter().filter(|pod| pod.outcome != PodOutcome::Skipped);
-    (report.error.is_some(), drained.map(|pod| (pod.id.uid.clone(), pod.outcome)).collect())
 }

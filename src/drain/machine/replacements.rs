@@ -1,23 +1,25 @@
-//! The pods that each ReplicaSet has elsewhere, by which a released pod knows that its replacement is Ready.
+//! The pods that each ReplicaSet has elsewhere, by which a detached pod knows that its replacement is Ready.
 
 use std::collections::BTreeMap;
 
-use super::messages::{Command, Context};
-use crate::cluster::{ApiError, Change};
-use crate::model::{Pod, ReplicaSet};
+use crate::clock::Moment;
+use crate::cluster::{ApiError, Change, FORBIDDEN_TIMEOUT};
+use crate::model::{Pod, ReplicaSet, Uid};
 
 #[derive(Default)]
 pub struct Replacements(BTreeMap<ReplicaSet, Replicas>);
 
 #[derive(Default)]
 struct Replicas {
-    /// By UID. `None` until they have been listed.
-    pods: Option<BTreeMap<crate::model::Uid, Pod>>,
-    refusal: Option<ApiError>,
-    /// How many of the ReplicaSet's pods on this node are released, and waiting.
-    released: usize,
-    /// How many Ready pods are nobody's replacement, or have been taken as one. Counted before the first release.
-    spoken_for: Option<usize>,
+    /// `None` until they have been listed.
+    pods: Option<BTreeMap<Uid, Pod>>,
+    /// The first of the refusals to list them, and when it becomes final.
+    refusal: Option<(ApiError, Moment)>,
+    /// How many of the ReplicaSet's pods on this node are detached, and waiting.
+    detached: usize,
+    /// A pod has its replacement when more than this many are Ready. It begins as the number that were Ready
+    /// before the first was detached, and grows by one for each pod that goes.
+    baseline: Option<usize>,
 }
 
 /// What a pod that waits for a replacement can expect.
@@ -30,26 +32,29 @@ pub enum ReplacementState {
 }
 
 impl Replacements {
-    /// Follows the ReplicaSets that pods wait for, each given with whether that pod is released, and no others.
-    pub fn follow<'a>(&mut self, awaited: impl Iterator<Item = (&'a ReplicaSet, bool)>, cx: &mut Context) {
-        let mut released = BTreeMap::<_, usize>::new();
-        for (set, is_released) in awaited {
-            *released.entry(set).or_default() += usize::from(is_released);
+    /// Follows the ReplicaSets that these pods wait for, and no others.
+    pub fn follow<'a>(&mut self, awaited: impl Iterator<Item = (&'a Pod, &'a ReplicaSet)>) {
+        let mut detached = BTreeMap::<_, usize>::new();
+        for (pod, set) in awaited {
+            *detached.entry(set).or_default() += usize::from(pod.is_detached());
         }
-        if !self.0.keys().eq(released.keys().copied()) {
-            self.0.retain(|set, _| released.contains_key(set));
-            cx.push(Command::WatchReplicas(released.keys().copied().cloned().collect()));
-        }
-        for (set, count) in released {
-            self.0.entry(set.clone()).or_default().released = count;
+        self.0.retain(|set, _| detached.contains_key(set));
+        for (set, count) in detached {
+            self.0.entry(set.clone()).or_default().detached = count;
         }
     }
 
-    pub fn take(&mut self, set: &ReplicaSet, change: Change<Pod>) {
+    pub fn followed(&self) -> impl Iterator<Item = &ReplicaSet> {
+        self.0.keys()
+    }
+
+    pub fn apply(&mut self, set: &ReplicaSet, change: Change<Pod>, now: Moment) {
         let Some(replicas) = self.0.get_mut(set) else { return };
         match (change, &mut replicas.pods) {
+            (Change::Failed(error), _) if error.is_transient() => replicas.refusal = None,
             (Change::Failed(error), _) => {
-                replicas.refusal = Some(error).filter(|error| !error.is_transient());
+                let final_at = if error.is_forbidden() { now + FORBIDDEN_TIMEOUT } else { now };
+                replicas.refusal.get_or_insert((error, final_at));
             }
             (change @ Change::Listed(_), pods) => change.apply_to(pods.get_or_insert_default()),
             (change, Some(pods)) => change.apply_to(pods),
@@ -57,20 +62,20 @@ impl Replacements {
         }
     }
 
-    pub fn state(&mut self, set: &ReplicaSet, is_released: bool) -> ReplacementState {
-        let Some(Replicas { pods, refusal, released, spoken_for }) = self.0.get_mut(set) else {
-            return ReplacementState::NotKnownYet;
-        };
-        let Some(pods) = pods else {
-            return refusal.clone().map_or(ReplacementState::NotKnownYet, ReplacementState::Hidden);
+    pub fn state(&mut self, set: &ReplicaSet, is_detached: bool, now: Moment) -> ReplacementState {
+        let (pods, detached, baseline) = match self.0.get_mut(set) {
+            Some(Replicas { pods: Some(pods), detached, baseline, .. }) => (pods, *detached, baseline),
+            Some(Replicas { refusal: Some((error, final_at)), .. }) if *final_at <= now => {
+                return ReplacementState::Hidden(error.clone());
+            }
+            _ => return ReplacementState::NotKnownYet,
         };
         let active = || pods.values().filter(|pod| pod.is_active());
         let ready = active().filter(|pod| pod.ready).count();
-        // After a restart, the replacements of pods that were released before it are among the active ones.
-        let spoken_for =
-            spoken_for.get_or_insert_with(|| ready.min(active().count().saturating_sub(*released)));
-        if is_released && ready > *spoken_for {
-            *spoken_for += 1;
+        // After a restart, the replacements of pods that were detached before it are among the active ones.
+        let baseline = baseline.get_or_insert_with(|| ready.min(active().count().saturating_sub(detached)));
+        if is_detached && ready > *baseline {
+            *baseline += 1;
             ReplacementState::Ready
         } else {
             ReplacementState::NoneReady

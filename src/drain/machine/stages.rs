@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::entry::{Entry, Role};
 use super::hooks::HookQueue;
 use super::ledger::Ledger;
-use super::messages::{Command, Context, Staying, Volumes};
+use super::{Claim, Need, News, Staying, Volumes};
 use crate::clock::Moment;
 use crate::format::span;
 use crate::model::{Plan, Tier};
@@ -14,9 +14,11 @@ use crate::progress::Progress;
 
 /// How long before the deadline a drain ends, so that its result still gets out.
 pub const REPORTING_TIME: Duration = Duration::from_millis(500);
-/// How long the pods wait for the node's marks, which keep their replacements off the node.
-const NODE_WAIT: Duration = Duration::from_millis(500);
-/// With no deadline to end it, how long a volume that is stuck may hold up the drain.
+/// How long the pods wait for the cordon, which keeps their replacements off the node.
+const CORDON_WAIT: Duration = Duration::from_millis(500);
+/// How long the pause for load balancers waits for their label, from which it is counted.
+const LABEL_WAIT: Duration = Duration::from_secs(5);
+/// With no deadline to end it, how long a volume that is stuck may delay the drain.
 const VOLUME_WAIT: Duration = Duration::from_mins(1);
 
 #[rustfmt::skip]
@@ -26,14 +28,14 @@ const STAGES: &[Stage] = {
         Stage { gate, cut_off, work }
     }
     &[
-        stage(Gate::NodeMarked,       CutOff::After(NODE_WAIT),               Work::RunHooks),
+        stage(Gate::Cordoned,         CutOff::After(CORDON_WAIT),             Work::RunHooks),
         stage(Gate::HooksEnded,       CutOff::PauseLimit,                     Work::Wait),
         stage(Gate::NoPods,           CutOff::Deregistration,                 Work::Remove(Regular)),
         stage(Gate::Stopped(Regular), CutOff::Of(Regular, None),              Work::WatchVolumes(Regular)),
-        stage(Gate::VolumesReleased,  CutOff::Of(Regular, Some(VOLUME_WAIT)), Work::Remove(System)),
+        stage(Gate::VolumesUnmounted, CutOff::Of(Regular, Some(VOLUME_WAIT)), Work::Remove(System)),
         stage(Gate::Gone(System),     CutOff::Of(System, None),               Work::WatchVolumes(System)),
-        stage(Gate::VolumesReleased,  CutOff::Of(System, Some(VOLUME_WAIT)),  Work::Remove(Node)),
-        stage(Gate::VolumesReleased,  CutOff::Of(Node, Some(Duration::ZERO)), Work::Wait),
+        stage(Gate::VolumesUnmounted, CutOff::Of(System, Some(VOLUME_WAIT)),  Work::Remove(Node)),
+        stage(Gate::VolumesUnmounted, CutOff::Of(Node, Some(Duration::ZERO)), Work::Wait),
         stage(Gate::Gone(Node),       CutOff::Report,                         Work::Wait),
     ]
 };
@@ -46,13 +48,13 @@ struct Stage {
 
 #[derive(Clone, Copy)]
 enum Gate {
-    NodeMarked,
+    Cordoned,
     HooksEnded,
     NoPods,
     /// The pods of this tier and of those ahead of it.
     Stopped(Tier),
     Gone(Tier),
-    VolumesReleased,
+    VolumesUnmounted,
 }
 
 #[derive(Clone, Copy)]
@@ -78,23 +80,35 @@ enum Work {
 }
 
 /// What the gates go by, beside the pods.
-pub struct Facts {
-    /// When the node's marks were first written or refused, the load balancers' label among them if there is a pause.
-    pub labelled: Option<Moment>,
+#[derive(Default)]
+pub struct Gates {
+    /// The cordon has been written or refused, and with it the load balancers' label if there is a pause.
+    is_cordoned: bool,
+    /// `None` until the first plan.
+    pause_begins: Option<Moment>,
     pub deregistration_delay: Duration,
     /// Whether pods could be missing from the ledger.
     pub may_lag: bool,
     pub volumes: Volumes,
+    volumes_serial: u32,
     pub hooks: HookQueue,
 }
 
-impl Facts {
+impl Gates {
     pub fn new(deregistration_delay: Duration, hooks: HookQueue) -> Self {
-        Self { labelled: None, deregistration_delay, may_lag: false, volumes: Volumes::NotSeenYet, hooks }
+        Self { deregistration_delay, hooks, ..Self::default() }
+    }
+
+    pub fn cordon_is_due(&mut self, now: Moment) {
+        self.pause_begins = Some(now + LABEL_WAIT);
+    }
+
+    pub fn cordoned(&mut self, now: Moment) {
+        (self.is_cordoned, self.pause_begins) = (true, self.pause_begins.min(Some(now)));
     }
 
     fn pause_end(&self) -> Option<Moment> {
-        Some(self.labelled? + self.deregistration_delay)
+        Some(self.pause_begins? + self.deregistration_delay)
     }
 }
 
@@ -126,102 +140,101 @@ impl Round {
         self.begun >= Some(tier)
     }
 
+    pub fn volumes_need(&self, gates: &Gates) -> Option<Need> {
+        self.watched.clone().map(|(_, staying)| Need::Volumes(gates.volumes_serial, staying))
+    }
+
     /// Begins every stage that is due.
-    pub fn advance(&mut self, ledger: &mut Ledger, facts: &mut Facts, cx: &mut Context) {
-        ledger.drive(self.begun, &self.plan, self.is_overdue, cx);
+    pub fn advance(&mut self, ledger: &mut Ledger, gates: &mut Gates, now: Moment, news: &mut News) {
+        ledger.drive(self, now, news);
         if let Some((tier, _)) = self.watched
-            && matches!(facts.volumes, Volumes::NotSeenYet | Volumes::InUse)
+            && matches!(gates.volumes, Volumes::NotSeenYet | Volumes::InUse)
         {
             // A pod that stays may have come since.
-            self.watch_volumes(tier, ledger, facts, cx);
+            self.watch_volumes(tier, ledger, gates, now);
         }
         while let Some((stage, ahead)) = self.ahead.split_first()
-            && (self.is_open(stage.gate, ledger, facts, cx.now) || cx.has_passed(self.next_cut_off(facts)))
+            && (self.is_open(stage.gate, ledger, gates, now) || now.is_past(self.next_cut_off(gates)))
         {
-            (self.ahead, self.since) = (ahead, cx.now);
+            (self.ahead, self.since) = (ahead, now);
             if matches!(stage.cut_off, CutOff::Deregistration) {
-                self.report_cut_pause(ledger, facts, cx);
+                self.report_cut_pause(ledger, gates, now, news);
             }
             match stage.work {
                 Work::Wait => {}
-                Work::RunHooks => facts.hooks.open(self.plan.pause_limit),
-                Work::Remove(tier) => self.remove(tier, ledger, cx),
+                Work::RunHooks => gates.hooks.may_begin = true,
+                Work::Remove(tier) => self.remove(tier, ledger, now, news),
                 Work::WatchVolumes(tier) => {
                     self.watched = None;
-                    let next = if tier == Tier::Regular { Some(Tier::System) } else { None };
-                    // The last watch also serves the result. An earlier one is only for pods that it holds back.
-                    if next
-                        .is_none_or(|next| ledger.remaining().any(|(_, removal)| removal.plan.tier == next))
-                    {
-                        self.watch_volumes(tier, ledger, facts, cx);
+                    // The last watch also serves the result. An earlier one is only for pods that wait for it.
+                    if tier != Tier::Regular || ledger.count(Tier::System) > 0 {
+                        self.watch_volumes(tier, ledger, gates, now);
                     }
                 }
             }
         }
     }
 
-    fn watch_volumes(&mut self, tier: Tier, ledger: &Ledger, facts: &mut Facts, cx: &mut Context) {
-        let watched = (tier, staying(tier, ledger, cx.now));
-        if self.watched.as_ref() != Some(&watched) && facts.volumes != Volumes::Hidden {
-            facts.volumes = Volumes::NotSeenYet;
-            cx.push(Command::WatchVolumes(watched.1.clone()));
+    fn watch_volumes(&mut self, tier: Tier, ledger: &Ledger, gates: &mut Gates, now: Moment) {
+        let watched = (tier, staying(tier, ledger, now));
+        if self.watched.as_ref() != Some(&watched) && gates.volumes != Volumes::Hidden {
+            (gates.volumes, gates.volumes_serial) = (Volumes::NotSeenYet, gates.volumes_serial + 1);
             self.watched = Some(watched);
         }
     }
 
-    fn report_cut_pause(&self, ledger: &Ledger, facts: &Facts, cx: &mut Context) {
-        let is_cut = !facts.deregistration_delay.is_zero() && !cx.has_passed(facts.pause_end());
+    fn report_cut_pause(&self, ledger: &Ledger, gates: &Gates, now: Moment, news: &mut News) {
+        let is_cut = !gates.deregistration_delay.is_zero() && !now.is_past(gates.pause_end());
         if is_cut && self.is_announced && ledger.remaining().next().is_some() {
-            let lasted = span(facts.labelled.map(|labelled| cx.now.since(labelled)).unwrap_or_default());
-            let delay = span(facts.deregistration_delay);
-            cx.report(Progress::Info(format!(
+            let lasted = span(gates.pause_begins.map(|began| now.since(began)).unwrap_or_default());
+            let delay = span(gates.deregistration_delay);
+            news.push(Progress::Info(format!(
                 "the pause for load balancers ends after {lasted} of {delay}, so that a pod keeps its minimum grace"
             )));
         }
     }
 
-    fn remove(&mut self, tier: Tier, ledger: &mut Ledger, cx: &mut Context) {
+    fn remove(&mut self, tier: Tier, ledger: &mut Ledger, now: Moment, news: &mut News) {
         self.begun = Some(tier);
         if tier == Tier::Node {
-            ledger.settle_node_tier(&self.plan.spec, cx);
+            ledger.settle_node_tier(&self.plan.spec, now, news);
         }
-        let pods = ledger.remaining().filter(|(_, removal)| removal.plan.tier == tier).count();
+        let pods = ledger.count(tier);
         if pods > 0 && self.is_announced {
-            cx.report(Progress::TierBegan { tier, pods });
+            news.push(Progress::TierBegan { tier, pods });
         }
-        ledger.drive(self.begun, &self.plan, self.is_overdue, cx);
+        ledger.drive(self, now, news);
     }
 
-    pub fn next_cut_off(&self, facts: &Facts) -> Option<Moment> {
+    pub fn next_cut_off(&self, gates: &Gates) -> Option<Moment> {
         let schedule = &self.plan.schedule;
         match self.ahead.first()?.cut_off {
             CutOff::After(wait) => Some(self.since + wait),
             CutOff::PauseLimit => self.plan.pause_limit,
-            CutOff::Deregistration if facts.deregistration_delay.is_zero() => Some(self.since),
-            CutOff::Deregistration => facts.pause_end().into_iter().chain(self.plan.pause_limit).min(),
+            CutOff::Deregistration if gates.deregistration_delay.is_zero() => Some(self.since),
+            CutOff::Deregistration => gates.pause_end().into_iter().chain(self.plan.pause_limit).min(),
             CutOff::Of(tier, wait) => schedule.cut_off(tier).or(wait.map(|wait| self.since + wait)),
             CutOff::Report => Some(self.plan.spec.deadline? - REPORTING_TIME),
         }
     }
 
-    fn is_open(&self, gate: Gate, ledger: &Ledger, facts: &Facts, now: Moment) -> bool {
+    fn is_open(&self, gate: Gate, ledger: &Ledger, gates: &Gates, now: Moment) -> bool {
         match gate {
-            Gate::NodeMarked => facts.labelled.is_some(),
-            Gate::HooksEnded => !facts.hooks.holds_pods(),
-            Gate::NoPods => are_gone(Tier::Node, ledger, now) && !facts.may_lag,
-            Gate::Stopped(tier) => have_stopped(tier, ledger, now) && !facts.may_lag,
-            Gate::Gone(tier) => are_gone(tier, ledger, now) && !facts.may_lag,
-            Gate::VolumesReleased => {
-                self.watched.is_none() || matches!(facts.volumes, Volumes::Released | Volumes::Hidden)
+            Gate::Cordoned => gates.is_cordoned,
+            Gate::HooksEnded => !gates.hooks.blocks_pods(),
+            Gate::NoPods => are_gone(Tier::Node, ledger, now) && !gates.may_lag,
+            Gate::Stopped(tier) => have_stopped(tier, ledger, now) && !gates.may_lag,
+            Gate::Gone(tier) => are_gone(tier, ledger, now) && !gates.may_lag,
+            Gate::VolumesUnmounted => {
+                self.watched.is_none() || matches!(gates.volumes, Volumes::Unmounted | Volumes::Hidden)
             }
         }
     }
 }
 
 pub fn have_stopped(tier: Tier, ledger: &Ledger, now: Moment) -> bool {
-    ledger
-        .remaining()
-        .all(|(pod, removal)| removal.plan.tier > tier || pod.has_stopped() || removal.is_stuck(now))
+    let mut ahead = ledger.remaining().filter(|(_, removal)| removal.plan.tier <= tier);
+    ahead.all(|(pod, removal)| pod.has_stopped() || removal.is_stuck(now))
 }
 
 fn are_gone(tier: Tier, ledger: &Ledger, now: Moment) -> bool {
@@ -233,9 +246,8 @@ fn staying(tier: Tier, ledger: &Ledger, now: Moment) -> Staying {
     let mut staying = Staying::default();
     for Entry { pod, role, .. } in ledger.running() {
         if !matches!(role, Role::Drained(removal) if removal.plan.tier <= tier && !removal.is_stuck(now)) {
-            staying
-                .claims
-                .extend(pod.volume_claims.iter().map(|claim| (pod.id.namespace.clone(), claim.clone())));
+            let claim = |name: &String| Claim { namespace: pod.id.namespace.clone(), name: name.clone() };
+            staying.claims.extend(pod.volume_claims.iter().map(claim));
             staying.inline += pod.inline_disks;
         }
     }

@@ -78,7 +78,7 @@ impl Case<'_> {
     }
 
     fn budget(&self) -> Option<Harm> {
-        let name = self.step.held_by()?;
+        let name = self.step.blocked_by()?;
         let selecting: Vec<_> = self.budgets.iter().filter(|budget| budget.selects(self.pod)).collect();
         let wait = self.step.waits_until.map(|until| until.since(self.start));
         let end = wait.map_or("the pod runs until the power goes".into(), |wait| {

@@ -1,32 +1,35 @@
 //! What has happened to one pod, and what the result says about it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{PodRemoval, State};
 use crate::clock::Moment;
-use crate::cluster::{ApiError, Written};
-use crate::drain::machine::messages::Write;
+use crate::cluster::Written;
+use crate::drain::queue::WriteEvent;
 use crate::model::{Grace, Method, Pod, PodOutcome, PodReport};
 
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct History {
-    /// The request that has no reply yet.
-    in_flight: Option<Write>,
-    /// An earlier one that may have taken effect although it failed.
-    in_doubt: Option<Write>,
+    /// The grace of the latest eviction, and of the latest delete.
+    graces: BTreeMap<Method, Grace>,
+    /// The method of the request that has no reply yet, or was accepted.
+    in_flight: Option<Method>,
+    /// That of an earlier one that may have taken effect although it failed.
+    in_doubt: Option<Method>,
     /// Why the server last said no.
     pub reason: Option<String>,
     /// Why the last request failed, if it did.
     pub failure: Option<String>,
-    /// When a delete was first presumed lost, or lost its connection.
-    pub unanswered_since: Option<Moment>,
-    pub refused_since: Option<Moment>,
+    /// With no deadline, when the drain stops waiting for a removal that is not accepted.
+    pub stuck_at: Option<Moment>,
+    /// It has come to a plain delete.
+    pub was_deleting: bool,
     /// A budget, or a webhook that acts as one, has turned down its eviction.
     pub was_blocked: bool,
     /// A webhook or a policy has turned down its delete.
     pub is_denied: bool,
-    pub mark_was_refused: bool,
     /// It has been reported that its budget is overridden.
     pub is_overriding: bool,
     /// Its replacement was Ready before it was told to stop.
@@ -46,44 +49,44 @@ struct Deletion {
 }
 
 impl History {
-    pub fn sent(&mut self, write: Write) {
-        self.in_flight = Some(write);
+    pub fn sent(&mut self, method: Method, grace: Option<Grace>) {
+        self.graces.extend(grace.map(|grace| (method, grace)));
+        self.in_flight = Some(method);
     }
 
-    pub fn replied(&mut self, write: Write, reply: &Result<Written, ApiError>) {
-        let failure = reply.as_ref().err().filter(|error| error.is_transient());
-        let may_have_landed = match reply {
-            Ok(written) => matches!(written, Written::Accepted),
-            Err(error) => error.code().is_none() || error.is_server_error(),
+    pub fn replied(&mut self, method: Method, event: &WriteEvent) {
+        let (may_have_landed, failure) = match event {
+            WriteEvent::Failed { error, .. } => {
+                (error.code().is_none() || error.is_server_error(), Some(error))
+            }
+            event => (matches!(event, WriteEvent::Answered(Written::Accepted)), None),
         };
         // If a delete may have passed a budget, the result must say so.
-        if may_have_landed && !matches!(self.in_doubt, Some(Write::Delete(_))) {
-            self.in_doubt = Some(write);
+        if may_have_landed && self.in_doubt != Some(Method::Delete) {
+            self.in_doubt = Some(method);
         }
-        if reply.as_ref().is_ok_and(|written| matches!(written, Written::Blocked(_))) {
-            self.refused_since = None;
-        }
-        (self.in_flight, self.failure) = (None, failure.map(ApiError::to_string));
+        self.in_flight.take_if(|in_flight| *in_flight == method);
+        self.failure = failure.map(ToString::to_string);
     }
 
-    pub fn is_waiting_for_its_budget(&self) -> bool {
-        self.was_blocked && self.in_flight.is_none() && self.refused_since.is_none() && !self.is_denied
+    pub fn stuck_by(&mut self, time: Moment) {
+        self.stuck_at = Some(self.stuck_at.map_or(time, |earlier| earlier.min(time)));
     }
 
     pub fn forget_request(&mut self) {
-        for write in [&mut self.in_flight, &mut self.in_doubt] {
-            write.take_if(|write| *write == Write::Request);
+        for method in [&mut self.in_flight, &mut self.in_doubt] {
+            method.take_if(|method| *method == Method::Request);
         }
+    }
+
+    pub fn grace_ends(&self) -> Option<Moment> {
+        self.deletion.map(|deletion| deletion.at + deletion.grace.duration())
     }
 
     /// Returns false if the pod had been deleted before.
     pub fn deleted(&mut self, pod: &Pod, grace_asked: Duration, now: Moment) -> bool {
-        let (method, grace) = match self.in_flight.or(self.in_doubt) {
-            Some(Write::Delete(grace)) => (Method::Delete, grace),
-            Some(Write::Evict(grace)) => (Method::Evict, grace),
-            Some(Write::Request) => (Method::Request, Grace::within(grace_asked)),
-            Some(Write::Mark | Write::Release) | None => (Method::Wait, Grace::within(grace_asked)),
-        };
+        let method = self.in_flight.or(self.in_doubt).unwrap_or(Method::Wait);
+        let grace = self.graces.get(&method).copied().unwrap_or(Grace::within(grace_asked));
         // The first delete is final, so the grace that the API server shows is the one that counts.
         let grace = pod.terminating.filter(|stored| !stored.is_zero()).map_or(grace, Grace::within);
         self.deletion

@@ -1,107 +1,122 @@
 //! One pod's way off the node. No reply ends it: only the watch does, or a refusal in a voluntary drain.
 
 mod history;
-mod mark;
 mod replace;
 mod replies;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::history::History;
-use self::mark::Mark;
-use super::delay::{Delay, MARK_WAIT};
-use super::messages::{Attempt, Command, Context, HeadStart};
+use super::News;
+use super::hand_over::Request;
 use crate::clock::Moment;
-use crate::cluster::{EvictionRequest, Lane, RequestState};
-use crate::model::{Method, Pod, PodId, RemovalPlan, Schedule};
+use crate::cluster::RequestState;
+use crate::drain::queue::{Goal, Peers};
+use crate::model::{DrainMode, Method, Pod, RemovalPlan, Schedule};
 use crate::plan::{LAST_RESORT, Timing};
 use crate::progress::Progress;
 
-/// How long an EvictionRequest may go without a status. A controller that is running writes one within a second.
+/// How long an EvictionRequest may take to be made, and then to get a status. A running controller needs under a second.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// A slow mark may take an eighth of the time that its pod's tier has left.
-const SLOW_MARK_DIVISOR: u32 = 8;
-/// What it may take where there is no deadline.
-const SLOW_MARK_WAIT: Duration = Duration::from_secs(10);
-/// With no deadline, how long a pod that is refused holds up later tiers. It outlasts an API server's restart.
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// With no deadline, how long a hand-over may take.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_hours(1);
+/// Under a notice with no deadline, how long after the end of its grace a pod is still waited for.
+const TERMINATION_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// Its tier has not begun.
     Waiting,
     /// An EvictionRequest asks its own operator to remove it.
-    HandingOver { answer_by: Moment },
-    /// It serves on, released from its ReplicaSet. `release_at` is `None` while that write is on its way.
-    Replacing { until: Moment, release_at: Option<Moment> },
+    HandingOver { answer_by: Moment, until: Moment },
+    /// It serves on until it has a replacement. It is detached once the other replicas have been counted.
+    Replacing { until: Moment, is_counted: bool },
     /// It is left to complete.
     Finishing,
     /// The Eviction API is asked, until the pod is deleted instead, if it ever is.
-    Evicting { until: Option<Moment>, is_poller: bool },
-    /// It is marked and deleted.
-    Deleting { head_start: HeadStart },
+    Evicting { until: Option<Moment> },
+    /// It is marked and deleted. While deletes are broken it is evicted too, which passes through other webhooks.
+    Deleting { also_evicts: bool },
     /// A voluntary drain was refused, and leaves it running.
     GivenUp,
-    /// A reply says that it is terminating. The watch has yet to show it.
-    Accepted { confirm_by: Moment },
+    /// A reply to this method says that it is terminating. The watch has yet to show it.
+    Accepted(Method),
     /// The watch has shown it terminating, or gone.
     Terminating,
 }
 
 pub struct PodRemoval {
-    id: PodId,
     pub plan: RemovalPlan,
     pub state: State,
     pub history: History,
     /// `None` until its tier has begun for the first time.
     timing: Option<Timing>,
-    mark: Mark,
-    /// Its EvictionRequest, unless it has none or that has been retracted.
-    request: Option<RequestState>,
-    attempts: u32,
-    /// How many attempts in a row have not been accepted.
-    setbacks: u32,
 }
 
 impl PodRemoval {
-    pub fn new(id: PodId, plan: RemovalPlan) -> Self {
-        Self {
-            id,
-            plan,
-            state: State::Waiting,
-            history: History::default(),
-            timing: None,
-            mark: Mark::Unneeded,
-            request: None,
-            attempts: 0,
-            setbacks: 0,
+    pub fn new(plan: RemovalPlan) -> Self {
+        Self { plan, state: State::Waiting, history: History::default(), timing: None }
+    }
+
+    /// The writes that its state calls for, as far as the watch has not shown them.
+    pub fn goals(&self, pod: &Pod, explanation: &Arc<str>) -> [Option<Goal>; 3] {
+        let Some(timing) = self.timing else { return Default::default() };
+        let overrides = self.is_under_a_closed_budget();
+        let mark = || Goal::Mark { explanation: explanation.clone(), overrides };
+        // A mark still counts after the delete, until the pod has stopped. An eviction sets its own.
+        let late_mark =
+            || (self.history.was_deleting && !pod.is_disruption_target && !pod.has_stopped()).then(mark);
+        let evict = || {
+            let owner = pod.controller.as_ref().map_or(&pod.id.uid, |owner| &owner.uid);
+            let budget = self.plan.budget.clone().map(Peers::Budget);
+            Goal::Evict(timing, budget.unwrap_or_else(|| Peers::Owner(owner.clone())))
+        };
+        match (self.state, &self.plan.replace) {
+            (State::Replacing { is_counted: true, .. }, Some(set)) if !pod.is_detached() => {
+                [Some(Goal::Detach { template_hash: set.template_hash.clone() }), None, None]
+            }
+            (State::Evicting { .. }, _) => [(!self.may_not_be_evicted()).then(evict), None, None],
+            (State::Deleting { also_evicts }, _) => {
+                let is_marked = pod.marked && pod.marked_as_override == overrides;
+                [(!is_marked).then(mark), Some(Goal::Delete(timing)), also_evicts.then(evict)]
+            }
+            (State::Accepted(Method::Delete), _) => [late_mark(), Some(Goal::Delete(timing)), None],
+            (State::Accepted(_), _) => [late_mark(), Some(evict()), None],
+            (State::Terminating, _) => [late_mark(), None, None],
+            _ => Default::default(),
         }
     }
 
     pub fn is_deleted(&self) -> bool {
-        matches!(self.state, State::Accepted { .. } | State::Terminating)
+        matches!(self.state, State::Accepted(_) | State::Terminating)
     }
 
-    /// Whether waiting for it would be in vain. A deadline ends every wait by itself.
+    /// Whether the later tiers and the result have stopped waiting for it.
     pub fn is_stuck(&self, now: Moment) -> bool {
         self.state == State::GivenUp || self.stuck_at().is_some_and(|stuck| stuck <= now)
     }
 
+    /// `None` where a cut-off ends the wait.
     fn stuck_at(&self) -> Option<Moment> {
-        let is_endless = self.timing?.cut_off().is_none() && !self.is_deleted();
-        Some(self.history.refused_since.filter(|_| is_endless)? + REFUSAL_TIMEOUT)
+        match self.state {
+            State::Terminating if self.plan.mode == DrainMode::NoDeadline => {
+                Some(self.history.grace_ends()? + TERMINATION_TIMEOUT)
+            }
+            State::Terminating => None,
+            _ if self.timing?.cut_off().is_some() => None,
+            _ => self.history.stuck_at,
+        }
     }
 
-    /// When [`Self::tick`] or [`Self::is_stuck`] has news even if nothing happens.
+    /// The times at which [`Self::tick`] must be called, or [`Self::is_stuck`] changes.
     pub fn timers(&self) -> [Option<Moment>; 2] {
         match self.state {
-            State::HandingOver { answer_by } => [Some(answer_by), self.fits_until()],
-            State::Replacing { until, release_at } => [Some(until), release_at],
+            State::HandingOver { answer_by, until } => [Some(answer_by), Some(until)],
+            State::Replacing { until, .. } => [Some(until), None],
             State::Finishing => [self.fits_until(), None],
-            State::Evicting { until, .. } => [self.stuck_at(), until],
-            State::Deleting { .. } => [self.stuck_at(), None],
-            State::Accepted { confirm_by } => [Some(confirm_by), None],
-            State::Waiting | State::GivenUp | State::Terminating => [None, None],
+            State::Evicting { until } => [self.stuck_at(), until],
+            _ => [self.stuck_at(), None],
         }
     }
 
@@ -113,203 +128,113 @@ impl PodRemoval {
         self.timing?.waits_until().filter(|_| self.plan.may_override)
     }
 
-    /// Makes it wait for its tier again, under new terms. A request in flight may still take effect.
-    pub fn replan(&mut self, plan: RemovalPlan, cx: &mut Context) {
-        (self.plan, self.state) = (plan, State::Waiting);
-        self.cancel(cx);
+    /// An eviction would get round the denial of its delete, so it only waits out its budget's time.
+    fn may_not_be_evicted(&self) -> bool {
+        self.history.is_denied && self.plan.may_override
     }
 
     /// Its tier has begun: it takes the gentlest way that is open.
-    pub fn begin(&mut self, pod: &Pod, schedule: Schedule, is_overdue: bool, cx: &mut Context) {
-        let timing = Timing::new(&schedule, &self.plan, cx.now);
+    pub fn begin(&mut self, pod: &Pod, schedule: Schedule, is_overdue: bool, now: Moment, news: &mut News) {
+        let timing = Timing::new(&schedule, &self.plan, now);
         self.timing = Some(if is_overdue { timing.frozen_at(schedule.start) } else { timing });
         if let Some(objection) = self.plan.objection {
             self.state = State::GivenUp;
-            self.hold(objection.to_string(), cx);
+            self.explain(pod, objection.to_string(), news);
         } else {
             // Every other way would get round the denial of a delete, or has had its turn.
             let has_waited = self.history.is_denied || self.history.was_replaced;
-            self.proceed(pod, if has_waited { Method::Evict } else { Method::Request }, cx);
+            self.proceed(pod, if has_waited { Method::Evict } else { Method::Request }, now, news);
         }
     }
 
     /// Takes the first way that is open, from `gentlest` down.
-    fn proceed(&mut self, pod: &Pod, gentlest: Method, cx: &mut Context) {
+    fn proceed(&mut self, pod: &Pod, gentlest: Method, now: Moment, news: &mut News) {
         let Some(timing) = self.timing else { return };
-        let method = timing.method(pod, &self.plan, gentlest, cx.now);
-        if method != Method::Request {
-            self.retract(RequestState::InProgress, cx);
-        }
-        match method {
+        match timing.method(pod, &self.plan, gentlest, now) {
             Method::Request => {
-                self.state = State::HandingOver { answer_by: cx.now + ANSWER_TIMEOUT };
-                self.request.get_or_insert(RequestState::Unanswered);
-                self.attempt(Method::Request, Delay::None, cx);
+                let until = timing.fits_until().unwrap_or(now + HAND_OVER_TIMEOUT);
+                self.state = State::HandingOver { answer_by: now + ANSWER_TIMEOUT, until };
             }
-            Method::Replace => self.replace(cx),
+            Method::Replace => self.replace(now),
             Method::Finish => {
                 self.state = State::Finishing;
-                self.hold("it is left to finish".into(), cx);
+                self.explain(pod, "it is left to finish".into(), news);
             }
-            Method::Wait | Method::Evict | Method::Delete => self.evict_or_delete(cx),
+            Method::Wait | Method::Evict | Method::Delete => self.evict_or_delete(pod, now, news),
         }
     }
 
-    fn evict_or_delete(&mut self, cx: &mut Context) {
-        // An eviction would get round the denial of a delete. Such a pod only waits out its budget's time.
-        let is_denied = self.history.is_denied && self.plan.may_override;
-        let has_no_wait = self.plan.budget.is_none() || cx.has_passed(self.waits_until());
-        if !self.plan.evict || (is_denied && has_no_wait) {
-            return self.delete(cx);
-        }
+    fn evict_or_delete(&mut self, pod: &Pod, now: Moment, news: &mut News) {
+        let has_no_time = now.is_past(self.waits_until());
         // With no time to wait it still gets one answer, so that an override is known.
-        let until =
-            self.waits_until().map(|until| if until <= cx.now { cx.now + LAST_RESORT } else { until });
-        self.state = State::Evicting { until, is_poller: false };
-        if !is_denied {
-            self.attempt(Method::Evict, Delay::None, cx);
+        let needs_no_answer = has_no_time && (self.history.was_blocked || self.history.was_deleting);
+        let has_no_wait = self.may_not_be_evicted() && (has_no_time || self.plan.budget.is_none());
+        if !self.plan.evict || needs_no_answer || has_no_wait {
+            self.delete(pod, news);
+        } else {
+            let until = if has_no_time { Some(now + LAST_RESORT) } else { self.waits_until() };
+            self.state = State::Evicting { until };
         }
     }
 
-    /// Of the pods that one budget holds, only one, its poller, asks often. When that has gone, the next asks at once.
-    pub fn become_poller(&mut self, cx: &mut Context) {
-        if let State::Evicting { is_poller, .. } = &mut self.state
-            && !std::mem::replace(is_poller, true)
-            && self.history.is_waiting_for_its_budget()
-        {
-            self.attempt(Method::Evict, Delay::None, cx);
-        }
-    }
-
-    fn delete(&mut self, cx: &mut Context) {
+    fn delete(&mut self, pod: &Pod, news: &mut News) {
         // Ahead of the delete, as the process may not live to see its reply.
         if self.is_under_a_closed_budget() && !std::mem::replace(&mut self.history.is_overriding, true) {
-            cx.report(Progress::Overriding(self.id.clone()));
+            news.push(Progress::Overriding(pod.id.clone()));
         }
-        let cut_off = self.timing.and_then(|timing| timing.cut_off());
-        let share = cut_off.map_or(SLOW_MARK_WAIT, |cut_off| cut_off.since(cx.now) / SLOW_MARK_DIVISOR);
-        let head_start = HeadStart { if_failing: cx.now + MARK_WAIT, if_slow: cx.now + share };
-        self.state = State::Deleting { head_start };
-        self.attempt(Method::Delete, Delay::None, cx);
+        (self.state, self.history.was_deleting) = (State::Deleting { also_evicts: false }, true);
     }
 
     /// Does what is due by the clock, or by the state of its EvictionRequest.
-    pub fn tick(&mut self, pod: &Pod, cx: &mut Context) {
+    pub fn tick(&mut self, pod: &Pod, request: &Request, now: Moment, news: &mut News) {
         match self.state {
-            State::HandingOver { answer_by } => {
-                let why = match &self.request {
-                    Some(RequestState::Failed(reason)) => format!("its EvictionRequest failed: {reason}"),
-                    Some(RequestState::Unanswered) if answer_by <= cx.now => match &self.history.failure {
-                        Some(failure) => format!("no EvictionRequest could be made: {failure}"),
-                        None => "no controller answers its EvictionRequest".into(),
-                    },
-                    _ if cx.has_passed(self.fits_until()) => "the hand-over did not finish in time".into(),
-                    _ => return,
+            State::HandingOver { answer_by, until } => {
+                let why = match (request, &self.history.failure) {
+                    (Request::Open(RequestState::Failed(reason)), _) => {
+                        format!("its EvictionRequest failed: {reason}")
+                    }
+                    _ if until <= now => "the hand-over did not finish in time".into(),
+                    (Request::Open(state), _) if *state != RequestState::Unanswered => return,
+                    _ if now < answer_by => return,
+                    (_, Some(failure)) => format!("no EvictionRequest could be made: {failure}"),
+                    (_, None) => "no controller answers its EvictionRequest".into(),
                 };
-                self.end_hand_over(pod, why, cx);
+                self.end_hand_over(pod, why, now, news);
             }
-            State::Finishing if cx.has_passed(self.fits_until()) => {
-                self.hold("it did not finish in time".into(), cx);
-                self.proceed(pod, Method::Evict, cx);
+            State::Finishing if now.is_past(self.fits_until()) => {
+                self.explain(pod, "it did not finish in time".into(), news);
+                self.proceed(pod, Method::Evict, now, news);
             }
-            State::Evicting { until, .. } if cx.has_passed(until) => {
+            State::Evicting { until } if now.is_past(until) => {
                 if !self.is_under_a_closed_budget() {
-                    cx.report(Progress::MayOverride(self.id.clone()));
+                    news.push(Progress::MayOverride(pod.id.clone()));
                 }
-                self.delete(cx);
+                self.delete(pod, news);
             }
-            State::Accepted { confirm_by } if confirm_by <= cx.now => self.state = State::Waiting,
             _ => {}
         }
     }
 
-    fn end_hand_over(&mut self, pod: &Pod, why: String, cx: &mut Context) {
+    fn end_hand_over(&mut self, pod: &Pod, why: String, now: Moment, news: &mut News) {
         self.history.forget_request();
-        self.hold(why, cx);
-        self.cancel(cx);
-        self.proceed(pod, Method::Replace, cx);
+        self.explain(pod, why, news);
+        self.proceed(pod, Method::Replace, now, news);
     }
 
-    pub fn request_changed(&mut self, state: RequestState) {
-        if let Some(request) = &mut self.request {
-            *request = state;
-        }
-    }
-
-    fn hold(&mut self, why: String, cx: &mut Context) {
+    /// Says why the pod is still there, unless that has been said.
+    fn explain(&mut self, pod: &Pod, why: String, news: &mut News) {
         if self.history.reason.as_ref() != Some(&why) {
             self.history.reason = Some(why.clone());
-            cx.report(Progress::PodHeld { pod: self.id.clone(), why });
+            news.push(Progress::PodBlocked { pod: pod.id.clone(), why });
         }
     }
 
-    /// The watch shows it terminating, or gone.
-    pub fn terminating(&mut self, pod: &Pod, cx: &mut Context) {
+    /// A reply or the watch says that it is terminating, which `state` tells apart.
+    pub fn deleted(&mut self, state: State, pod: &Pod, now: Moment, news: &mut News) {
         let was_deleted = self.is_deleted();
-        self.state = State::Terminating;
-        if !was_deleted {
-            self.deleted(pod, cx);
+        self.state = state;
+        if !was_deleted && self.history.deleted(pod, self.plan.grace_asked, now) {
+            news.push(Progress::PodDeleted(self.report(pod)));
         }
-    }
-
-    fn deleted(&mut self, pod: &Pod, cx: &mut Context) {
-        self.cancel(cx);
-        self.setbacks = 0;
-        self.mark_again(pod, Delay::Budget, cx);
-        if self.history.deleted(pod, self.plan.grace_asked, cx.now) {
-            cx.report(Progress::PodDeleted(self.report(pod)));
-        }
-    }
-
-    /// There is nothing more to send for it.
-    pub fn close(&mut self, has_stopped: bool, cx: &mut Context) {
-        self.cancel(cx);
-        self.retract(if has_stopped { RequestState::Evicted } else { RequestState::InProgress }, cx);
-    }
-
-    fn retract(&mut self, state: RequestState, cx: &mut Context) {
-        if self.request.take().is_some() {
-            let mut request = EvictionRequest::of(&self.id);
-            request.state = state;
-            cx.push(Command::Retract(request));
-        }
-    }
-
-    fn cancel(&mut self, cx: &mut Context) {
-        if self.attempts > 0 {
-            self.attempts += 1;
-            cx.push(Command::Cancel(self.id.uid.clone()));
-        }
-    }
-
-    fn attempt(&mut self, method: Method, delay: Delay, cx: &mut Context) {
-        let Some(timing) = self.timing else { return };
-        self.attempts += 1;
-        self.setbacks = if delay == Delay::None { 0 } else { self.setbacks.saturating_add(1) };
-        let mut wait = delay.duration(self.setbacks, &mut cx.jitter);
-        if let (Method::Wait, Mark::Failed { retry_at }) = (method, self.mark) {
-            wait = wait.max(retry_at.since(cx.now));
-        }
-        let (lane, mark) = match (method, self.state, &self.plan.budget) {
-            (Method::Wait, ..) => (Lane::Background, None),
-            (Method::Evict, _, Some(budget)) => (Lane::Budget(budget.clone()), None),
-            (Method::Delete, State::Deleting { head_start }, _) => {
-                (Lane::Removals, self.needs_mark(cx.now + wait).then_some(head_start))
-            }
-            _ => (Lane::Removals, None),
-        };
-        let attempt = Attempt {
-            pod: self.id.clone(),
-            serial: self.attempts,
-            delay: wait,
-            lane,
-            is_retry: matches!(delay, Delay::Failure(_)),
-            mark,
-            overrides: self.is_under_a_closed_budget(),
-            method,
-            replica_set: self.plan.replace.clone(),
-            timing,
-        };
-        cx.push(Command::Attempt(Box::new(attempt)));
     }
 }

@@ -1,0 +1,193 @@
+//! The one owner of every write to a pod. Goals, replies and the time go in; requests and the next timeout come out.
+//!
+//! A goal is worked on for as long as it stands. No reply ends it: its owner withdraws it, once the watch shows it reached.
+//!
+//! | When is a write sent? | Decided in |
+//! |---|---|
+//! | after a backoff, which depends on the last reply and its `Retry-After` | `job` |
+//! | again at once, if it is presumed lost; again after a list, if it was accepted and never showed | `replies` |
+//! | a delete: behind its pod's mark | `head_start` |
+//! | when it has a slot | `slots` |
+//! | in the order in which they came due | here |
+
+#![deny(clippy::disallowed_methods)]
+
+mod goal;
+mod head_start;
+mod job;
+mod replies;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub use self::goal::{Feedback, Goal, Peers, RequestId, Transmit, WriteEvent};
+use self::goal::{JobId, Subject};
+use self::head_start::Next;
+use self::job::{InFlight, Job, Status};
+pub use self::slots::spare_connections;
+use self::slots::{Pool, Slots};
+use crate::clock::Moment;
+use crate::model::PodId;
+
+/// Of the pods that one budget blocks, the first asks this often, whatever its backoff.
+const BUDGET_POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Queue {
+    jobs: BTreeMap<JobId, Job>,
+    slots: Slots,
+    timer: Timer,
+    jitter: fastrand::Rng,
+    requests_sent: u64,
+    /// How many deletes, of any pod, have hung or met a server error since one was last accepted.
+    failed_deletes: u32,
+    transmits: Vec<Transmit>,
+    feedback: Vec<Feedback>,
+}
+
+/// Compares times with the present, and remembers the earliest one that is still ahead. That is the next timeout.
+struct Timer {
+    now: Moment,
+    next: Option<Moment>,
+}
+
+impl Timer {
+    fn has_passed(&mut self, time: Moment) -> bool {
+        if time > self.now {
+            self.next = Some(self.next.map_or(time, |next| next.min(time)));
+        }
+        time <= self.now
+    }
+}
+
+impl Queue {
+    /// `round_trip` is the network's, without any time that the server takes.
+    pub fn new(round_trip: Duration, seed: u64, now: Moment) -> Self {
+        Self {
+            jobs: BTreeMap::new(),
+            slots: Slots::new(round_trip),
+            timer: Timer { now, next: None },
+            jitter: fastrand::Rng::with_seed(seed),
+            requests_sent: 0,
+            failed_deletes: 0,
+            transmits: Vec::new(),
+            feedback: Vec::new(),
+        }
+    }
+
+    /// These are all the goals that stand. Any other is withdrawn, though a request in flight may still reach it.
+    pub fn set_goals<'a>(&mut self, goals: impl IntoIterator<Item = (&'a PodId, Goal)>, now: Moment) {
+        let mut goals: BTreeMap<_, _> =
+            goals.into_iter().map(|(pod, goal)| ((pod.uid.clone(), goal.subject()), (pod, goal))).collect();
+        self.jobs.retain(|id, job| {
+            job.set_goal(goals.remove(id).map(|(_, goal)| goal), now);
+            !job.can_be_forgotten(now)
+        });
+        self.jobs.extend(goals.into_iter().map(|(id, (pod, goal))| (id, Job::new(pod.clone(), goal, now))));
+        self.timer.now = now;
+        self.confirm_accepted_writes();
+    }
+
+    /// Returns what must be sent now. Call it after any other method, and ahead of [`Self::poll_timeout`].
+    pub fn poll_transmit(&mut self, now: Moment) -> Vec<Transmit> {
+        self.timer.now = now;
+        self.slots.free_cooled(&mut self.timer);
+        for id in self.due_jobs() {
+            self.take_turn(id);
+        }
+        std::mem::take(&mut self.transmits)
+    }
+
+    pub fn poll_feedback(&mut self) -> Vec<Feedback> {
+        std::mem::take(&mut self.feedback)
+    }
+
+    /// The next time at which [`Self::handle_timeout`] must be called.
+    pub fn poll_timeout(&self) -> Option<Moment> {
+        self.timer.next
+    }
+
+    /// Whether a write that a SIGTERM waits for is in flight, or was throttled within the last second.
+    pub fn is_removing(&self) -> bool {
+        self.slots.taken(&Pool::Removals) + self.slots.taken(&Pool::Evictions) > 0
+    }
+
+    /// Whether a request in flight may yet take a pod out of its ReplicaSet.
+    pub fn is_detaching(&self) -> bool {
+        let mut requests = self.jobs.values().flat_map(|job| job.in_flight.iter().chain(&job.lost));
+        requests.any(|request| matches!(request.goal, Goal::Detach { .. }))
+    }
+
+    /// The jobs whose backoff has passed, the longest waiting first.
+    fn due_jobs(&mut self) -> Vec<JobId> {
+        let (mut line, mut polled) = (Vec::new(), BTreeSet::new());
+        for (id, job) in self.jobs.iter().filter(|(_, job)| job.is_pending()) {
+            let due = match &job.goal {
+                Goal::Evict(_, peers) if job.status == Status::Blocked && polled.insert(peers) => {
+                    job.due.min(job.replied_at + BUDGET_POLL_INTERVAL)
+                }
+                _ => job.due,
+            };
+            if job.in_flight.is_none() && self.timer.has_passed(due) {
+                line.push((due, id.clone()));
+            }
+        }
+        line.sort_by_key(|(due, _)| *due);
+        line.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// Sends the job's request, or for a delete the mark ahead of it, if nothing stands in the way.
+    fn take_turn(&mut self, id: JobId) {
+        let of_pod = |subject| self.jobs.get(&(id.0.clone(), subject)).filter(|job| job.is_wanted());
+        let is_under_way = |job: &Job| job.in_flight.is_some() || job.is_accepted();
+        let Some(job) = self.jobs.get(&id) else { return };
+        let (mut subject, mut is_retry) = (id.1, job.is_retry());
+        let (mut began, mut is_last_try, mut has_slot) = (self.timer.now, false, false);
+        let mut pools = match &job.goal {
+            // Where both are goals they take turns, as one of them is enough.
+            Goal::Evict(..) if of_pod(Subject::Deletion).is_some_and(is_under_way) => return,
+            Goal::Delete(_) if of_pod(Subject::Eviction).is_some_and(is_under_way) => return,
+            // It is sent in its delete's turn.
+            Goal::Mark { .. } if of_pod(Subject::Deletion).is_some_and(Job::is_pending) => return,
+            Goal::Evict(_, Peers::Budget(name)) => vec![Pool::Evictions, Pool::Budget(name.clone())],
+            Goal::Mark { .. } | Goal::Unmark { .. } | Goal::Retract(_) | Goal::Reattach { .. } => {
+                vec![Pool::Background]
+            }
+            _ => vec![Pool::Removals],
+        };
+        let mark = self.jobs.get(&(id.0.clone(), Subject::Mark));
+        if let (Goal::Delete(timing), Some(mark)) = (&job.goal, mark) {
+            match head_start::next(mark, job, timing.cut_off(), &mut self.timer) {
+                Next::Nothing => return,
+                Next::Mark => (subject, is_retry) = (Subject::Mark, is_retry || mark.is_retry()),
+                Next::MarkOnce => (subject, is_last_try) = (Subject::Mark, true),
+                Next::Delete => {
+                    has_slot = mark.in_flight.as_ref().is_some_and(|mark| !mark.pools.is_empty());
+                    let ahead = mark.last_sent.filter(|_| mark.last_sent > job.last_sent);
+                    began = ahead.map_or(began, |(_, sent)| sent);
+                }
+            }
+        }
+        if is_retry && pools != [Pool::Background] {
+            pools.push(Pool::Retries);
+        }
+        if has_slot || self.slots.have_room(&pools) {
+            self.send((id.0, subject), pools, began, is_last_try);
+        }
+    }
+
+    fn send(&mut self, id: JobId, pools: Vec<Pool>, began: Moment, is_last_try: bool) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        self.requests_sent += 1;
+        let (serial, sent, goal) = (self.requests_sent, self.timer.now, job.goal.clone());
+        self.slots.take(&pools);
+        self.timer.has_passed(sent + replies::STALLED_AFTER);
+        job.last_sent = Some((serial, sent));
+        job.in_flight = Some(InFlight { serial, goal: goal.clone(), sent, began, pools, is_last_try });
+        let (pod, event) = (job.pod.clone(), WriteEvent::Sent(sent));
+        self.feedback.push(Feedback { pod: pod.clone(), goal: goal.clone(), event });
+        self.transmits.push(Transmit::Send { id: RequestId { job: id, serial }, pod, goal });
+    }
+}

@@ -66,7 +66,10 @@ async fn run(cluster: Cluster, seen: mpsc::Sender<Node>, reporter: Reporter) {
         };
         reporter.emit(Progress::Armed(armed));
         tokio::time::sleep(pause).await;
-        cluster.client.reload();
+        // A reload would take a drain's warm connections away. Its own failures renew them.
+        if cluster.client.drains.is_empty() {
+            cluster.client.reload();
+        }
         armed = match cluster.find_node(LOOKUP_TIMEOUT).await {
             Ok(node) => {
                 seen.send(node).await.ok();

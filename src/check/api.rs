@@ -20,10 +20,10 @@ const ESSENTIAL: [Permission; 3] = [
     may("delete", "pods", Scope::Any),
 ];
 const EVICT: Permission = may("create", "pods/eviction", Scope::Any);
-const RELEASE: Permission = may("patch", "pods", Scope::Any);
+const DETACH: Permission = may("patch", "pods", Scope::Any);
 const REQUESTS: &str = "evictionrequests.lifecycle.k8s.io";
 /// Each with what is lost without it.
-const OPTIONAL: [(&[Permission], &str); 9] = [
+const OPTIONAL: [(&[Permission], &str); 10] = [
     (
         &[may("patch", "pods/status", Scope::Any)],
         "pods get no DisruptionTarget, so Jobs count the disruption as a failure",
@@ -43,6 +43,14 @@ const OPTIONAL: [(&[Permission], &str); 9] = [
     (
         &[may("get", "persistentvolumeclaims", Scope::Any), may("get", "persistentvolumes", Scope::Any)],
         "it cannot tell which volume belongs to which pod, and goes by their number",
+    ),
+    (
+        &[
+            may("list", "validatingwebhookconfigurations.admissionregistration.k8s.io", Scope::Any),
+            may("list", "mutatingwebhookconfigurations.admissionregistration.k8s.io", Scope::Any),
+            may("get", "services", Scope::Any),
+        ],
+        "the last pod of a webhook on Nodes goes too, and the node may stay cordoned after a reboot",
     ),
     (
         &[
@@ -94,7 +102,7 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
 /// Only worth asking where a pod is to be replaced first.
 pub async fn may_replace(cluster: &Cluster) -> Finding {
     let remedy = "set the chart's replace.enabled, or see docs/security.md";
-    ask(cluster, &[RELEASE], Some("pods that are to be replaced first are evicted"), remedy).await
+    ask(cluster, &[DETACH], Some("pods that are to be replaced first are evicted"), remedy).await
 }
 
 /// `loss` is what is lost without the permissions, or `None` if no drain works then.

@@ -34,6 +34,7 @@ mod kubelet;
 mod lifecycle_hook;
 mod listen;
 mod node_notices;
+mod node_webhooks;
 mod notices;
 mod packages;
 mod record;

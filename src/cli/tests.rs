@@ -5,6 +5,7 @@ use kube::core::SelectorExt;
 use proptest::prelude::*;
 
 use super::*;
+use crate::fleet::Selection;
 use crate::model::{Action, Kind};
 use crate::report::Context;
 
@@ -99,6 +100,10 @@ fn the_load_balancer_switch_takes_a_boolean_and_leaves_a_nodes_name() {
         let words = [&["drain", "--exclude-from-load-balancers"], words].concat();
         let Ok(Command::Drain(flags)) = parsed(&words, &[]) else { panic!("{words:?}") };
         assert_eq!(flags.node.marking().exclude_from_load_balancers, excludes);
+        assert!(
+            matches!(flags.nodes.selection(), Selection::Named(names) if names == ["node-1"]),
+            "{words:?}"
+        );
     }
 }
 

@@ -166,7 +166,8 @@ mod tests {
         fn whatever_is_a_list_gives_the_items_that_serde_finds(json in crate::testing::mangled(&[LIST]), chunk in 1..40_usize) {
             let whole = serde_json::from_str::<serde_json::Value>(&json);
             if let (Ok((items, _)), Ok(whole)) = (split(json.as_bytes(), chunk), whole) {
-                prop_assert_eq!(items.len(), whole["items"].as_array().map_or(0, Vec::len));
+                let items: Vec<serde_json::Value> = items.iter().map(|item| serde_json::from_str(item).unwrap()).collect();
+                prop_assert_eq!(items, whole["items"].as_array().cloned().unwrap_or_default());
             }
         }
     }

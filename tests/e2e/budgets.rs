@@ -138,12 +138,19 @@ fn a_pod_whose_grace_can_never_fit_still_waits_and_goes_as_its_budget_opens() {
     let primaries = scene.pods("db", 3, |pod| pod.grace(1800));
     let budget = scene.budget("db", "db", 3);
     let drain = scene.command("drain --deadline 2m -o json").start();
-    wait_until("each to be held", || drain.log().matches("is held up").count() >= 3);
+    let refusals = |pod| scene.calls().to(pod).iter().filter(|call| call.code == 429).count();
+    wait_until("each to be refused twice", || primaries.iter().all(|pod| refusals(pod) >= 2));
+    assert!(primaries.iter().all(Pod::is_untouched));
 
+    let opened = now();
     api::patch(&budget, &json!({"spec": {"minAvailable": 0}}));
 
-    let result = drain.end().with_status(0).json();
-    assert!(primaries.iter().all(|pod| entry(&result, pod)["method"] == "evict"));
+    let (result, calls) = (drain.end().with_status(0).json(), scene.calls());
+    for pod in &primaries {
+        assert!(entry(&result, pod)["method"] == "evict" && entry(&result, pod)["budgetOverridden"] == false);
+        assert_within("its wait for the open budget", calls.removal(pod).at - opened, 0.0..8.0);
+        assert_within("its grace", calls.removal(pod).grace(), 59.0..118.0);
+    }
 }
 
 #[test]

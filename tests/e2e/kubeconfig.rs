@@ -154,14 +154,16 @@ fn a_certificate_that_cannot_be_used_is_named_with_its_remedy() {
 
 #[test]
 fn sighup_makes_the_agent_read_its_credential_again() {
-    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let (scene, successor, cloud) = (Scene::new(), Scene::extra(), Cloud::start("aws"));
     let web = scene.pod("web").start();
     let agent = scene.agent(&cloud, "--log-level debug");
+    scene.write("kubeconfig", scene.kubeconfig_for(&format!("token: {}", successor.token)));
     sleep(1.1);
 
     agent.signal("HUP");
 
     agent.wait_for_log("loading the credential again");
     cloud.preempt(120.0);
-    assert!(agent.result()["outcome"] == "drained" && web.is_gone());
+    assert_eq!(agent.result()["outcome"], "drained");
+    assert!(successor.calls().try_removal(&web).is_some() && scene.calls().to(&web).is_empty());
 }

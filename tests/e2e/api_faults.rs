@@ -367,3 +367,59 @@ fn retry_after_is_honoured_up_to_three_seconds() {
         assert_within("the pause", deletes[1].at - deletes[0].at, waited);
     }
 }
+
+#[test]
+fn the_deadline_cuts_no_retry_after_short() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pod("web").start();
+    let proxy = scene.proxy();
+    let requests = proxy.record(|request| if is_delete(request) { Fault::Throttle(3) } else { Fault::None });
+    let deletes = || -> Vec<_> {
+        requests.lock().unwrap().iter().filter(|request| is_delete(request)).map(|delete| delete.at).collect()
+    };
+    let _agent = scene.agent(&cloud, "--window preemption=5s");
+
+    cloud.preempt(5.0);
+
+    wait_until("deletes on both sides of the deadline", || deletes().len() >= 4);
+    assert!(deletes().is_sorted_by(|one, next| next - one >= 3.0), "{:?}", deletes());
+}
+
+#[test]
+fn behind_a_starved_watch_one_list_confirms_the_deletes_and_none_is_repeated() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let pods = scene.pods("web", 3, |pod| pod.never_stops());
+    let proxy = scene.proxy();
+    proxy.only(|request| is_watch(request) && request.path() == "/api/v1/pods", Fault::Stale(""));
+    let _agent = scene.agent(&cloud, "--window preemption=2m");
+
+    let noticed = cloud.preempt(120.0) - 120.0;
+
+    wait_until("the deletes", || pods.iter().all(Pod::is_deleted));
+    sleep(23.0);
+    let calls = scene.calls();
+    let lists = calls.of("list", "pods").into_iter().filter(|list| list.at > noticed - 1.0);
+    let cached: Vec<_> = lists.map(|list| list.uri.contains("resourceVersion=0")).collect();
+    assert_eq!((calls.of("delete", "pods").len(), cached), (3, vec![true, false]));
+}
+
+#[test]
+fn the_self_check_leaves_a_drain_its_connections() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").never_stops().start();
+    let proxy = scene.proxy();
+    // A self-check that fails comes round within seconds.
+    let is_review = |request: &Request| request.path().ends_with("/selfsubjectaccessreviews");
+    let requests =
+        proxy.record(move |request| if is_review(request) { Fault::Status(400) } else { Fault::None });
+    let reviews = || requests.lock().unwrap().iter().filter(|request| is_review(request)).count();
+    let agent = scene.agent_command(&cloud, "--window preemption=2m --log-level debug").start();
+    agent.wait_for_log("loading the credential again");
+
+    cloud.preempt(120.0);
+
+    wait_until("the delete", || web.is_deleted());
+    let (before, log) = (reviews(), agent.log().len());
+    wait_until("two more self-checks", || reviews() >= before + 2);
+    assert!(!agent.log().split_off(log).contains("loading the credential again"));
+}

@@ -144,6 +144,25 @@ fn without_a_controller_a_permission_or_the_api_the_pod_goes_another_way() {
 }
 
 #[test]
+fn a_403_that_passes_costs_no_hand_over() {
+    let mut scene = Scene::new();
+    let (controller, db, proxy) = (Controller::of(&scene), responsive(&scene), scene.proxy());
+    let is_creation =
+        |request: &Request| request.method == "POST" && request.path().ends_with("/evictionrequests");
+    let since = std::sync::OnceLock::new();
+    proxy.only(
+        move |request| is_creation(request) && now() < since.get_or_init(now) + 2.0,
+        Fault::Status(403),
+    );
+    let drain = scene.command("drain --deadline 2m -o json").start();
+
+    controller.accept();
+    controller.hand_over(&scene);
+
+    assert_eq!(entry(&drain.end().with_status(0).json(), &db)["method"], "request");
+}
+
+#[test]
 fn a_pod_whose_grace_does_not_fit_gets_no_request() {
     let scene = Scene::new();
     let (_controller, db) = (Controller::of(&scene), responsive(&scene));

@@ -110,6 +110,23 @@ fn a_hook_that_hangs_is_cut_so_that_a_pod_keeps_its_minimum_grace() {
 }
 
 #[test]
+fn a_hook_follows_a_deadline_that_comes_while_it_runs() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let web = scene.pod("web").start();
+    let (slow, last) = (stamp(&scene, "slow", 600), stamp(&scene, "last", 0));
+    let hooks = [("before", &*slow), ("after", &last)];
+    let agent = with(scene.agent_command(&cloud, "--hook-timeout 5m"), &hooks).start().armed();
+    agent.signal("USR1");
+    wait_until("the hook", || !stamps(&scene, "slow").is_empty());
+
+    let deadline = cloud.preempt(20.0);
+
+    agent.wait_for_log("before-drain hook 1 (sh) did not finish");
+    scene.wait_until_drained();
+    assert!(web.is_gone() && stamps(&scene, "last")[0] < deadline && stamps(&scene, "slow").len() == 1);
+}
+
+#[test]
 fn a_restarted_agent_repeats_only_the_hook_that_had_not_finished() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let web = scene.pod("web").start();

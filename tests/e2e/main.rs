@@ -50,6 +50,7 @@ mod undo;
 mod upgrade;
 mod volumes;
 mod voluntary;
+mod waits;
 
 mod prelude {
     pub use serde_json::{Value, json};

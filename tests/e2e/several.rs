@@ -3,7 +3,7 @@
 use crate::command::{on_a_terminal, wait_for_screen};
 use crate::prelude::*;
 use crate::support::kubelet::Kubelet;
-use crate::support::process::binary;
+use crate::support::process::{binary, launched_by};
 
 struct Pool {
     nodes: Vec<String>,
@@ -108,6 +108,54 @@ fn a_node_whose_turn_comes_too_near_the_deadline_is_left_running() {
     assert_has(&ended.stderr, &["share the deadline"]);
     assert_has(&text(&json_lines(&ended.stdout)[1]["error"]), &["not begun"]);
     assert!(pool.pods[0].is_gone() && pool.pods[1].is_untouched() && pool.cordoned() == 2);
+}
+
+#[test]
+fn neither_budgets_nor_cordons_nor_one_nodes_pods_that_fail_delay_the_others() {
+    let failing: [fn(&Request) -> bool; 3] = [
+        |request| request.path().ends_with("/poddisruptionbudgets"),
+        |request| request.method == "PATCH" && request.path().contains("/nodes/"),
+        |request| {
+            request.path() == "/api/v1/pods"
+                && request.query("fieldSelector").is_some_and(|node| node.ends_with("n0"))
+        },
+    ];
+    for fails in failing {
+        let mut pool = Pool::new(2, |pod| pod);
+        let proxy = pool.scene.proxy();
+        proxy.only(fails, Fault::Status(503));
+        let began = now();
+
+        let _drain = pool.command("drain --deadline 24s --max-nodes 2").start();
+
+        wait_until("the second node's pod", || pool.pods[1].is_gone());
+        assert_within("its wait", pool.scene.calls().removal(&pool.pods[1]).at - began, 0.0..8.0);
+    }
+}
+
+#[test]
+fn a_voluntary_drain_of_several_does_without_the_list_of_budgets() {
+    let mut pool = Pool::new(2, |pod| pod);
+    let proxy = pool.scene.proxy();
+    proxy.only(|request| request.path().ends_with("/poddisruptionbudgets"), Fault::Status(503));
+
+    pool.command("drain").run().with_status(0);
+
+    assert!(pool.pods.iter().all(|pod| pool.scene.calls().removal(pod).is_eviction()));
+}
+
+#[test]
+fn a_pool_is_drained_within_a_low_limit_on_open_files_be_it_soft_or_hard() {
+    for (limit, takes_turns) in [("--nofile=64:", false), ("--nofile=64:64", true)] {
+        let pool = Pool::new(20, |pod| pod);
+        let crowd = pool.scene.pods("more", 60, |pod| pod.on(&pool.nodes[fastrand::usize(..4)]));
+        let words = format!("drain {} --deadline 2m --max-nodes 20 --log-level debug", pool.selector);
+
+        let ended = pool.scene.aim(launched_by(&["prlimit", limit], &words)).run().with_status(0);
+
+        assert!(pool.pods.iter().chain(&crowd).all(Pod::is_gone) && !ended.stderr.contains("open files"));
+        assert_eq!(ended.stderr.contains("only 12 nodes are drained at a time"), takes_turns);
+    }
 }
 
 #[test]

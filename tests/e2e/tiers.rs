@@ -191,6 +191,26 @@ fn replacements_are_reported_and_not_chased() {
 }
 
 #[test]
+fn a_restarted_agent_leaves_the_replacements_running_too() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    scene.pod("pinned").needs(1).deploy("Deployment", json!({"replicas": 1}));
+    scene.deployed("pinned", 1);
+    let agent = scene.agent(&cloud, "");
+    cloud.preempt(600.0);
+    agent.wait_for_log("replacement that its controller");
+    scene.wait_until_drained();
+    let kept = scene.deployed("pinned", 1).remove(0);
+
+    drop(agent);
+    let agent = scene.agent(&cloud, "");
+    let late = scene.pod("late").create();
+
+    wait_until("the late pod's result", || agent.stdout().contains(&late.uid));
+    assert!(kept.is_untouched() && late.is_gone());
+    assert_eq!(scene.record()["drain"]["replacements"], json!([kept.uid]));
+}
+
+#[test]
 fn no_pod_vetoes_another() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let mut pods = scene.pods("plain", 5, |pod| pod);

@@ -136,7 +136,7 @@ impl Job {
     pub fn record(&mut self, reply: &Result<Written, ApiError>, now: Moment, jitter: &mut fastrand::Rng) {
         let error = reply.as_ref().err();
         self.replied_at = now;
-        self.not_before = now + error.map(ApiError::retry_after).unwrap_or_default();
+        self.not_before = self.not_before.max(now + error.map(ApiError::retry_after).unwrap_or_default());
         self.forbidden_since =
             error.filter(|e| e.is_forbidden()).map(|_| self.forbidden_since.unwrap_or(now));
         let (status, backoff) = match reply {

@@ -1,0 +1,87 @@
+//! How many requests are in flight.
+
+use super::*;
+
+/// How many requests go in each of the first rounds, if those of one round take so many seconds.
+fn rounds(takes: &[f64]) -> Vec<usize> {
+    let mut bench = Bench { is_up: false, ..Bench::new(400, &[delete()]) };
+    let mut start = 0.0;
+    let round = |takes: &f64| {
+        let before = bench.requests.len();
+        start += takes;
+        bench.run_until(start - 0.001, |_| Some((*takes, ACCEPTED)));
+        bench.requests.len() - before
+    };
+    takes.iter().map(round).collect()
+}
+
+#[test]
+fn pods_go_in_order_and_a_delete_gets_its_marks_slot() {
+    let mut bench = Bench::new(17, &[mark(), delete()]);
+    bench.run_until(1.0, |_| Some((0.01, ACCEPTED)));
+
+    let of = |pod| (bench.times(pod, Subject::Mark), bench.times(pod, Subject::Deletion));
+    assert_eq!([of(0), of(15), of(16)], [(vec![0], vec![10]), (vec![0], vec![10]), (vec![20], vec![30])]);
+}
+
+#[test]
+fn more_go_at_once_the_farther_away_the_server_is() {
+    let at_once = |millis| {
+        let mut bench = Bench::far_away(Duration::from_millis(millis), 100, &[delete()]);
+        bench.run_until(0.1, |_| None);
+        (bench.requests.len(), spare_connections(40, Duration::from_millis(millis)))
+    };
+    assert_eq!([0, 24, 25, 52, 5000].map(at_once), [(16, 0), (16, 0), (32, 32), (48, 40), (64, 40)]);
+}
+
+#[test]
+fn the_limit_stays_while_answers_are_quick() {
+    assert_eq!(rounds(&[0.1; 3]), [16, 16, 16]);
+}
+
+#[test]
+fn the_limit_doubles_while_each_request_is_slow_by_itself() {
+    assert_eq!(rounds(&[0.8; 5]), [16, 32, 64, 128, 128]);
+}
+
+#[test]
+fn the_limit_falls_back_when_more_in_flight_only_lengthens_a_queue() {
+    assert_eq!(rounds(&[0.4, 0.7, 0.9, 0.9]), [16, 32, 32, 16]);
+}
+
+#[test]
+fn the_limit_halves_once_a_round_under_throttling_and_recovers() {
+    let mut bench = Bench::new(200, &[delete()]);
+    bench.run_until(4.5, |_| Some((0.01, throttled(3))));
+    bench.run_until(5.5, |_| Some((0.1, ACCEPTED)));
+
+    let seconds = [0.0, 1.0, 2.0, 3.0, 4.0].map(|from| bench.count(from..from + 1.0));
+    let tenths = [5.0, 5.1, 5.2, 5.3, 5.4].map(|from| bench.count(from..from + 0.1));
+    assert_eq!((seconds, tenths), ([16, 8, 4, 2, 2], [2, 4, 8, 16, 16]));
+}
+
+#[test]
+fn sixteen_retries_may_fail_each_second_and_no_first_attempt_waits_for_them() {
+    let mut bench = Bench::new(100, &[delete()]);
+    bench.answer_until(5.0, &status(500));
+
+    assert_eq!((bench.count(0.0..0.01), bench.count(0.01..5.0)), (100, 5 * 16));
+}
+
+#[test]
+fn evictions_have_four_slots_for_each_budget_and_leave_the_other_pods_theirs() {
+    let mut bench = Bench::new(0, &[]);
+    bench.want_each((0..60).zip([evict("db"), evict("queue"), delete()].into_iter().cycle()));
+    bench.run_until(0.5, |_| None);
+
+    let sent = [0, 1, 2].map(|kind| bench.requests.iter().filter(|request| request.pod % 3 == kind).count());
+    assert_eq!(sent, [4, 4, 16]);
+}
+
+#[test]
+fn marks_after_the_delete_go_four_at_a_time_and_are_no_removals() {
+    let mut bench = Bench::new(20, &[mark()]);
+    bench.run_until(0.5, |_| None);
+
+    assert!(bench.requests.len() == 4 && !bench.queue.is_removing());
+}

@@ -29,6 +29,8 @@ const SOURCE: &str = "cloud";
 /// How long a drain has to converge once its deadline and the last fault are past, and a restore to finish.
 const TIME_TO_CONVERGE: f64 = 60.0;
 const TIME_TO_UNDO: f64 = 35.0;
+/// With no deadline, a drain has its result by then: each of two tiers may fail for ten minutes.
+pub const LONGEST_WAIT: f64 = 22.0 * 60.0;
 
 /// What the director did and saw, for the rules.
 #[derive(Default)]
@@ -62,6 +64,13 @@ pub struct Director {
 
 fn moment(seconds: f64) -> Moment {
     Moment::TEST + Duration::from_secs_f64(seconds)
+}
+
+fn rules(world: &World) -> Rules {
+    Rules {
+        deregistration_delay: Duration::from_secs_f64(world.scenario.deregistration_delay),
+        ..Rules::for_tests()
+    }
 }
 
 fn marking() -> Marking {
@@ -105,6 +114,9 @@ impl Director {
         let by_hand = scenario.by_hand.then(|| tokio::spawn(drain_by_hand(world.clone())));
         self.undergo(late).await;
 
+        while world.state().results.is_empty() && self.is_standing() && world.now() < START + LONGEST_WAIT {
+            self.wait_until(world.now() + 1.0).await;
+        }
         let deadline = self.story.deadlines.iter().map(|(_, deadline)| *deadline).fold(world.now(), f64::max);
         let end = || deadline.max(world.state().calm) + TIME_TO_CONVERGE;
         while world.now() < end() {
@@ -224,7 +236,10 @@ impl Director {
         self.story.standing.push((now, f64::INFINITY));
         self.story.deadlines.extend(window.map(|window| (now, now + window)));
         let (kind, due) = window.map_or((Kind::ScaleIn, Due::Unnamed), |window| {
-            (Kind::Preemption, Due::At(moment(now + window).wall()))
+            (
+                if self.world.scenario.is_maintenance { Kind::Maintenance } else { Kind::Preemption },
+                Due::At(moment(now + window).wall()),
+            )
         });
         self.notices = vec![Notice::new(format!("notice-{}", self.story.standing.len()), kind, due, "")];
         self.publish();
@@ -304,7 +319,7 @@ async fn supervise(
             cloud: no_cloud,
             notice_on: Vec::new(),
             aws: None,
-            rules: Rules::for_tests(),
+            rules: rules(&world),
             hooks: hooks(&world),
             marking: marking(),
         };
@@ -348,7 +363,7 @@ async fn drain_by_hand(world: World) -> (f64, Option<Cut>) {
     let drainer = Drainer {
         cluster,
         node,
-        rules: Arc::new(Rules::for_tests()),
+        rules: Arc::new(rules(&world)),
         hooks: hooks(&world),
         reporter: reporter.clone(),
     };

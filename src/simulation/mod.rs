@@ -9,6 +9,7 @@ mod holds;
 mod network;
 mod rules;
 mod scenario;
+mod waits;
 mod world;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,7 +18,7 @@ use tokio::runtime::{Builder, RngSeed};
 
 use self::director::Director;
 use self::rules::Judge;
-use self::scenario::{Fault, Kind, START, Scenario, Trouble};
+use self::scenario::{Fault, Incident, Kind, START, Scenario, Trouble};
 use self::world::World;
 
 fn run(scenario: &Scenario, seed: u64, traces: bool) -> Judge {
@@ -82,6 +83,11 @@ fn every_rule_holds_under_seeded_faults() {
 }
 
 #[test]
+fn every_rule_holds_when_something_never_comes() {
+    explore(schedules().div_ceil(10), |seed| vec![Scenario::endless(seed)]);
+}
+
+#[test]
 fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
     explore(schedules().div_ceil(100), |seed| {
         let scenario = Scenario { by_hand: false, kill_after_write: None, ..Scenario::new(seed) };
@@ -90,11 +96,40 @@ fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
     });
 }
 
+/// Chance seldom brings these about. Each fault is played in 20 scenarios, and must have its effect in some.
+fn assert_rules_hold_under(fault: Fault, calls: Kind, has_had_its_effect: fn(&Judge) -> bool) {
+    let incidents =
+        vec![(START - 0.1, Incident::Trouble(Trouble { fault, calls: Some(calls), share: 1.0 }, 20.0))];
+    let judges = (0..20).map(|seed| {
+        let scenario = Scenario {
+            window: Some(24.0),
+            chronic: None,
+            incidents: incidents.clone(),
+            ..Scenario::new(seed)
+        };
+        let judge = run(&scenario, seed, false);
+        assert_eq!(judge.broken_rules(), [""; 0], "seed {seed}");
+        judge
+    });
+    assert!(judges.filter(has_had_its_effect).count() >= 5);
+}
+
 #[test]
-fn rare_schedules_with_a_stale_cache_or_an_unanswered_eviction_break_no_rule() {
-    for seed in [5108, 11_891, 22_626, 39_338] {
-        assert_eq!(run(&Scenario::new(seed), seed, false).broken_rules(), [""; 0], "seed {seed}");
-    }
+fn a_first_list_from_a_cache_that_lacks_every_pod_breaks_no_rule() {
+    assert_rules_hold_under(Fault::StaleCache(3.0), Kind::ListPods, |judge| {
+        let first_removal = judge.removals().next().unwrap().sent;
+        let lists = judge.calls(&[Kind::ListPods]).filter(|list| list.sent < first_removal);
+        lists.map(|list| list.call.parameter("resourceVersion")).eq([Some("0"), None])
+    });
+}
+
+#[test]
+fn a_delete_after_an_unanswered_eviction_is_reported_and_breaks_no_rule() {
+    assert_rules_hold_under(Fault::Hang, Kind::Evict, |judge| {
+        let overridden: Vec<_> = judge.state.pods.iter().filter(|(_, life)| life.was_overridden).collect();
+        assert!(overridden.iter().all(|(uid, _)| judge.state.reported_overrides.contains(*uid)));
+        !overridden.is_empty()
+    });
 }
 
 #[test]

@@ -84,11 +84,13 @@ fn kind_of(call: &Call) -> Kind {
         ("GET", "pods") if call.parameter("labelSelector").is_some() => Kind::ListReplicas,
         ("GET", "pods") => Kind::ListPods,
         ("GET", "poddisruptionbudgets") => Kind::ListBudgets,
-        ("PATCH", "pods") if call.subresource.is_empty() => Kind::Release,
+        ("GET", resource) if resource.ends_with("webhookconfigurations") => Kind::ListWebhooks,
+        ("PATCH", "pods") if call.subresource.is_empty() => Kind::Detach,
         ("PATCH", "pods") if call.body["status"].is_null() => Kind::Announce,
         ("PATCH", "pods") => Kind::Mark,
         ("DELETE", "pods") => Kind::Delete,
         ("POST", "pods") => Kind::Evict,
+        ("GET", "nodes") => Kind::ReadNode,
         ("PATCH", "nodes") => Kind::WriteNode,
         _ => Kind::Other,
     }
@@ -200,13 +202,13 @@ impl Link {
             (Kind::Delete | Kind::Evict, ..300, Some(uid)) => {
                 world.deleted(&call.key, &uid, options(call)["gracePeriodSeconds"].as_f64().unwrap(), kind);
             }
-            (Kind::Release, ..300, Some(uid)) => world.relabelled(&call.key, &uid),
+            (Kind::Detach, ..300, Some(uid)) => world.relabelled(&call.key, &uid),
             _ => {}
         }
         if let Some(killed) = &self.killed
             && matches!(
                 kind,
-                Kind::Mark | Kind::Announce | Kind::Release | Kind::Delete | Kind::Evict | Kind::WriteNode
+                Kind::Mark | Kind::Announce | Kind::Detach | Kind::Delete | Kind::Evict | Kind::WriteNode
             )
         {
             let mut state = world.state();

@@ -25,7 +25,7 @@ const RULES: &[(&str, Rule)] = &[
     ("no pod of another node or UID is touched", |judge| {
         judge
             .pod_writes()
-            .chain(judge.calls(&[Kind::Announce, Kind::Release]))
+            .chain(judge.calls(&[Kind::Announce, Kind::Detach]))
             .all(|write| judge.target(write).is_some())
     }),
     ("grace 0 is never sent", |judge| {
@@ -36,7 +36,7 @@ const RULES: &[(&str, Rule)] = &[
     ("every override is reported", Judge::overrides_are_reported),
     ("a pod is replaced first, or left to finish, for as long as it may wait", Judge::wishes_are_met),
     ("a pod is told its deadline ahead of its removal", Judge::deadlines_come_first),
-    ("no pod is left released, or with a deadline, once all notices are gone", Judge::pods_are_put_back),
+    ("no pod is left detached, or with a deadline, once all notices are gone", Judge::pods_are_put_back),
     ("success is never reported with a pod left", Judge::successes_are_true),
     ("a tier is deleted if the API is back 5 s before its cut-off", Judge::deletes_are_in_time),
     ("every pod goes in the end, and the result says drained", Judge::converges),
@@ -53,6 +53,12 @@ const RULES: &[(&str, Rule)] = &[
     ("a slow list is not asked for again while it arrives", Judge::lists_are_single),
     ("a watch that breaks resumes without a list", Judge::watches_resume),
     ("requests stay bounded under throttling, on the same connections", Judge::throttling_is_heeded),
+    ("every wait has an end", Judge::waits_end),
+    ("nothing optional keeps a pod from going", Judge::optional_steps_give_way),
+    ("the hook before the drain is stopped when pods can wait no longer", Judge::hooks_give_way),
+    ("no write is sent again before its Retry-After", Judge::retry_after_is_honoured),
+    ("a removal that was accepted is not repeated behind a watch that lags", Judge::removals_are_single),
+    ("a replacement that is on record stays", Judge::replacements_stay),
 ];
 
 pub struct Judge {
@@ -70,7 +76,7 @@ fn lead(tier: Tier) -> f64 {
     }
 }
 
-fn by(time: Option<f64>, limit: f64) -> bool {
+pub fn by(time: Option<f64>, limit: f64) -> bool {
     time.is_some_and(|time| time <= limit + ROUNDING)
 }
 
@@ -79,15 +85,15 @@ impl Judge {
         RULES.iter().filter(|(_, is_kept)| !is_kept(self)).map(|(rule, _)| *rule).collect()
     }
 
-    fn calls(&self, kinds: &'static [Kind]) -> impl Iterator<Item = &Audited> {
+    pub fn calls(&self, kinds: &'static [Kind]) -> impl Iterator<Item = &Audited> {
         self.state.audit.iter().filter(|call| kinds.contains(&call.kind))
     }
 
-    fn pod_writes(&self) -> impl Iterator<Item = &Audited> {
+    pub fn pod_writes(&self) -> impl Iterator<Item = &Audited> {
         self.calls(&[Kind::Mark, Kind::Delete, Kind::Evict])
     }
 
-    fn removals(&self) -> impl Iterator<Item = &Audited> {
+    pub fn removals(&self) -> impl Iterator<Item = &Audited> {
         self.calls(&[Kind::Delete, Kind::Evict])
     }
 
@@ -102,7 +108,7 @@ impl Judge {
     }
 
     /// Replacements are not chased, and a drain with no deadline keeps DaemonSet pods.
-    fn should_go(&self) -> impl Iterator<Item = &Life> {
+    pub fn should_go(&self) -> impl Iterator<Item = &Life> {
         self.state.pods.values().filter(|life| match life.workload.owner {
             Owner::DaemonSet => life.generation == 0 && self.scenario.window.is_some(),
             _ => life.generation <= 1,
@@ -110,18 +116,18 @@ impl Judge {
     }
 
     /// Those of them that were there before the drain.
-    fn first_pods(&self) -> impl Iterator<Item = &Life> {
+    pub fn first_pods(&self) -> impl Iterator<Item = &Life> {
         self.should_go().filter(|life| life.created < START)
     }
 
     /// The earliest deadline that last-call can have heard of by `time`.
-    fn deadline(&self, time: f64) -> f64 {
+    pub fn deadline(&self, time: f64) -> f64 {
         let heard = self.story.deadlines.iter().filter(|(announced, _)| *announced <= time);
         heard.map(|(_, deadline)| *deadline).fold(f64::INFINITY, f64::min)
     }
 
     /// Whether one notice stood to the end, as it was first given.
-    fn is_plain(&self) -> bool {
+    pub fn is_plain(&self) -> bool {
         self.story.standing.len() == 1 && self.story.deadlines.len() <= 1 && self.stands_to_the_end()
     }
 
@@ -129,14 +135,18 @@ impl Judge {
         self.story.standing.last().is_some_and(|(_, end)| *end >= self.story.converged_at)
     }
 
-    fn only_incidents(&self, are: impl Fn(&Incident) -> bool) -> bool {
+    pub fn only_incidents(&self, are: impl Fn(&Incident) -> bool) -> bool {
         let is_harmless = |incident: &Incident| are(incident) || matches!(incident, Incident::LatePod(_));
         !self.story.was_killed && self.scenario.incidents.iter().all(|(_, incident)| is_harmless(incident))
     }
 
     /// Whether a drain with no deadline may by `time` have stopped waiting for a pod that was refused.
     fn may_have_given_up(&self, time: f64) -> bool {
-        let patience = if self.scenario.by_hand { 0.0 } else { 30.0 };
+        let patience = |write: &Audited| match (self.scenario.by_hand, write.fault) {
+            (false, _) => 30.0,
+            (true, Some(Fault::Status(403))) => 5.0,
+            (true, _) => 0.0,
+        };
         let is_refusal = |write: &&Audited| {
             matches!(
                 write.fault,
@@ -144,7 +154,8 @@ impl Judge {
             )
         };
         self.scenario.window.is_none()
-            && self.removals().filter(is_refusal).any(|write| write.at + patience <= time)
+            && (self.removals().filter(is_refusal).any(|write| write.at + patience(write) <= time)
+                || self.has_waited_in_vain(time))
     }
 
     fn tiers_wait(&self) -> bool {
@@ -181,7 +192,7 @@ impl Judge {
 
     fn wishes_are_met(&self) -> bool {
         let is_refused =
-            self.calls(&[Kind::Release, Kind::ListReplicas]).any(|call| matches!(call.code, Some(400..500)));
+            self.calls(&[Kind::Detach, Kind::ListReplicas]).any(|call| matches!(call.code, Some(400..500)));
         self.removals().all(|write| {
             let is_met = self.target(write).is_none_or(|life| match life.workload.wish {
                 Some(Wish::Replace(_)) => by(life.replaced, write.sent) || is_refused,
@@ -241,12 +252,13 @@ impl Judge {
 
     fn converges(&self) -> bool {
         let end = self.story.converged_at;
+        if self.scenario.is_hopeless() {
+            return self.state.results.first().is_some_and(|(at, outcome)| {
+                *outcome == Outcome::Incomplete || self.first_pods().all(|life| by(life.gone, *at))
+            });
+        }
         if self.scenario.by_hand {
-            let is_drained =
-                self.state.results.last().is_some_and(|(_, outcome)| *outcome == Outcome::Drained);
-            let has_excuse =
-                self.scenario.window.is_some() || !self.is_plain() || self.may_have_given_up(end);
-            return self.story.ended_by_hand.is_some() && (is_drained || has_excuse);
+            return self.story.ended_by_hand.is_some() && self.converges_by_hand();
         }
         // A denial stands, also when deletes are broken from then on.
         let is_denied =
@@ -261,7 +273,23 @@ impl Judge {
         !self.stands_to_the_end()
             || (self.should_go().all(|life| by(life.deleted, end))
                 && result == Some(expected.0)
-                && api::condition(&self.story.nodes[1], "Drained")["status"] == expected.1)
+                && (api::condition(&self.story.nodes[1], "Drained")["status"] == expected.1
+                    || self.scenario.is_dead(Kind::WriteNode)))
+    }
+
+    /// It ends at its deadline, so faults must have left it time.
+    fn converges_by_hand(&self) -> bool {
+        let Some(&(end, outcome)) = self.state.results.last() else { return false };
+        // A stalled watch takes 7 s to notice, and a write that was dropped 10 s.
+        let is_calm_in_time = self.state.calm + 11.0 <= self.deadline(f64::MAX) - lead(Tier::Regular);
+        let is_slowed = self.scenario.window.is_some() && self.scenario.chronic.is_some();
+        if !self.is_plain() || self.may_have_given_up(end) || !is_calm_in_time || is_slowed {
+            return true;
+        }
+        let known = || self.should_go().filter(|life| life.created < end - 1.0);
+        let have_gone = self.should_go().all(|life| life.created > end || by(life.gone, end - 0.1));
+        let must_be_drained = have_gone || self.scenario.window.is_none();
+        known().all(|life| by(life.deleted, end)) && (outcome == Outcome::Drained || !must_be_drained)
     }
 
     fn drained_is_corrected(&self) -> bool {
@@ -286,6 +314,7 @@ impl Judge {
 
     fn stays_cordoned(&self) -> bool {
         self.scenario.by_hand
+            || self.scenario.is_dead(Kind::WriteNode)
             || !self.stands_to_the_end()
             || self.story.nodes[1]["spec"]["unschedulable"] == true
     }
@@ -391,11 +420,13 @@ impl Judge {
     }
 
     fn watches_resume(&self) -> bool {
-        // After its result, a drain by hand lists the pods to put back those that it has released.
+        // After its result, a drain by hand lists the pods to put back those that it has detached.
         let result = self.state.results.first().filter(|_| self.scenario.by_hand);
         let end = result.map_or(self.story.converged_at, |(at, _)| *at);
         let lists = self.calls(&[Kind::ListPods]).filter(|list| list.sent < end);
-        !self.only_incidents(|incident| matches!(incident, Incident::DropConnections)) || lists.count() <= 1
+        !self.only_incidents(|incident| matches!(incident, Incident::DropConnections))
+            || self.scenario.is_hopeless()
+            || lists.count() <= 1
     }
 
     fn throttling_is_heeded(&self) -> bool {

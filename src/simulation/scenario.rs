@@ -9,6 +9,17 @@ pub const START: f64 = 2.0;
 pub const SYSTEM_GRACE: u32 = 3;
 pub const NODE_GRACE: u32 = 1;
 pub const BUDGETED_GRACE: u32 = 8;
+/// The calls that a drain can do without.
+pub const OPTIONAL_CALLS: [Kind; 8] = [
+    Kind::WriteNode,
+    Kind::ListBudgets,
+    Kind::ListWebhooks,
+    Kind::Announce,
+    Kind::Mark,
+    Kind::Detach,
+    Kind::ListReplicas,
+    Kind::Other,
+];
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -27,6 +38,9 @@ pub struct Scenario {
     pub incidents: Vec<(f64, Incident)>,
     /// The agent is killed when this many of its writes have been made, before the last one's reply.
     pub kill_after_write: Option<usize>,
+    pub deregistration_delay: f64,
+    /// The notice is for maintenance, after which the machine comes back.
+    pub is_maintenance: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -118,14 +132,16 @@ pub enum Fault {
 pub enum Kind {
     ListPods,
     ListBudgets,
+    ListWebhooks,
     Watch,
     Mark,
     Announce,
-    /// Also a write that puts the pod back.
-    Release,
+    /// Also a write that reattaches the pod.
+    Detach,
     ListReplicas,
     Delete,
     Evict,
+    ReadNode,
     WriteNode,
     Other,
 }
@@ -172,6 +188,8 @@ impl Scenario {
             chronic: Some(chronic),
             incidents: Vec::new(),
             kill_after_write: None,
+            deregistration_delay: 0.0,
+            is_maintenance: false,
         }
     }
 
@@ -197,11 +215,61 @@ impl Scenario {
             incidents,
             kill_after_write: (!by_hand && one_in(rng, 8)).then(|| rng.usize(1..30)),
             hooks: one_in(rng, 4).then(|| (pick(rng, [0.2, 3.0, 999.0]), pick(rng, [0.2, 3.0, 999.0]))),
+            deregistration_delay: 0.0,
+            is_maintenance: false,
         };
         if one_in(rng, 6) {
             scenario.narrow(rng);
         }
         scenario
+    }
+
+    /// One thing that the drain waits for never comes, with or without a deadline. Nothing else is wrong.
+    pub fn endless(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(!seed);
+        let (by_hand, window) = (one_in(rng, 4), pick(rng, [None, None, Some(30.0), Some(90.0)]));
+        let mut scenario = Self {
+            by_hand,
+            window,
+            pods: pods(window.is_some(), rng),
+            budget: (1, Some(1.0)),
+            has_stale_condition: false,
+            hooks: one_in(rng, 4).then_some((999.0, 999.0)),
+            chronic: None,
+            incidents: Vec::new(),
+            kill_after_write: None,
+            deregistration_delay: pick(rng, [0.0, 2.0]),
+            is_maintenance: window.is_some() && rng.bool(),
+        };
+        let fault = pick(rng, [Fault::Hang, Fault::Status(500), Fault::Status(403), Fault::Throttle]);
+        let dead = |calls| Some(Trouble { fault, calls: Some(calls), share: 1.0 });
+        match rng.u32(..8) {
+            0 => scenario.chronic = dead(pick(rng, [Kind::ListPods, Kind::Evict])),
+            1 if scenario.is_voluntary() => {}
+            1 => scenario.pods[0].needs = None,
+            2 => {
+                let starved = Trouble { fault: Fault::StaleCache(25.0), calls: None, share: 1.0 };
+                scenario.incidents.push((START + 0.02, Incident::Trouble(starved, 60.0)));
+            }
+            _ => scenario.chronic = dead(pick(rng, OPTIONAL_CALLS)),
+        }
+        scenario
+    }
+
+    pub fn is_voluntary(&self) -> bool {
+        self.by_hand && self.window.is_none()
+    }
+
+    /// Whether a call that the drain may not be able to do without never succeeds.
+    pub fn is_hopeless(&self) -> bool {
+        self.is_dead(Kind::ListPods) || self.is_dead(Kind::Evict)
+    }
+
+    /// Whether every call of this kind fails, for good.
+    pub fn is_dead(&self, kind: Kind) -> bool {
+        self.chronic.is_some_and(|chronic| {
+            chronic.calls == Some(kind) && !matches!(chronic.fault, Fault::Latency(_) | Fault::SlowBody(_))
+        })
     }
 
     /// Leaves one fault that goes on for long, which chance alone would seldom bring about.
@@ -309,7 +377,7 @@ fn trouble(rng: &mut Rng) -> Trouble {
             Kind::Watch,
             Kind::Mark,
             Kind::Announce,
-            Kind::Release,
+            Kind::Detach,
             Kind::ListReplicas,
             Kind::Delete,
             Kind::Evict,

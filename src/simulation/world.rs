@@ -14,6 +14,7 @@ use super::holds::HookRun;
 use super::network::{Audited, Conditions};
 use super::scenario::{Kind, Owner, Scenario, Wish, Workload};
 use crate::model::{Outcome, Tier};
+use crate::node::ANNOTATION;
 
 pub const NODE: &str = "node-1";
 const VOLUME: &str = "kubernetes.io/csi/disk^store";
@@ -61,6 +62,8 @@ pub struct Life {
     pub replaced: Option<f64>,
     /// It was deleted while its budget allowed no eviction.
     pub was_overridden: bool,
+    /// It was deleted while the node's record named it as a replacement that stays.
+    pub was_on_record: bool,
 }
 
 pub fn node_key() -> Key {
@@ -179,6 +182,7 @@ impl World {
                 gone: None,
                 replaced: None,
                 was_overridden: false,
+                was_on_record: false,
             },
         );
         if starts_in > 0.0 {
@@ -199,13 +203,15 @@ impl World {
     pub fn deleted(&self, key: &Key, uid: &str, grace: f64, how: Kind) {
         let mut state = self.state();
         let is_closed = state.api.get(&budget_key()).unwrap()["status"]["disruptionsAllowed"] == 0;
+        let record = state.node()["metadata"]["annotations"][ANNOTATION].as_str().unwrap_or_default();
+        let is_on_record = record.contains(&format!("{uid:?}"));
         if state.api.get(key).is_none()
             && let Some(life) = state.pods.get_mut(uid)
         {
             life.gone.get_or_insert(self.now());
         }
         if let Some(life) = state.pods.get_mut(uid).filter(|life| life.deleted.is_none()) {
-            life.deleted = Some(self.now());
+            (life.deleted, life.was_on_record) = (Some(self.now()), is_on_record);
             life.was_overridden = how == Kind::Delete && life.workload.is_budgeted && is_closed;
             tokio::spawn(self.clone().replace(life.clone()));
             tokio::spawn(self.clone().stop(key.clone(), uid.into(), life.workload.clone(), grace));

@@ -8,7 +8,7 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::support::pki::{Identity, provider};
 use crate::support::pod::Pod;
-use crate::support::{now, timestamp};
+use crate::support::{now, sleep, timestamp};
 
 /// As many as last-call has in flight.
 const CONNECTIONS: usize = 16;

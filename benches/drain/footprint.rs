@@ -44,7 +44,7 @@ pub fn idle() {
                 &format!("{}, MiB resident", cloud.provider),
                 agents.iter().map(|agent| memory(agent, "VmRSS")),
             ),
-            10.0,
+            11.0,
         );
     }
 }

@@ -8,7 +8,7 @@ use crate::footprint::memory;
 use crate::support::cloud::{Cloud, GCE_PREEMPTED};
 use crate::support::distance::distant_port;
 use crate::support::pod::Pod;
-use crate::support::process::Launch;
+use crate::support::process::{Launch, binary};
 use crate::support::scene::Scene;
 use crate::support::survival::Survival;
 use crate::support::{api, kubelet, now, sleep, wait_for, wait_until};
@@ -128,12 +128,18 @@ impl Fleet {
     }
 
     fn by_last_call(self) -> Drained {
+        self.by(&binary())
+    }
+
+    fn by(self, binary: &str) -> Drained {
         let cloud = Cloud::start("gce");
-        let agents: Vec<_> = self
-            .0
-            .iter()
-            .map(|(scene, _)| self.first().agent(&cloud, &format!("--node-name {}", scene.node)))
-            .collect();
+        let start = |(scene, _): &(Scene, _)| {
+            let words = format!("run {} -o json --node-name {}", cloud.flags(), scene.node);
+            let mut agent = Command::new(binary);
+            agent.env_clear().args(words.split_whitespace());
+            self.first().aim(agent).start().armed()
+        };
+        let agents: Vec<_> = self.0.iter().map(start).collect();
         wait_until("the long polls", || cloud.asked(GCE_PREEMPTED) >= 2 * agents.len());
         // An agent is idle once it has written its first heartbeat, and its watch has shown that.
         for (scene, _) in &self.0 {
@@ -162,9 +168,12 @@ impl Fleet {
             .iter()
             .filter(|first| first.resource.starts_with("pods") && !first.name.is_empty())
             .filter(|first| {
-                calls
-                    .iter()
-                    .any(|next| next.uri == first.uri && next.at > first.at && next.at < first.ended + 1.0)
+                calls.iter().any(|next| {
+                    next.uri == first.uri
+                        && next.verb == first.verb
+                        && next.at > first.at
+                        && next.at < first.ended + 1.0
+                })
             });
         Drained {
             timed,
@@ -191,16 +200,35 @@ struct Compared {
 }
 
 /// This machine's speed drifts, so the two run in pairs, and take turns at going first.
+/// With `BASELINE`, that binary runs next to each of last-call's runs, and those two take turns too.
 fn beside_the_floor(pairs: usize, fleet: impl Fn() -> Fleet) -> Compared {
+    let (baseline, mut theirs) = (std::env::var("BASELINE").ok(), Vec::new());
     let pair = |nth: usize| {
         let early = nth.is_multiple_of(2).then(|| fleet().by_the_floor());
-        (fleet().by_last_call(), early.unwrap_or_else(|| fleet().by_the_floor()))
+        let mut run_baseline = |is_due: bool| {
+            theirs.extend(baseline.iter().filter(|_| is_due).map(|binary| fleet().by(binary).timed));
+        };
+        run_baseline(nth % 4 < 2);
+        let ours = fleet().by_last_call();
+        run_baseline(nth % 4 >= 2);
+        (ours, early.unwrap_or_else(|| fleet().by_the_floor()))
     };
     let (ours, floor): (Vec<_>, Vec<_>) = (0..pairs).map(pair).unzip();
     let seconds = show_timed("last-call", ours.iter().map(|run| &run.timed));
-    show_timed("the floor", floor.iter());
-    let ratios = ours.iter().zip(&floor).map(|(ours, floor)| ours.timed.seconds / floor.seconds);
-    Compared { times_the_floor: show("each pair's ratio", ratios), ours, seconds }
+    let ratio_to = |who: &str, others: &[Timed]| {
+        show_timed(who, others.iter());
+        show(
+            "each pair's ratio",
+            ours.iter().zip(others).map(|(ours, other)| ours.timed.seconds / other.seconds),
+        )
+    };
+    if baseline.is_some() {
+        at_most("times the baseline", ratio_to("the baseline", &theirs), 1.0);
+    }
+    let times_the_floor = ratio_to("the floor", &floor);
+    show("requests that were throttled", ours.iter().map(|run| run.throttled));
+    at_most("of those, sent again within their second", ours.iter().map(|run| run.hasty_retries).sum(), 0.0);
+    Compared { ours, seconds, times_the_floor }
 }
 
 /// Returns the median of the seconds.
@@ -254,9 +282,6 @@ pub fn fleet() {
 pub fn crowd() {
     let compared = beside_the_floor(LONG_RUNS, || Fleet::new(100, 30, 443));
     at_most("times the floor, with no pod missed", compared.times_the_floor, 1.25);
-    show("requests that were throttled", compared.ours.iter().map(|run| run.throttled));
-    let hasty = compared.ours.iter().map(|run| run.hasty_retries).sum();
-    at_most("of those, sent again within their second", hasty, 0.0);
 }
 
 pub fn heavy() {

@@ -388,7 +388,7 @@ fn the_deadline_cuts_no_retry_after_short() {
 #[test]
 fn behind_a_starved_watch_one_list_confirms_the_deletes_and_none_is_repeated() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
-    let pods = scene.pods("web", 3, |pod| pod.never_stops());
+    let pods = scene.pods("web", 3, Draft::never_stops);
     let proxy = scene.proxy();
     proxy.only(|request| is_watch(request) && request.path() == "/api/v1/pods", Fault::Stale(""));
     let _agent = scene.agent(&cloud, "--window preemption=2m");

@@ -2,6 +2,8 @@
 
 use crate::prelude::*;
 
+type Matcher = fn(&Request) -> bool;
+
 #[test]
 fn the_pause_for_load_balancers_ends_although_their_label_is_never_written() {
     for fault in [Fault::Status(500), Fault::Stall] {
@@ -28,8 +30,7 @@ fn a_403_in_the_first_seconds_stops_no_command() {
     let by_label = |scene: &Scene| format!("drain -l kubernetes.io/hostname={} --deadline 1m", scene.node);
     let commands: [&dyn Fn(&Scene) -> String; 3] =
         [&|_| "drain --deadline 1m".into(), &|_| "drain".into(), &by_label];
-    let firsts: [fn(&Request) -> bool; 3] =
-        [|_| true, |request| request.path() == "/api/v1/pods", is_removal];
+    let firsts: [Matcher; 3] = [|_| true, |request| request.path() == "/api/v1/pods", is_removal];
     for (command, is_refused) in commands.into_iter().flat_map(|command| firsts.map(|first| (command, first)))
     {
         let mut scene = Scene::new();
@@ -48,7 +49,7 @@ fn a_403_in_the_first_seconds_stops_no_command() {
 
 #[test]
 fn a_403_that_lasts_is_final_after_five_seconds_and_is_named() {
-    let firsts: [(fn(&Request) -> bool, i32); 2] = [(|_| true, 1), (is_removal, 3)];
+    let firsts: [(Matcher, i32); 2] = [(|_| true, 1), (is_removal, 3)];
     for (is_refused, status) in firsts {
         let mut scene = Scene::new();
         let web = scene.pod("web").start();

@@ -37,20 +37,20 @@ mod tls;
 
 use std::process::ExitCode;
 
-use cli::{Failure, Status, Stop};
+use cli::{ExitStatus, Failure, Stop};
 
 fn main() -> ExitCode {
     panic::exit_on_panic();
     run().unwrap_or_else(Failure::tell).into()
 }
 
-fn run() -> Result<Status, Failure> {
+fn run() -> Result<ExitStatus, Failure> {
     let cli = match cli::parse(std::env::args_os().collect(), cli::variable) {
         Ok(cli) => cli,
         Err(Stop::Usage(problem)) => return Err(Failure::Usage(problem)),
         Err(Stop::Show(help)) => {
             help.print().ok();
-            return Ok(if help.use_stderr() { Status::Usage } else { Status::Done });
+            return Ok(if help.use_stderr() { ExitStatus::Usage } else { ExitStatus::Done });
         }
     };
     tls::install();

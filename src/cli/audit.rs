@@ -7,7 +7,7 @@ use clap::Args;
 use super::flags::PodFlags;
 use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
-use super::{Failure, Status, names, values};
+use super::{ExitStatus, Failure, names, values};
 use crate::fleet::audit::Inventory;
 use crate::progress::Reporter;
 use crate::report::{self, Format, output};
@@ -44,7 +44,7 @@ pub struct Flags {
     output: OutputFlags,
 }
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
     let display = flags.output.display("");
     let fleet = flags.connection.connect(reporter).await?;
     let nodes = flags.nodes.selection().find(&fleet).await?;
@@ -62,5 +62,5 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         Format::Text => output::print(report::audit(&audit)),
         Format::Json => output::print_json(&audit),
     }
-    Ok(if flags.strict && !audit.workloads.is_empty() { Status::PodsLeft } else { Status::Done })
+    Ok(if flags.strict && !audit.workloads.is_empty() { ExitStatus::PodsLeft } else { ExitStatus::Done })
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::run::Flags;
-use super::{Failure, Status, variable};
+use super::{ExitStatus, Failure, variable};
 use crate::check;
 use crate::host::{self, UNIT};
 use crate::model::Verdict;
@@ -23,7 +23,7 @@ Examples:
   last-call check --node-name node-1 --provider none
   kubectl exec -n kube-system daemonset/last-call -- /last-call check";
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
     if !flags.cluster.kubeconfig.names_a_credential() {
         adopt_the_units_variables()?;
     }
@@ -41,7 +41,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
             output::print_json(&json!({ "node": name, "verdict": verdict, "findings": findings }));
         }
     }
-    Ok(if verdict == Some(Verdict::Failure) { Status::Unable } else { Status::Done })
+    Ok(if verdict == Some(Verdict::Failure) { ExitStatus::Unable } else { ExitStatus::Done })
 }
 
 /// Starts this command anew with the variables of the systemd unit, if there is one. Those that are set already stay.

@@ -85,7 +85,7 @@ enum Command {
 
 /// How a command ended that got to do its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum ExitStatus {
     Done = 0,
     Unable = 1,
     Usage = 2,
@@ -100,7 +100,7 @@ pub enum Failure {
 }
 
 impl Cli {
-    pub async fn execute(self) -> Result<Status, Failure> {
+    pub async fn execute(self) -> Result<ExitStatus, Failure> {
         let reporter = Reporter::default();
         let ended = match self.command {
             Command::Run(flags) => Box::pin(run::execute(flags, &reporter)).await,
@@ -114,7 +114,7 @@ impl Cli {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "last-call", &mut script);
                 terminal::print([String::from_utf8_lossy(&script).into()]);
-                Ok(Status::Done)
+                Ok(ExitStatus::Done)
             }
         };
         reporter.close();
@@ -153,10 +153,10 @@ fn invalid(flag: &str, problem: &str) -> Failure {
 }
 
 impl Failure {
-    pub fn tell(self) -> Status {
+    pub fn tell(self) -> ExitStatus {
         let (problem, status) = match self {
-            Self::Usage(problem) => (problem, Status::Usage),
-            Self::Unable(problem) => (problem, Status::Unable),
+            Self::Usage(problem) => (problem, ExitStatus::Usage),
+            Self::Unable(problem) => (problem, ExitStatus::Unable),
         };
         terminal::print_error(&problem);
         status
@@ -169,7 +169,7 @@ impl<E: std::error::Error> From<E> for Failure {
     }
 }
 
-impl From<Outcome> for Status {
+impl From<Outcome> for ExitStatus {
     fn from(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Drained => Self::Done,
@@ -178,8 +178,8 @@ impl From<Outcome> for Status {
     }
 }
 
-impl From<Status> for ExitCode {
-    fn from(status: Status) -> Self {
+impl From<ExitStatus> for ExitCode {
+    fn from(status: ExitStatus) -> Self {
         Self::from(status as u8)
     }
 }

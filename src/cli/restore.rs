@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::flags::ClusterFlags;
 use super::operator::{KubectlFlags, SelectionFlags};
 use super::output::{DryRunFlag, OutputFlags};
-use super::{Failure, Status, values};
+use super::{ExitStatus, Failure, values};
 use crate::cluster::Cluster;
 use crate::drain::restore;
 use crate::model::{Node, Record};
@@ -42,7 +42,7 @@ pub struct Flags {
     output: OutputFlags,
 }
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
     let single = flags.nodes.single(&flags.cluster)?;
     let display = flags.output.display(single.as_deref().unwrap_or_default());
     let fleet =
@@ -66,7 +66,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         );
     }
     if failed.is_empty() {
-        return Ok(Status::Done);
+        return Ok(ExitStatus::Done);
     }
     Err(Failure::Unable(format!(
         "node {} is not fully restored; fix the cause above and try again",

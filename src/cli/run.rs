@@ -9,7 +9,7 @@ use super::hooks::HookFlags;
 use super::output::{DryRunFlag, OutputFlags, add_remote_sinks};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
-use super::{Failure, Status};
+use super::{ExitStatus, Failure};
 use crate::check::Settings;
 use crate::cluster::Cluster;
 use crate::daemon;
@@ -49,14 +49,14 @@ pub struct Flags {
     listen: Maybe<SocketAddr>,
 }
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
     let signals = daemon::catch_signals()?;
     let name = flags.cluster.node(None)?;
     let context = Context::new(&name);
     let settings = flags.settings(&context)?;
     let cluster = flags.connect(&name, context, reporter).await?;
     let outcome = Box::pin(daemon::run(settings, cluster, signals, reporter)).await?;
-    Ok(outcome.map_or(Status::Done, Status::from))
+    Ok(outcome.map_or(ExitStatus::Done, ExitStatus::from))
 }
 
 impl Flags {

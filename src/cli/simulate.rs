@@ -8,7 +8,7 @@ use futures::StreamExt;
 use super::flags::PodFlags;
 use super::operator::ConnectionFlags;
 use super::output::OutputFlags;
-use super::{Failure, Status, confirm, interrupts, names, program, values};
+use super::{ExitStatus, Failure, confirm, interrupts, names, program, values};
 use crate::clock::Moment;
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::{Survey, with_kept_pods};
@@ -55,7 +55,7 @@ pub struct Flags {
     output: OutputFlags,
 }
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
     let (name, display) = (&flags.name, flags.output.display(&flags.name));
     let fleet = flags.connection.connect(reporter).await?;
     let cluster = fleet.node(name, reporter);

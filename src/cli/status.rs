@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
-use super::{Failure, Status};
+use super::{ExitStatus, Failure};
 use crate::clock::Moment;
 use crate::fleet;
 use crate::progress::Reporter;
@@ -28,7 +28,7 @@ pub struct Flags {
     output: OutputFlags,
 }
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
     let _display = flags.output.display("");
     let fleet = flags.connection.connect(reporter).await?;
     let nodes = flags.nodes.selection().find(&fleet).await?;
@@ -37,5 +37,5 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failur
         Format::Text => output::print(report::status(&nodes, Moment::now(), output::is_terminal())),
         Format::Json => output::print_json(&json!({ "nodes": nodes })),
     }
-    Ok(if nodes.iter().all(|node| node.armed) { Status::Done } else { Status::Unable })
+    Ok(if nodes.iter().all(|node| node.armed) { ExitStatus::Done } else { ExitStatus::Unable })
 }

@@ -16,7 +16,7 @@ use super::operator::{KubectlFlags, SelectionFlags};
 use super::output::{DryRunFlag, OutputFlags, add_remote_sinks};
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
-use super::{Failure, Status, interrupts, names};
+use super::{ExitStatus, Failure, interrupts, names};
 use crate::clock::Moment;
 use crate::cluster::Fleet;
 use crate::drain::{Drainer, Survey};
@@ -110,7 +110,7 @@ pub struct Flags {
     output: OutputFlags,
 }
 
-pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<Status, Failure> {
+pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
     let single = flags.nodes.single(&flags.cluster)?;
     let printer = Printer { format: flags.output.output, is_single: single.is_some() };
     let (display, receiver) =

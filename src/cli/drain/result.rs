@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::cli::{Status, program};
+use crate::cli::{ExitStatus, program};
 use crate::drain::{Cut, EndedByHand};
 use crate::fleet::Ended;
 use crate::format::count;
@@ -15,20 +15,20 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn print(&self, reports: &[Arc<DrainReport>], text: Vec<String>) -> Status {
+    pub fn print(&self, reports: &[Arc<DrainReport>], text: Vec<String>) -> ExitStatus {
         match self.format {
             Format::Text => output::print(text),
             Format::Json if self.is_single => reports.iter().for_each(output::print_json),
             Format::Json => reports.iter().for_each(output::print_json_line),
         }
         if reports.iter().all(|report| report.outcome == Outcome::Drained) {
-            Status::Done
+            ExitStatus::Done
         } else {
-            Status::PodsLeft
+            ExitStatus::PodsLeft
         }
     }
 
-    pub fn print_ended(&self, Ended { drains, was_interrupted }: &Ended) -> Status {
+    pub fn print_ended(&self, Ended { drains, was_interrupted }: &Ended) -> ExitStatus {
         let reports: Vec<_> = drains.iter().map(|ended| ended.report.clone()).collect();
         let text = match reports.as_slice() {
             [report] if self.is_single => report::summary(report),
@@ -41,7 +41,7 @@ impl Printer {
                 "called off, as node {name} was uncordoned or restored, {}",
                 tally(ended)
             ));
-            status = Status::PodsLeft;
+            status = ExitStatus::PodsLeft;
         }
         match drains.as_slice() {
             [ended] if ended.cut == Some(Cut::Interrupted) => output::print_error(&interruption(ended)),

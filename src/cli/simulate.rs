@@ -11,7 +11,7 @@ use super::output::OutputFlags;
 use super::{ExitStatus, Failure, confirm, interrupts, names, program, values};
 use crate::clock::Moment;
 use crate::cluster::{Cluster, NodeError};
-use crate::drain::{Survey, with_kept_pods};
+use crate::drain::Survey;
 use crate::fleet::{GameDay, Selection};
 use crate::format::span;
 use crate::model::{DrainSpec, Kind, Plan, Simulation};
@@ -113,6 +113,6 @@ impl Flags {
             may_be_reboot: self.kind == Kind::Shutdown,
             ..DrainSpec::manual(now, Some(now + self.deadline))
         };
-        Ok(survey.plan(&self.pods.rules(), &with_kept_pods(cluster, spec).await))
+        Ok(survey.plan(&self.pods.rules(), &cluster.with_kept_pods(spec).await))
     }
 }

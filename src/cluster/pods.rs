@@ -1,6 +1,7 @@
 //! The node's pods and their budgets. Every write is pinned to a pod's UID.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryFutureExt;
@@ -9,11 +10,13 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, ListParams, Patch, Preconditions};
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use tracing::debug;
 
 use super::list::Query;
 use super::watch::WatchTimeouts;
 use super::{ApiError, Change, Cluster, Watch, api, decode};
+use crate::clock::{Moment, until};
 use crate::model::{Budgets, Grace, Pod, PodId, ReplicaSet, Uid, keys};
 
 pub(super) const CONDITION: &str = "DisruptionTarget";
@@ -22,6 +25,8 @@ pub(super) const REASON: &str = "NodeTermination";
 pub(super) const OVERRIDE: &str = "; its disruption budget is overridden";
 /// The most budgets that are kept. They take about 200 bytes each.
 const MAX_BUDGETS: usize = 25_000;
+/// A list that only confirms a watch is not worth pressing a busy server for.
+const RELIST_BACKOFF: Duration = Duration::from_secs(5);
 
 /// What came of a write to a pod. Throttling, and refusals of any other kind, are errors.
 #[derive(Clone, Debug)]
@@ -67,9 +72,33 @@ impl Cluster {
         self.watch(self.cached_pods_here(), WatchTimeouts::SHORT)
     }
 
-    /// The same, for a notice that may stand for days.
+    /// From the cache too, for a notice that may stand for days.
     pub fn watch_pods_for_long(&self) -> Watch<Pod> {
         self.watch(self.cached_pods_here(), WatchTimeouts::LONG)
+    }
+
+    /// Passes on `watch`'s changes. Each `relist` asks for a current list, and a watch from there takes over when it arrives.
+    ///
+    /// The old watch is paused meanwhile, so that nothing newer comes ahead of the list. It goes on if the list fails.
+    pub async fn follow_pods(self, mut watch: Watch<Pod>, relist: Arc<Notify>, tell: impl Fn(Change<Pod>)) {
+        let mut retry_at = None;
+        loop {
+            tokio::select! {
+                change = watch.next() => {
+                    tell(change);
+                    continue;
+                }
+                () = relist.notified() => {}
+                () = until(retry_at) => {}
+            }
+            let mut fresh = self.watch_pods();
+            if let listed @ Change::Listed(_) = fresh.next().await {
+                (watch, retry_at) = (fresh, None);
+                tell(listed);
+            } else {
+                retry_at = Some(Moment::now() + RELIST_BACKOFF);
+            }
+        }
     }
 
     /// The ReplicaSet's pods that are on other nodes, or on none yet.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::TryFutureExt;
 use futures::future::{try_join, try_join_all};
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
@@ -15,8 +14,9 @@ use tokio::time::sleep;
 
 use super::decode::{self, Object};
 use super::list::Query;
-use super::{ApiError, Cluster, api};
-use crate::model::Pod;
+use super::{ApiError, Cluster, LOOKUP_TIMEOUT, api};
+use crate::model::{DrainSpec, Pod, Uid};
+use crate::plan::needed_by_webhooks;
 
 /// How often the pods are listed again, for as long as one of them is on this node.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,34 +36,30 @@ struct Backend {
 }
 
 impl Cluster {
-    /// For each fail-closed webhook on Nodes that runs in the cluster, the pods that its Service selects.
-    pub async fn webhook_pods(&self) -> Result<Vec<Vec<Pod>>, ApiError> {
-        self.pods_of(&self.webhook_backends().await?).await
+    /// For a plan that is only shown: adds the pods that a drain would keep.
+    pub async fn with_kept_pods(&self, spec: DrainSpec) -> DrainSpec {
+        if !spec.may_come_back {
+            return spec;
+        }
+        let lookup = || async { self.pods_of(&self.webhook_backends().await?).await };
+        let webhooks = self.client.retry_with_timeout(LOOKUP_TIMEOUT, lookup).await.unwrap_or_default();
+        DrainSpec { kept: needed_by_webhooks(&webhooks, &self.node), ..spec }
     }
 
-    /// Retries, and tells the same for as long as it matters to this node. At the first refusal it tells that there are none.
-    pub async fn follow_webhooks(self, tell: impl Fn(Vec<Vec<Pod>>)) {
-        let refused = |error: &ApiError| {
-            if !error.is_transient() {
-                tell(Vec::new());
-            }
-        };
-        let backends =
-            match self.client.retry_forbidden(TIMEOUT, || self.webhook_backends().inspect_err(refused)).await
-            {
-                Ok(backends) => backends,
-                Err(error) => {
-                    return self.reporter.warn(format!(
-                        "no pod is kept for a webhook on Nodes, as those cannot be looked up: {error}"
-                    ));
-                }
-            };
+    /// Calls `tell` with the pods to keep on this node, and again every 5 s while one of a webhook's pods runs here.
+    pub async fn follow_kept_pods(self, tell: impl Fn(BTreeSet<Uid>)) {
+        let backends = self.client.retry_forbidden(TIMEOUT, || self.webhook_backends()).await;
+        let backends = backends.unwrap_or_else(|error| {
+            self.reporter.warn(format!(
+                "no pod is kept for a webhook on Nodes, as those cannot be looked up: {error}"
+            ));
+            Vec::new()
+        });
         loop {
             // After a failure the last answer stands.
             if let Ok(webhooks) = self.client.retry_forbidden(TIMEOUT, || self.pods_of(&backends)).await {
-                let matters = webhooks.iter().flatten().any(|pod| pod.node == *self.node && pod.is_active());
-                tell(webhooks);
-                if !matters {
+                tell(needed_by_webhooks(&webhooks, &self.node));
+                if !webhooks.iter().flatten().any(|pod| pod.node == *self.node && pod.is_active()) {
                     return;
                 }
             }
@@ -71,6 +67,7 @@ impl Cluster {
         }
     }
 
+    /// One for each fail-closed webhook on Nodes that runs in the cluster.
     async fn webhook_backends(&self) -> Result<Vec<Backend>, ApiError> {
         let query = |api| {
             Query::new(api, ["list webhooks"; 2], ListParams::default().match_any(), services_for_nodes)

@@ -22,6 +22,8 @@ pub enum Cut {
     Interrupted,
     /// Someone has uncordoned the node, or restored it.
     CalledOff,
+    /// Its turn never came.
+    PassedOver,
 }
 
 pub struct EndedByHand {

@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::queue::{Feedback, Goal, Queue, RequestId, Transmit, WriteEvent};
+use super::queue::{Feedback, Goal, Queue, RequestId, Transmit};
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Cluster, Written};
 use crate::model::PodId;
@@ -16,7 +16,7 @@ type Reply = (RequestId, Result<Written, ApiError>);
 /// It sends while [`Self::next`] is awaited, and aborts its requests when it is dropped.
 pub struct Driver {
     cluster: Cluster,
-    queue: Queue,
+    pub queue: Queue,
     /// The queue has had input since it was last asked what to send.
     has_input: bool,
     requests: BTreeMap<RequestId, AbortOnDropHandle<()>>,
@@ -62,25 +62,6 @@ impl Driver {
                 return feedback;
             }
         }
-    }
-
-    /// Works until each goal has been accepted or refused for good, and returns the refusals.
-    /// The goals of one pod must be adjacent, and are reached in order. It also waits for detachments in flight.
-    pub async fn reach(&mut self, mut goals: Vec<(PodId, Goal)>) -> Vec<ApiError> {
-        let mut refused = Vec::new();
-        while !goals.is_empty() || self.queue.is_detaching() {
-            let firsts = goals.chunk_by(|(one, _), (other, _)| one == other).filter_map(<[_]>::first);
-            self.set_goals(firsts.map(|(pod, goal)| (pod, goal.clone())));
-            for Feedback { pod, goal, event } in self.next().await {
-                match event {
-                    WriteEvent::Answered(_) => {}
-                    WriteEvent::Refused { error, is_final: true, .. } => refused.push(error),
-                    _ => continue,
-                }
-                goals.retain(|(id, other)| *id != pod || *other != goal);
-            }
-        }
-        refused
     }
 
     async fn receive(&mut self) {

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use self::by_hand::{Cut, EndedByHand};
 pub use self::machine::Terms;
-pub use self::rehearsal::{Survey, with_budgets, with_kept_pods};
+pub use self::rehearsal::{Survey, with_budgets};
 pub use self::runner::Runner;
 pub use self::undo::restore;
 pub use self::upkeep::Occasion;

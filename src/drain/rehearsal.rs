@@ -16,7 +16,7 @@ use crate::model::{
     Budget, Budgets, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome,
     PodReport, Step,
 };
-use crate::plan::{Planner, Rules, needed_by_webhooks};
+use crate::plan::{Planner, Rules};
 use crate::progress::Progress;
 
 /// Nothing is at stake, and someone is waiting for the answer.
@@ -37,16 +37,6 @@ pub async fn with_budgets<T>(cluster: &Cluster, pods: impl Future<Output = T>) -
         Either::Left((pods, budgets)) => (pods, timeout(BUDGETS_WAIT, budgets).await.ok().flatten()),
         Either::Right((budgets, pods)) => (pods.await, budgets),
     }
-}
-
-/// Adds the pods that a drain would leave running for a webhook.
-pub async fn with_kept_pods(cluster: &Cluster, spec: DrainSpec) -> DrainSpec {
-    if !spec.may_come_back {
-        return spec;
-    }
-    let webhooks =
-        cluster.client.retry_with_timeout(TIMEOUT, || cluster.webhook_pods()).await.unwrap_or_default();
-    DrainSpec { kept: needed_by_webhooks(&webhooks, cluster.node_name()), ..spec }
 }
 
 impl Survey {
@@ -83,7 +73,7 @@ impl Drainer {
     pub async fn rehearse_now(&self, spec: &DrainSpec) -> Outcome {
         match Survey::take(&self.cluster, TIMEOUT).await {
             Ok(survey) => {
-                self.rehearse(&survey, &with_kept_pods(&self.cluster, spec.clone()).await).await.1.outcome
+                self.rehearse(&survey, &self.cluster.with_kept_pods(spec.clone()).await).await.1.outcome
             }
             Err(error) => {
                 self.reporter.warn(format!("the node's pods cannot be listed: {error}"));

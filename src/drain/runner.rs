@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::spawn;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::driver::Driver;
 use super::machine::{DrainInput, Machine, Need, Terms};
-use super::queue::{Goal, spare_connections};
+use super::queue::{Feedback, Goal, WriteEvent, spare_connections};
+use super::undo::reach;
 use super::{Drainer, volumes};
 use crate::clock::{Moment, until};
 use crate::cluster::{Change, Watch};
@@ -30,6 +31,8 @@ pub struct Runner {
     driver: Driver,
     tasks: BTreeMap<Need, AbortOnDropHandle<()>>,
     channel: (mpsc::UnboundedSender<DrainInput>, mpsc::UnboundedReceiver<DrainInput>),
+    /// Asks the watch of the pods for a current list.
+    relist: Arc<Notify>,
     /// For the next step.
     inputs: Vec<DrainInput>,
     batch_ends: Moment,
@@ -48,6 +51,7 @@ impl Drainer {
             driver: Driver::new(&self.cluster),
             tasks: BTreeMap::new(),
             channel: mpsc::unbounded_channel(),
+            relist: Arc::default(),
             inputs: Vec::new(),
             batch_ends: Moment::now(),
             wakes_at: None,
@@ -66,7 +70,7 @@ impl Runner {
             let next_step = self.wakes_at.into_iter().chain(batch_ends).min();
             tokio::select! {
                 biased;
-                feedback = self.driver.next() => self.inputs.extend(feedback.into_iter().map(DrainInput::Write)),
+                all = self.driver.next() => all.into_iter().for_each(|one| self.receive(DrainInput::Write(one))),
                 Some(input) = self.channel.1.recv() => self.receive(input),
                 () = until(next_step) => {}
             }
@@ -97,14 +101,17 @@ impl Runner {
     pub async fn flush(mut self) {
         self.tasks.clear();
         let retractions = self.machine.goals().filter(|(_, goal)| matches!(goal, Goal::Retract(_)));
-        self.driver.reach(retractions.map(|(pod, goal)| (pod.clone(), goal)).collect()).await;
+        reach(self.driver, retractions.map(|(pod, goal)| (pod.clone(), goal)).collect()).await;
     }
 
     fn receive(&mut self, input: DrainInput) {
         let is_list = matches!(input, DrainInput::Pods(Change::Listed(_)));
+        if matches!(input, DrainInput::Write(Feedback { event: WriteEvent::NeedsList, .. })) {
+            self.relist.notify_one();
+        }
         self.inputs.push(input);
-        if is_list {
-            self.inputs.extend(self.driver.handle_list().into_iter().map(DrainInput::Write));
+        for feedback in if is_list { self.driver.handle_list() } else { Vec::new() } {
+            self.receive(DrainInput::Write(feedback));
         }
     }
 
@@ -130,17 +137,17 @@ impl Runner {
         let inputs = self.channel.0.clone();
         let tell = move |input| drop(inputs.send(input));
         let task = match need {
-            Need::Pods(0) => spawn(forward(cluster.watch_cached_pods(), tell, DrainInput::Pods)),
-            Need::Pods(_) => spawn(forward(cluster.watch_pods(), tell, DrainInput::Pods)),
+            Need::Pods(serial) => {
+                let watch = if serial == 0 { cluster.watch_cached_pods() } else { cluster.watch_pods() };
+                spawn(cluster.follow_pods(watch, self.relist.clone(), move |new| tell(DrainInput::Pods(new))))
+            }
             Need::Requests => spawn(forward(cluster.watch_eviction_requests(), tell, DrainInput::Requests)),
             Need::Replicas(set) => {
                 let watch = cluster.watch_replicas(&set);
                 spawn(forward(watch, tell, move |change| DrainInput::Replicas(set.clone(), change)))
             }
             Need::Budgets(_) => spawn(cluster.find_budgets(move |all| tell(DrainInput::Budgets(all)))),
-            Need::WebhookPods => {
-                spawn(cluster.follow_webhooks(move |all| tell(DrainInput::WebhookPods(all))))
-            }
+            Need::KeptPods => spawn(cluster.follow_kept_pods(move |all| tell(DrainInput::KeptPods(all)))),
             Need::Cordon { exclude } => {
                 spawn(node.exclude_from_load_balancers(exclude).map(move |()| tell(DrainInput::Cordoned)))
             }

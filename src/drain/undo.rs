@@ -7,7 +7,8 @@ use http::StatusCode;
 use tokio::time::timeout;
 
 use super::driver::Driver;
-use super::queue::Goal;
+use super::queue::{Feedback, Goal, WriteEvent};
+use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Requester};
 use crate::model::{Pod, PodId, keys};
 use crate::node::{DesiredState, Marking, NodeReconciler, Synced};
@@ -15,7 +16,8 @@ use crate::progress::Reporter;
 
 /// How long `restore`, and each list, is tried. It outlasts two requests that go unanswered.
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// How often the pods are listed. A conflict means that one has changed, and must be looked at again.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many times the pods are listed. A conflict means that one has changed, and must be looked at again.
 const ROUNDS: usize = 3;
 
 /// What to take back. A detached pod is always given back to its ReplicaSet.
@@ -29,7 +31,7 @@ pub struct Undo {
     pub from_cache: bool,
 }
 
-/// Undoes all that last-call did to the node and its pods. `None` if some is left, which it warns of.
+/// Undoes all that last-call did to the node and its pods. `None` if some is left, or the time is up.
 pub async fn restore(cluster: &Cluster, reporter: &Reporter) -> Option<Synced> {
     let node = NodeReconciler::new(cluster, Marking::default(), reporter);
     node.set_desired(DesiredState::Restore);
@@ -68,7 +70,7 @@ impl Undo {
         };
         let ours = requests.into_iter().filter(|request| self.requests.contains(&request.requester));
         let goals = ours.map(|request| (request.pod.clone(), Goal::Retract(request)));
-        Driver::new(cluster).reach(goals.collect()).await.pop().map_or(Ok(()), Err)
+        reach(Driver::new(cluster), goals.collect()).await.pop().map_or(Ok(()), Err)
     }
 
     async fn restore_pods(self, cluster: &Cluster) -> Result<(), ApiError> {
@@ -78,7 +80,7 @@ impl Undo {
         for _ in 0..ROUNDS {
             let pods = cluster.client.retry_forbidden(TIMEOUT, list).await?;
             let goals = pods.iter().filter(|pod| pod.is_active()).flat_map(|pod| self.goals(pod));
-            refusals = Driver::new(cluster).reach(goals.collect()).await;
+            refusals = reach(Driver::new(cluster), goals.collect()).await;
             if !refusals.iter().any(ApiError::is_conflict) {
                 break;
             }
@@ -96,4 +98,24 @@ impl Undo {
         ];
         goals.into_iter().flatten().map(|goal| (pod.id.clone(), goal))
     }
+}
+
+/// Works on each goal until it is accepted, is refused for good or has failed for 10 s, and returns the errors.
+/// The goals of one pod must be adjacent, and are reached in order. It also waits for detachments in flight.
+pub async fn reach(mut driver: Driver, mut goals: Vec<(PodId, Goal)>) -> Vec<ApiError> {
+    let (end, mut errors) = (Moment::now() + WRITE_TIMEOUT, Vec::new());
+    while !goals.is_empty() || driver.queue.is_detaching() {
+        let firsts = goals.chunk_by(|(one, _), (other, _)| one == other).filter_map(<[_]>::first);
+        driver.set_goals(firsts.map(|(pod, goal)| (pod, goal.clone())));
+        for Feedback { pod, goal, event } in driver.next().await {
+            match event {
+                WriteEvent::Answered(_) => {}
+                WriteEvent::Refused { error, is_final: true, .. } => errors.push(error),
+                WriteEvent::Failed { error, .. } if end <= Moment::now() => errors.push(error),
+                _ => continue,
+            }
+            goals.retain(|(id, other)| *id != pod || *other != goal);
+        }
+    }
+    errors
 }

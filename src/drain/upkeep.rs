@@ -12,19 +12,19 @@ use super::announcement::Announcement;
 use super::driver::Driver;
 use super::queue::Feedback;
 use super::undo::Undo;
+use crate::backoff::backoff;
 use crate::clock::Moment;
 use crate::cluster::Requester;
 use crate::model::{DrainSpec, Uid};
 use crate::plan::Planner;
-use crate::progress::Reporter;
 
 /// How long the first undo waits. A write that was in flight when its drain was called off has usually landed by then.
 const SETTLE_DELAY: Duration = Duration::from_millis(250);
 /// How long the second waits. By then even a slow write has landed, and the API server's cache shows it.
 const LATE_DELAY: Duration = Duration::from_secs(15);
-/// How often an undo that fails is tried, and how far apart. After two minutes the control plane erases a mark itself.
-const ATTEMPTS: usize = 12;
-const BACKOFF: Duration = Duration::from_secs(10);
+/// An undo that fails is tried until it succeeds, as a detached pod would otherwise run for ever.
+const FIRST_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_mins(5);
 
 /// Why there may be something to undo.
 pub enum Occasion {
@@ -53,12 +53,10 @@ impl Drainer {
     }
 
     async fn keep_undoing(&self, undo: Undo) {
-        for attempt in 0..ATTEMPTS {
-            let reporter = if attempt == 0 { self.reporter.clone() } else { Reporter::default() };
-            if undo.run(&self.cluster, &reporter).await {
-                return;
-            }
-            sleep(BACKOFF).await;
+        let (mut reporter, mut delays) = (self.reporter.clone(), backoff(FIRST_BACKOFF, MAX_BACKOFF));
+        // Only the first attempt warns.
+        while !undo.run(&self.cluster, &std::mem::take(&mut reporter)).await {
+            sleep(delays()).await;
         }
     }
 

@@ -4,13 +4,14 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::clock::Moment;
 use crate::cluster::NodeError;
-use crate::drain::{Drainer, EndedByHand, Survey, with_budgets};
+use crate::drain::{Cut, Drainer, EndedByHand, Survey, with_budgets};
 use crate::format::span;
 use crate::model::{DrainReport, DrainSpec, Outcome};
 use crate::open_files;
@@ -93,18 +94,30 @@ impl Drains {
             let is_late =
                 has_waited && spec.deadline.is_some_and(|deadline| deadline < spec.start + OVERDUE_WINDOW);
             let ended = if *interrupted.borrow() {
-                pass_over(drainer, &spec, "the command was interrupted").await
+                pass_over(drainer, &spec, "the command was interrupted")
             } else if is_late {
                 pass_over(drainer, &spec, &format!("less than {} was left at its turn", span(OVERDUE_WINDOW)))
-                    .await
             } else {
                 Box::pin(drainer.drain_by_hand(spec, self.timeout, interrupted.subscribe())).await
             };
             (index, ended)
         });
         let work = async {
-            self.cordon_all().await;
-            stream::iter(drains).buffer_unordered(at_once).collect::<Vec<_>>().await
+            let mut interrupts = interrupted.subscribe();
+            tokio::select! {
+                () = self.cordon_all() => {}
+                _ = interrupts.changed() => {}
+            }
+            let drains: Vec<_> = stream::iter(drains).buffer_unordered(at_once).collect().await;
+            let passed_over = drains.iter().filter(|(_, ended)| ended.cut == Some(Cut::PassedOver));
+            let flushes =
+                passed_over.filter_map(|(index, _)| self.drainers.get(*index)).map(Drainer::flush_node);
+            interrupts.mark_unchanged();
+            tokio::select! {
+                _ = join_all(flushes) => {}
+                _ = interrupts.changed() => {}
+            }
+            drains
         };
         let mut drains = tokio::select! {
             biased;
@@ -135,10 +148,9 @@ impl Drains {
     }
 }
 
-async fn pass_over(drainer: &Drainer, spec: &DrainSpec, why: &str) -> EndedByHand {
+fn pass_over(drainer: &Drainer, spec: &DrainSpec, why: &str) -> EndedByHand {
     drainer.cordon(Some(Outcome::Incomplete));
-    drainer.flush_node().await;
     let report = DrainReport::new(drainer.cluster.origin(), spec, Outcome::Incomplete, spec.start);
     let report = Arc::new(DrainReport { error: Some(format!("not begun, as {why}")), ..report });
-    EndedByHand { report, cut: None, is_cordoned: None }
+    EndedByHand { report, cut: Some(Cut::PassedOver), is_cordoned: None }
 }

@@ -203,6 +203,7 @@ impl Link {
                 world.deleted(&call.key, &uid, options(call)["gracePeriodSeconds"].as_f64().unwrap(), kind);
             }
             (Kind::Detach, ..300, Some(uid)) => world.relabelled(&call.key, &uid),
+            (Kind::WriteNode, ..) => world.read_record(),
             _ => {}
         }
         if let Some(killed) = &self.killed

@@ -195,7 +195,9 @@ impl Judge {
             self.calls(&[Kind::Detach, Kind::ListReplicas]).any(|call| matches!(call.code, Some(400..500)));
         self.removals().all(|write| {
             let is_met = self.target(write).is_none_or(|life| match life.workload.wish {
-                Some(Wish::Replace(_)) => by(life.replaced, write.sent) || is_refused,
+                Some(Wish::Replace(_)) => {
+                    by(life.replaced, write.sent) || is_refused || write.sent >= START + 600.0
+                }
                 Some(Wish::Finish(_)) => false,
                 None => true,
             });

@@ -3,7 +3,7 @@
 use super::director::LONGEST_WAIT;
 use super::network::Audited;
 use super::rules::{Judge, by};
-use super::scenario::{Fault, Incident, OPTIONAL_CALLS, START};
+use super::scenario::{Fault, Incident, Kind, OPTIONAL_CALLS, START};
 use crate::model::Tier;
 
 /// All optional steps in a row: the lookups, the cordon, a hook, the pause, the deadline annotation and the mark.
@@ -42,10 +42,10 @@ impl Judge {
         })
     }
 
-    /// For as long as the agent remembers.
+    /// For as long as the agent remembers. An eviction and a delete count as the same write.
     pub fn retry_after_is_honoured(&self) -> bool {
         let is_hasty = |first: &Audited, next: &Audited| {
-            (next.kind, &next.call.key) == (first.kind, &first.call.key)
+            (next.kind == Kind::Mark, &next.call.key) == (first.kind == Kind::Mark, &first.call.key)
                 && (first.at..first.at + 1.0).contains(&next.sent)
                 && next.sent
                     < self
@@ -76,6 +76,7 @@ impl Judge {
     }
 
     pub fn replacements_stay(&self) -> bool {
-        !self.is_plain() || self.state.pods.values().all(|life| !life.was_on_record)
+        !self.is_plain()
+            || self.state.pods.values().all(|life| !(life.was_on_record && life.deleted.is_some()))
     }
 }

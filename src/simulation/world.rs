@@ -62,7 +62,7 @@ pub struct Life {
     pub replaced: Option<f64>,
     /// It was deleted while its budget allowed no eviction.
     pub was_overridden: bool,
-    /// It was deleted while the node's record named it as a replacement that stays.
+    /// The node's record has named it as a replacement that stays.
     pub was_on_record: bool,
 }
 
@@ -203,18 +203,26 @@ impl World {
     pub fn deleted(&self, key: &Key, uid: &str, grace: f64, how: Kind) {
         let mut state = self.state();
         let is_closed = state.api.get(&budget_key()).unwrap()["status"]["disruptionsAllowed"] == 0;
-        let record = state.node()["metadata"]["annotations"][ANNOTATION].as_str().unwrap_or_default();
-        let is_on_record = record.contains(&format!("{uid:?}"));
         if state.api.get(key).is_none()
             && let Some(life) = state.pods.get_mut(uid)
         {
             life.gone.get_or_insert(self.now());
         }
         if let Some(life) = state.pods.get_mut(uid).filter(|life| life.deleted.is_none()) {
-            (life.deleted, life.was_on_record) = (Some(self.now()), is_on_record);
+            life.deleted = Some(self.now());
             life.was_overridden = how == Kind::Delete && life.workload.is_budgeted && is_closed;
             tokio::spawn(self.clone().replace(life.clone()));
             tokio::spawn(self.clone().stop(key.clone(), uid.into(), life.workload.clone(), grace));
+        }
+    }
+
+    /// Notes the pods that the node's record names.
+    pub fn read_record(&self) {
+        let mut state = self.state();
+        let record =
+            state.node()["metadata"]["annotations"][ANNOTATION].as_str().unwrap_or_default().to_owned();
+        for (uid, life) in &mut state.pods {
+            life.was_on_record |= record.contains(&format!("{uid:?}"));
         }
     }
 

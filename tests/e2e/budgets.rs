@@ -224,3 +224,25 @@ fn an_operators_kind_with_a_built_ins_name_is_evicted_and_keeps_its_place() {
     assert_eq!(entry(&ended.json(), &foreign[2])["tier"], "system");
     assert!(!ended.stderr.contains("its Job counts it as complete"), "only Kubernetes's own Job does");
 }
+
+#[test]
+fn a_budget_that_is_made_in_mid_drain_counts_once_the_budgets_are_listed_again() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let (slow, dns) = (
+        scene.pod("slow").grace(200).never_stops().start(),
+        scene.pod("dns").annotated("last-call/tier", "system").start(),
+    );
+    let _agent = scene.agent(&cloud, "");
+    cloud.preempt(280.0);
+    wait_until("the delete", || slow.is_deleted());
+    scene.budget("dns", "dns", 1);
+    // The first list is relied on for a minute.
+    sleep(61.0);
+
+    cloud.preempt(200.0);
+    wait_until("the second list", || scene.calls().of("list", "poddisruptionbudgets").len() == 2);
+    api::delete(&slow.path(), 0);
+
+    wait_until("its turn", || !scene.calls().to(&dns).is_empty());
+    assert!(scene.calls().to(&dns)[0].is_eviction() && dns.is_untouched());
+}

@@ -100,8 +100,24 @@ fn its_pod_goes_if_the_machine_does_not_come_back() {
 }
 
 #[test]
+fn a_403_that_passes_does_not_cost_its_last_pod() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("azure"));
+    let (_webhook, admission) = (Webhook::new(&scene, "validating"), scene.pod("admission").start());
+    let (proxy, since) = (scene.proxy(), std::sync::OnceLock::new());
+    let is_lookup = |request: &Request| request.path().contains("webhookconfigurations");
+    proxy.only(move |request| is_lookup(request) && now() < since.get_or_init(now) + 1.0, Fault::Status(403));
+    let agent = scene.agent(&cloud, "");
+
+    reboot(&cloud);
+
+    assert!(agent.result()["outcome"] == "drained" && admission.is_untouched());
+}
+
+#[test]
 fn a_lookup_that_is_refused_fails_or_hangs_keeps_no_pod() {
-    for (fault, wait) in [(Fault::Status(403), 4.0), (Fault::Status(503), 9.0), (Fault::Stall, 9.0)] {
+    for (fault, wait) in
+        [(Fault::Status(404), 4.0), (Fault::Status(403), 9.0), (Fault::Status(503), 9.0), (Fault::Stall, 9.0)]
+    {
         let (mut scene, cloud) = (Scene::new(), Cloud::start("azure"));
         let web = scene.pod("web").start();
         let proxy = scene.proxy();

@@ -178,6 +178,23 @@ fn on_a_terminal_it_asks_once_shows_one_live_view_and_ctrl_c_begins_no_other_nod
 }
 
 #[test]
+fn a_second_ctrl_c_ends_the_wait_for_a_server_that_has_stalled() {
+    let mut pool = Pool::new(6, |pod| pod.grace(60).never_stops());
+    let proxy = pool.scene.proxy();
+    let drain = pool.command("drain").start();
+    wait_until("the first node's drain", || pool.pods[0].is_deleted());
+    proxy.set(|_| Fault::Stall);
+
+    let began = now();
+    drain.signal("INT");
+    sleep(1.0);
+    drain.signal("INT");
+
+    assert_has(&drain.end().with_status(3).stderr, &["interrupted"]);
+    assert_within("the time to exit", now() - began, 1.0..15.0);
+}
+
+#[test]
 fn it_acts_as_another_user_and_in_their_groups() {
     let scene = Scene::new();
     let web = scene.pod("web").start();

@@ -1,4 +1,7 @@
-//! Nothing optional keeps a pod from going, and a 403 may pass.
+//! Every wait has an end, nothing optional keeps a pod from going, and a 403 may pass.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::prelude::*;
 
@@ -77,4 +80,61 @@ fn an_agent_outlasts_a_403_at_its_start() {
     let mut agent = scene.agent(&cloud, "");
 
     assert!(agent.is_running());
+}
+
+#[test]
+fn a_confirming_list_that_fails_does_not_cost_the_watch() {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let web = scene.pod("web").start();
+    let (proxy, is_starved) = (scene.proxy(), Arc::new(AtomicBool::new(true)));
+    let starves = is_starved.clone();
+    let requests = proxy.record(move |request| match request.query("resourceVersion") {
+        _ if request.path() != "/api/v1/pods" => Fault::None,
+        None => Fault::Status(503),
+        Some(_) if is_watch(request) && starves.load(SeqCst) => Fault::Stale(""),
+        Some(_) => Fault::None,
+    });
+    let is_current_list =
+        |request: &Request| request.path() == "/api/v1/pods" && request.query("resourceVersion").is_none();
+    let agent = scene.agent(&cloud, "--window preemption=40s");
+    cloud.preempt(40.0);
+    wait_until("the list", || requests.lock().unwrap().iter().any(is_current_list));
+
+    is_starved.store(false, SeqCst);
+
+    let result = agent.result();
+    assert!(result["outcome"] == "drained" && entry(&result, &web)["outcome"] == "gone", "{result}");
+}
+
+#[test]
+fn a_delete_that_was_accepted_and_dropped_does_not_hide_the_refusals_that_follow() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").start();
+    let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+    proxy.set(move |request| match request {
+        _ if !is_delete(request) => Fault::None,
+        _ if first.swap(false, SeqCst) => Fault::Stale("{}"),
+        _ => Fault::Denial(403),
+    });
+
+    let result = scene.command("drain --deadline 15s -o json").run().with_status(3).json();
+
+    let entry = entry(&result, &web);
+    assert!(entry["outcome"] == "not-removed" && entry["deletedAt"].is_null(), "{entry}");
+    assert_has(&text(&entry["reason"]), &["denied the request"]);
+}
+
+#[test]
+fn an_undo_that_keeps_failing_ends_with_its_cause() {
+    let mut scene = Scene::new();
+    let web = scene.pod("web").start();
+    let proxy = scene.proxy();
+    proxy.only(is_delete, Fault::Denial(403));
+    scene.command("drain --deadline 3s").run().with_status(3);
+    proxy.only(is_mark, Fault::Status(500));
+
+    let ended = scene.command("restore").run().with_status(1);
+
+    assert_has(&ended.stderr, &["may still be marked", "injected (500)"]);
+    assert!(web.is_marked());
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::News;
-use super::hand_over::Request;
+use super::hand_over::HandOver;
 use super::removal::{PodRemoval, State};
 use crate::clock::Moment;
 use crate::drain::announcement::Announcement;
@@ -16,7 +16,7 @@ pub struct Entry {
     pub pod: Pod,
     pub role: Role,
     pub announcement: Announcement,
-    pub request: Request,
+    pub request: HandOver,
     pub is_gone: bool,
     /// How many pods its owner has put on the node before it, in the same place, during this drain.
     pub generation: u32,

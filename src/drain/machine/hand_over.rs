@@ -5,7 +5,7 @@ use crate::drain::queue::{Goal, WriteEvent};
 use crate::model::PodId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Request {
+pub enum HandOver {
     #[default]
     None,
     /// It may exist.
@@ -15,7 +15,7 @@ pub enum Request {
     Retracting(RequestState),
 }
 
-impl Request {
+impl HandOver {
     pub fn goal(&self, pod: &PodId, is_handing_over: bool, by_hand: bool) -> Option<Goal> {
         match self {
             Self::None | Self::Sent => is_handing_over.then_some(Goal::Request { by_hand }),

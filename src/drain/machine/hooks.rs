@@ -15,7 +15,7 @@ const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// As they are now, so that a hook follows a deadline that moves.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct HookLimits {
     pub pause_limit: Option<Moment>,
     pub report_by: Option<Moment>,
     pub has_result: bool,
@@ -61,8 +61,8 @@ impl HookQueue {
     }
 
     /// Starts the next hook if its time has come. Returns one that it has stopped, and must then be called again.
-    pub fn advance(&mut self, limits: Limits, now: Moment, news: &mut News) -> Option<HookId> {
-        let Limits { pause_limit, report_by, has_result } = limits;
+    pub fn advance(&mut self, limits: HookLimits, now: Moment, news: &mut News) -> Option<HookId> {
+        let HookLimits { pause_limit, report_by, has_result } = limits;
         let (id, name) = self.due.front()?;
         // A drain that could not list its pods has a result without having begun.
         let is_due = has_result || (self.may_begin && self.blocks_pods());
@@ -76,10 +76,8 @@ impl HookQueue {
         if now < *self.stops_at.insert(began + limit) {
             return None;
         }
-        news.push(Progress::Warning(format!(
-            "{id} ({name}) did not finish in {}, and was stopped",
-            span(limit)
-        )));
+        let warning = format!("{id} ({name}) did not finish in {}, and was stopped", span(limit));
+        news.push(Progress::Warning(warning));
         self.end()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::entry::{Entry, Role};
-use super::hand_over::Request;
+use super::hand_over::HandOver;
 use super::removal::{PodRemoval, State};
 use super::replacements::Replacements;
 use super::stages::Round;
@@ -36,8 +36,9 @@ impl Ledger {
         Self { rules, budgets: None, entries: BTreeMap::new(), replacements: Replacements::default() }
     }
 
-    pub fn set_budgets(&mut self, budgets: Option<Budgets>, now: Moment) {
-        self.budgets = budgets.map(|budgets| (budgets, now)).or(self.budgets.take());
+    /// Returns whether they take the place of an earlier list.
+    pub fn replace_budgets(&mut self, budgets: Option<Budgets>, now: Moment) -> bool {
+        budgets.is_some_and(|budgets| self.budgets.replace((budgets, now)).is_some())
     }
 
     /// Plans for `newcomers`, and again for every pod that has not been deleted yet.
@@ -132,7 +133,7 @@ impl Ledger {
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {
-        let has_requests = self.entries.values().any(|entry| matches!(entry.request, Request::Open(_)));
+        let has_requests = self.entries.values().any(|entry| matches!(entry.request, HandOver::Open(_)));
         self.replacements
             .followed()
             .cloned()

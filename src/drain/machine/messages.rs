@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::cluster::{Change, EvictionRequest, Written};
 use crate::drain::queue::{Feedback, WriteEvent};
-use crate::model::{Budgets, DrainSpec, DrainState, HookId, Pod, ReplicaSet};
+use crate::model::{Budgets, DrainSpec, DrainState, HookId, Pod, ReplicaSet, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
@@ -22,8 +22,8 @@ pub enum DrainInput {
     Pods(Change<Pod>),
     /// `None` if they cannot be listed.
     Budgets(Option<Budgets>),
-    /// For each fail-closed webhook on Nodes, the pods that serve it.
-    WebhookPods(Vec<Vec<Pod>>),
+    /// The pods that a webhook on Nodes needs.
+    KeptPods(BTreeSet<Uid>),
     /// The cordon, and all that goes with it, has been written or refused.
     Cordoned,
     Requests(Change<EvictionRequest>),
@@ -52,7 +52,7 @@ pub enum Need {
     /// A list of the node's pods, and a watch from there. Number 0 may come from the API server's cache.
     Pods(Serial),
     Budgets(Serial),
-    WebhookPods,
+    KeptPods,
     /// The cordon and all that goes with it. `exclude` says whether load balancers may drop the node.
     Cordon {
         exclude: bool,

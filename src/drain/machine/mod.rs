@@ -20,7 +20,7 @@ mod view;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::hooks::{HookQueue, Limits};
+use self::hooks::{HookLimits, HookQueue};
 use self::ledger::Ledger;
 pub use self::messages::{Claim, DrainInput, Need, Staying, Terms, Volumes};
 use self::result::Reported;
@@ -34,7 +34,7 @@ use crate::hook::Hooks;
 use crate::model::{
     DrainSpec, DrainState, HookCall, HookId, HookPoint, Method, Origin, Outcome, Pod, PodId, Tier,
 };
-use crate::plan::{OVERDUE_WINDOW, Removal, Rules, needed_by_webhooks};
+use crate::plan::{OVERDUE_WINDOW, Removal, Rules};
 use crate::progress::Progress;
 
 /// With no deadline, how long a list of the pods, or a pod's removal, may keep failing before the drain
@@ -111,7 +111,7 @@ impl Machine {
         let is_about_to_remove = self.round.as_ref().is_some_and(|round| !round.has_begun(Tier::Regular))
             && self.gates.deregistration_delay.is_zero();
         let needs = [
-            self.spec.may_come_back.then_some(Need::WebhookPods),
+            self.spec.may_come_back.then_some(Need::KeptPods),
             self.excludes_from_load_balancers.map(|exclude| Need::Cordon { exclude }),
             is_about_to_remove.then(|| Need::Connections(self.ledger.count(Tier::Regular))),
             self.round.as_ref().and_then(|round| round.volumes_need(&self.gates)),
@@ -152,11 +152,12 @@ impl Machine {
             DrainInput::Pods(change) => self.apply(change),
             DrainInput::Budgets(budgets) => {
                 self.view.awaits_budgets = false;
-                self.ledger.set_budgets(budgets, now);
+                if self.ledger.replace_budgets(budgets, now) && self.round.is_some() {
+                    self.begin_round(Vec::new());
+                }
             }
-            DrainInput::WebhookPods(webhooks) => {
+            DrainInput::KeptPods(kept) => {
                 self.view.awaits_webhooks = false;
-                let kept = needed_by_webhooks(&webhooks, &self.origin.node);
                 if std::mem::replace(&mut self.spec.kept, kept) != self.spec.kept && self.round.is_some() {
                     self.begin_round(Vec::new());
                 }
@@ -327,7 +328,8 @@ impl Machine {
     /// Returns whether it has stopped one, which may open a gate.
     fn advance_hooks(&mut self) -> bool {
         let pause_limit = self.round.as_ref().and_then(|round| round.plan.pause_limit);
-        let limits = Limits { pause_limit, report_by: self.report_by(), has_result: self.reported.is_some() };
+        let limits =
+            HookLimits { pause_limit, report_by: self.report_by(), has_result: self.reported.is_some() };
         let stopped = self.gates.hooks.advance(limits, self.now, &mut self.news);
         self.state.finished_hooks.extend(stopped);
         stopped.is_some()

@@ -11,8 +11,8 @@ use crate::progress::Progress;
 
 /// How long the pods wait for the list of budgets. Without it, each goes through the Eviction API.
 pub const BUDGETS_WAIT: Duration = Duration::from_secs(1);
-/// The pods wait for the three reads about webhooks for a sixteenth of the window, within these bounds.
-const WEBHOOKS_WAIT: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
+/// The lookup of webhooks gets a sixteenth of the window: no less than the budgets get, and no more than this.
+const MAX_WEBHOOKS_WAIT: Duration = Duration::from_secs(5);
 /// How long after the first list the watch may still be bringing what the cache lacked. It outlasts two stalled
 /// connections, each of which takes 7 s to notice.
 const CATCH_UP_TIME: Duration = Duration::from_secs(15);
@@ -59,15 +59,14 @@ impl View {
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {
-        let budgets = self.budgets_serial.map(Need::Budgets);
-        std::iter::once(Need::Pods(self.pods_serial)).chain(budgets)
+        std::iter::once(Need::Pods(self.pods_serial)).chain(self.budgets_serial.map(Need::Budgets))
     }
 
     /// When the first plan is made, with or without what is optional.
     pub fn plans_at(&self, spec: &DrainSpec) -> Option<Moment> {
-        let share = spec.deadline.map_or(Duration::MAX, |deadline| deadline.since(spec.start) / 16);
+        let share = spec.held_until.or(spec.deadline).map_or(Duration::MAX, |end| end.since(spec.start) / 16);
         let awaits_webhooks = self.awaits_webhooks && spec.may_come_back && !spec.kubelet_is_stopping;
-        let webhooks = awaits_webhooks.then(|| share.clamp(WEBHOOKS_WAIT.0, WEBHOOKS_WAIT.1));
+        let webhooks = awaits_webhooks.then(|| share.clamp(BUDGETS_WAIT, MAX_WEBHOOKS_WAIT));
         Some(self.listed? + webhooks.max(self.awaits_budgets.then_some(BUDGETS_WAIT)).unwrap_or_default())
     }
 
@@ -98,13 +97,9 @@ impl View {
     }
 
     pub fn observe_write(&mut self, Feedback { goal, event, .. }: &Feedback) {
-        match event {
-            // To show that pod go, the watch must first bring all that came before.
-            WriteEvent::Answered(Written::Accepted) if goal.is_removal() => {
-                self.freshness = Freshness::Current;
-            }
-            WriteEvent::NeedsList => self.pods_serial += 1,
-            _ => {}
+        // To show that pod go, the watch must first bring all that came before.
+        if goal.is_removal() && matches!(event, WriteEvent::Answered(Written::Accepted)) {
+            self.freshness = Freshness::Current;
         }
     }
 

@@ -21,7 +21,7 @@ pub enum Next {
     Nothing,
     Mark,
     /// The head start is over, and the delete follows whatever the reply.
-    MarkOnce,
+    LateMark,
     Delete,
 }
 
@@ -43,7 +43,7 @@ pub fn next(mark: &Job, delete: &Job, cut_off: Option<Moment>, timer: &mut Timer
         if timer.has_passed(mark.due) { Next::Mark } else { Next::Nothing }
     } else if mark.last_sent <= delete.last_sent && mark.not_before <= timer.now {
         // Each attempt at the delete has one attempt at the mark ahead of it.
-        Next::MarkOnce
+        Next::LateMark
     } else {
         Next::Delete
     }

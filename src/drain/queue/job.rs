@@ -34,7 +34,7 @@ pub struct Job {
     pub status: Status,
     /// The earliest time for its next request.
     pub due: Moment,
-    /// The end of the server's `Retry-After`, which nothing cuts short.
+    /// The end of the server's `Retry-After`, which nothing cuts short. A pod's eviction and its delete heed each other's.
     pub not_before: Moment,
     /// The serial number and the time of its latest request.
     pub last_sent: Option<(u64, Moment)>,
@@ -71,8 +71,8 @@ pub struct InFlight {
     pub began: Moment,
     /// Empty once it has stalled.
     pub pools: Vec<Pool>,
-    /// It is a mark that a delete follows at once, whatever its reply.
-    pub is_last_try: bool,
+    /// It is a mark whose head start is over, so the delete follows whatever the reply.
+    pub is_late_mark: bool,
 }
 
 impl Job {
@@ -121,6 +121,12 @@ impl Job {
     /// Whether its next request counts against the retry budget.
     pub fn is_retry(&self) -> bool {
         matches!(self.status, Status::Failed | Status::Throttled)
+    }
+
+    /// Where a pod's eviction and its delete are both goals they take turns, as one of them is enough.
+    pub fn goes_before(&self, other: &Self, now: Moment) -> bool {
+        let is_next = self.due <= now && self.last_sent < other.last_sent;
+        self.is_wanted() && (is_next || self.in_flight.is_some() || self.is_accepted())
     }
 
     pub fn can_be_forgotten(&self, now: Moment) -> bool {

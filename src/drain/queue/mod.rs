@@ -140,15 +140,20 @@ impl Queue {
 
     /// Sends the job's request, or for a delete the mark ahead of it, if nothing stands in the way.
     fn take_turn(&mut self, id: JobId) {
-        let of_pod = |subject| self.jobs.get(&(id.0.clone(), subject)).filter(|job| job.is_wanted());
-        let is_under_way = |job: &Job| job.in_flight.is_some() || job.is_accepted();
+        let of_pod = |subject| self.jobs.get(&(id.0.clone(), subject));
         let Some(job) = self.jobs.get(&id) else { return };
+        let other_way = match id.1 {
+            Subject::Eviction => of_pod(Subject::Deletion),
+            Subject::Deletion => of_pod(Subject::Eviction),
+            _ => None,
+        };
+        let now = self.timer.now;
+        if other_way.is_some_and(|it| !self.timer.has_passed(it.not_before) || it.goes_before(job, now)) {
+            return;
+        }
         let (mut subject, mut is_retry) = (id.1, job.is_retry());
-        let (mut began, mut is_last_try, mut has_slot) = (self.timer.now, false, false);
+        let (mut began, mut is_late_mark, mut has_slot) = (now, false, false);
         let mut pools = match &job.goal {
-            // Where both are goals they take turns, as one of them is enough.
-            Goal::Evict(..) if of_pod(Subject::Deletion).is_some_and(is_under_way) => return,
-            Goal::Delete(_) if of_pod(Subject::Eviction).is_some_and(is_under_way) => return,
             // It is sent in its delete's turn.
             Goal::Mark { .. } if of_pod(Subject::Deletion).is_some_and(Job::is_pending) => return,
             Goal::Evict(_, Peers::Budget(name)) => vec![Pool::Evictions, Pool::Budget(name.clone())],
@@ -157,12 +162,11 @@ impl Queue {
             }
             _ => vec![Pool::Removals],
         };
-        let mark = self.jobs.get(&(id.0.clone(), Subject::Mark));
-        if let (Goal::Delete(timing), Some(mark)) = (&job.goal, mark) {
+        if let (Goal::Delete(timing), Some(mark)) = (&job.goal, of_pod(Subject::Mark)) {
             match head_start::next(mark, job, timing.cut_off(), &mut self.timer) {
                 Next::Nothing => return,
                 Next::Mark => (subject, is_retry) = (Subject::Mark, is_retry || mark.is_retry()),
-                Next::MarkOnce => (subject, is_last_try) = (Subject::Mark, true),
+                Next::LateMark => (subject, is_late_mark) = (Subject::Mark, true),
                 Next::Delete => {
                     has_slot = mark.in_flight.as_ref().is_some_and(|mark| !mark.pools.is_empty());
                     let ahead = mark.last_sent.filter(|_| mark.last_sent > job.last_sent);
@@ -174,18 +178,18 @@ impl Queue {
             pools.push(Pool::Retries);
         }
         if has_slot || self.slots.have_room(&pools) {
-            self.send((id.0, subject), pools, began, is_last_try);
+            self.send((id.0, subject), pools, began, is_late_mark);
         }
     }
 
-    fn send(&mut self, id: JobId, pools: Vec<Pool>, began: Moment, is_last_try: bool) {
+    fn send(&mut self, id: JobId, pools: Vec<Pool>, began: Moment, is_late_mark: bool) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         self.requests_sent += 1;
         let (serial, sent, goal) = (self.requests_sent, self.timer.now, job.goal.clone());
         self.slots.take(&pools);
         self.timer.has_passed(sent + replies::STALLED_AFTER);
         job.last_sent = Some((serial, sent));
-        job.in_flight = Some(InFlight { serial, goal: goal.clone(), sent, began, pools, is_last_try });
+        job.in_flight = Some(InFlight { serial, goal: goal.clone(), sent, began, pools, is_late_mark });
         let (pod, event) = (job.pod.clone(), WriteEvent::Sent(sent));
         self.feedback.push(Feedback { pod: pod.clone(), goal: goal.clone(), event });
         self.transmits.push(Transmit::Send { id: RequestId { job: id, serial }, pod, goal });

@@ -11,8 +11,8 @@ use crate::cluster::{ApiError, LOST_AFTER, Latency, PROBE_INTERVAL, Written};
 
 /// A request that has waited this long, while later ones are answered, gives up its slots.
 pub(super) const STALLED_AFTER: Duration = Duration::from_secs(1);
-/// Deletes count as broken if a pod's still get no reply this long after its first was lost. That is when
-/// the second is lost, some 4 s in, so a slow webhook has until then to say no.
+/// Deletes count as broken when two for one pod have gone unanswered, at least this far apart. If they hang, that
+/// is some 4 s in, so a slow webhook has until then to say no.
 const BROKEN_AFTER: Duration = Duration::from_secs(1);
 /// How long the watch may take to show a removal that was accepted. It outlasts a stalled watch.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,8 +47,8 @@ impl Queue {
     }
 
     fn free_slots(&mut self, request: &InFlight, reply: &Result<Written, ApiError>, now: Moment) {
-        // The delete that follows a last try needs the slot at once, and will show how the server is.
-        let failure = reply.as_ref().err().filter(|error| error.is_transient() && !request.is_last_try);
+        // The delete that follows a late mark needs the slot at once, and will show how the server is.
+        let failure = reply.as_ref().err().filter(|error| error.is_transient() && !request.is_late_mark);
         let is_throttled = failure.is_some_and(ApiError::is_throttled);
         let counts = matches!(request.pools.first(), Some(Pool::Removals | Pool::Evictions));
         if counts && is_throttled {

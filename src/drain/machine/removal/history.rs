@@ -55,12 +55,9 @@ impl History {
     }
 
     pub fn replied(&mut self, method: Method, event: &WriteEvent) {
-        let (may_have_landed, failure) = match event {
-            WriteEvent::Failed { error, .. } => {
-                (error.code().is_none() || error.is_server_error(), Some(error))
-            }
-            event => (matches!(event, WriteEvent::Answered(Written::Accepted)), None),
-        };
+        let failure = if let WriteEvent::Failed { error, .. } = event { Some(error) } else { None };
+        let may_have_landed = matches!(event, WriteEvent::Answered(Written::Accepted))
+            || failure.is_some_and(|error| error.code().is_none() || error.is_server_error());
         // If a delete may have passed a budget, the result must say so.
         if may_have_landed && self.in_doubt != Some(Method::Delete) {
             self.in_doubt = Some(method);
@@ -89,9 +86,8 @@ impl History {
         let grace = self.graces.get(&method).copied().unwrap_or(Grace::within(grace_asked));
         // The first delete is final, so the grace that the API server shows is the one that counts.
         let grace = pod.terminating.filter(|stored| !stored.is_zero()).map_or(grace, Grace::within);
-        self.deletion
-            .replace(Deletion { method, grace, at: now, was_marked_as_override: pod.marked_as_override })
-            .is_none()
+        let deletion = Deletion { method, grace, at: now, was_marked_as_override: pod.marked_as_override };
+        self.deletion.replace(deletion).is_none()
     }
 
     /// Whether it was last-call that told the pod to stop.
@@ -103,28 +99,29 @@ impl History {
 impl PodRemoval {
     pub fn report(&self, pod: &Pod) -> PodReport {
         let history = &self.history;
-        let method = history.deletion.map(|deletion| deletion.method);
-        let (outcome, reason) = self.outcome(pod);
+        // A list may have shown that a removal which was accepted did not happen.
+        let deletion = history.deletion.filter(|_| self.is_deleted());
+        let method = deletion.map(|deletion| deletion.method);
+        let was_replaced = history.was_replaced && deletion.is_some() && history.was_interrupted();
+        let outcome = match (history.gone_at, deletion) {
+            (Some(_), _) => PodOutcome::Gone,
+            (None, Some(_)) => PodOutcome::NotConfirmedGone,
+            (None, None) => PodOutcome::NotRemoved,
+        };
         PodReport {
             tier: Some(self.plan.tier),
-            method: if history.was_replaced && history.was_interrupted() {
-                Some(Method::Replace)
-            } else {
-                method
-            },
-            grace_seconds: history.deletion.map(|deletion| deletion.grace),
+            method: if was_replaced { Some(Method::Replace) } else { method },
+            grace_seconds: deletion.map(|deletion| deletion.grace),
             grace_asked_seconds: Some(Grace::within(self.plan.grace_asked)),
-            reason,
+            reason: history.gone_at.is_none().then(|| self.reason(pod)),
             budget_overridden: match method {
                 Some(Method::Delete) => self.is_under_a_closed_budget(),
-                Some(Method::Wait) => {
-                    history.deletion.is_some_and(|deletion| deletion.was_marked_as_override)
-                }
+                Some(Method::Wait) => deletion.is_some_and(|deletion| deletion.was_marked_as_override),
                 _ => false,
             },
             killed: method.is_some() && pod.was_killed(),
             exit_codes: method.map(|_| pod.exit_codes.clone()).unwrap_or_default(),
-            deleted_at: history.deletion.map(|deletion| deletion.at),
+            deleted_at: deletion.map(|deletion| deletion.at),
             stopped_at: history.stopped_at,
             gone_at: history.gone_at,
             ..PodReport::new(pod.id.clone(), outcome)
@@ -141,26 +138,21 @@ impl PodRemoval {
         self.history.was_blocked || self.plan.exhausted_budget.is_some()
     }
 
-    fn outcome(&self, pod: &Pod) -> (PodOutcome, Option<String>) {
-        let History { reason, failure, deletion, gone_at, .. } = &self.history;
-        let (outcome, why) = match (self.state, reason, failure) {
-            _ if gone_at.is_some() => return (PodOutcome::Gone, None),
-            _ if deletion.is_some() && pod.has_stopped() => (
-                PodOutcome::NotConfirmedGone,
-                "it has stopped, but the kubelet has not yet removed its object".into(),
-            ),
-            _ if deletion.is_some() => (PodOutcome::NotConfirmedGone, "still terminating".into()),
-            (State::HandingOver { .. }, ..) => {
-                (PodOutcome::NotRemoved, "its hand-over has not finished".into())
+    /// Why it has not gone.
+    fn reason(&self, pod: &Pod) -> String {
+        match (self.state, &self.history.reason, &self.history.failure) {
+            _ if self.is_deleted() && pod.has_stopped() => {
+                "it has stopped, but the kubelet has not yet removed its object".into()
             }
-            (State::Replacing { .. }, ..) => (PodOutcome::NotRemoved, "no replacement is Ready yet".into()),
-            (State::Deleting { .. }, _, Some(failure)) | (_, None, Some(failure)) => {
-                (PodOutcome::NotRemoved, format!("its removal failed: {failure}"))
+            _ if self.is_deleted() => "still terminating".into(),
+            (State::HandingOver { .. }, ..) => "its hand-over has not finished".into(),
+            (State::Replacing { .. }, ..) => "no replacement is Ready yet".into(),
+            (State::Deleting { .. }, _, Some(why)) | (_, None, Some(why)) => {
+                format!("its removal failed: {why}")
             }
-            (_, Some(reason), _) => (PodOutcome::NotRemoved, reason.clone()),
-            (State::Waiting, ..) => (PodOutcome::NotRemoved, "its tier has not begun".into()),
-            _ => (PodOutcome::NotRemoved, "the API server has not accepted its removal".into()),
-        };
-        (outcome, Some(why))
+            (_, Some(reason), _) => reason.clone(),
+            (State::Waiting, ..) => "its tier has not begun".into(),
+            _ => "the API server has not accepted its removal".into(),
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use self::history::History;
 use super::News;
-use super::hand_over::Request;
+use super::hand_over::HandOver;
 use crate::clock::Moment;
 use crate::cluster::RequestState;
 use crate::drain::queue::{Goal, Peers};
@@ -76,7 +76,7 @@ impl PodRemoval {
             (State::Replacing { is_counted: true, .. }, Some(set)) if !pod.is_detached() => {
                 [Some(Goal::Detach { template_hash: set.template_hash.clone() }), None, None]
             }
-            (State::Evicting { .. }, _) => [(!self.may_not_be_evicted()).then(evict), None, None],
+            (State::Evicting { .. }, _) => [(!self.eviction_is_barred()).then(evict), None, None],
             (State::Deleting { also_evicts }, _) => {
                 let is_marked = pod.marked && pod.marked_as_override == overrides;
                 [(!is_marked).then(mark), Some(Goal::Delete(timing)), also_evicts.then(evict)]
@@ -129,7 +129,7 @@ impl PodRemoval {
     }
 
     /// An eviction would get round the denial of its delete, so it only waits out its budget's time.
-    fn may_not_be_evicted(&self) -> bool {
+    fn eviction_is_barred(&self) -> bool {
         self.history.is_denied && self.plan.may_override
     }
 
@@ -168,8 +168,9 @@ impl PodRemoval {
         let has_no_time = now.is_past(self.waits_until());
         // With no time to wait it still gets one answer, so that an override is known.
         let needs_no_answer = has_no_time && (self.history.was_blocked || self.history.was_deleting);
-        let has_no_wait = self.may_not_be_evicted() && (has_no_time || self.plan.budget.is_none());
-        if !self.plan.evict || needs_no_answer || has_no_wait {
+        let has_nothing_to_wait_for =
+            self.eviction_is_barred() && (has_no_time || self.plan.budget.is_none());
+        if !self.plan.evict || needs_no_answer || has_nothing_to_wait_for {
             self.delete(pod, news);
         } else {
             let until = if has_no_time { Some(now + LAST_RESORT) } else { self.waits_until() };
@@ -186,15 +187,15 @@ impl PodRemoval {
     }
 
     /// Does what is due by the clock, or by the state of its EvictionRequest.
-    pub fn tick(&mut self, pod: &Pod, request: &Request, now: Moment, news: &mut News) {
+    pub fn tick(&mut self, pod: &Pod, request: &HandOver, now: Moment, news: &mut News) {
         match self.state {
             State::HandingOver { answer_by, until } => {
                 let why = match (request, &self.history.failure) {
-                    (Request::Open(RequestState::Failed(reason)), _) => {
+                    (HandOver::Open(RequestState::Failed(reason)), _) => {
                         format!("its EvictionRequest failed: {reason}")
                     }
                     _ if until <= now => "the hand-over did not finish in time".into(),
-                    (Request::Open(state), _) if *state != RequestState::Unanswered => return,
+                    (HandOver::Open(state), _) if *state != RequestState::Unanswered => return,
                     _ if now < answer_by => return,
                     (_, Some(failure)) => format!("no EvictionRequest could be made: {failure}"),
                     (_, None) => "no controller answers its EvictionRequest".into(),

@@ -108,3 +108,15 @@ fn a_goal_that_is_withdrawn_is_not_sent_and_is_forgotten() {
 
     assert!(bench.requests.len() == 1 && bench.queue.jobs.is_empty() && bench.queue.poll_timeout().is_none());
 }
+
+#[test]
+fn a_retry_after_counts_for_the_pod_whichever_way_it_is_to_go_next() {
+    for (first, next) in [(vec![delete()], vec![evict("db")]), (vec![evict("db")], vec![mark(), delete()])] {
+        let mut bench = Bench::new(1, &first);
+        bench.answer_until(1.0, &throttled(3));
+        bench.want(0..1, &next);
+        bench.answer_until(4.0, &ACCEPTED);
+
+        assert_eq!((bench.count(0.1..3.0), bench.count(3.0..3.1)), (0, next.len()));
+    }
+}

@@ -73,3 +73,14 @@ fn an_eviction_and_a_delete_take_turns_until_one_is_accepted() {
 
     assert_eq!(bench.subjects(), [Eviction, Deletion, Eviction, Deletion]);
 }
+
+#[test]
+fn an_eviction_that_joins_a_delete_goes_first_although_that_was_due_earlier() {
+    let mut bench = Bench::new(1, &[delete()]);
+    bench.answer_until(0.01, &status(500));
+    bench.now = at(1.0);
+    bench.want(0..1, &[evict("db"), delete()]);
+    bench.answer_until(2.0, &ACCEPTED);
+
+    assert_eq!(bench.subjects(), [Subject::Deletion, Subject::Eviction]);
+}

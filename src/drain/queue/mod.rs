@@ -126,7 +126,7 @@ impl Queue {
         for (id, job) in self.jobs.iter().filter(|(_, job)| job.is_pending()) {
             let due = match &job.goal {
                 Goal::Evict(_, peers) if job.status == Status::Blocked && polled.insert(peers) => {
-                    job.due.min(job.replied_at + BUDGET_POLL_INTERVAL)
+                    job.due.min(job.replied_at + BUDGET_POLL_INTERVAL).max(job.not_before)
                 }
                 _ => job.due,
             };

@@ -120,3 +120,13 @@ fn a_retry_after_counts_for_the_pod_whichever_way_it_is_to_go_next() {
         assert_eq!((bench.count(0.1..3.0), bench.count(3.0..3.1)), (0, next.len()));
     }
 }
+
+#[test]
+fn a_budgets_late_refusal_does_not_cut_a_retry_after_short() {
+    let mut bench = Bench::new(1, &[evict("db")]);
+    bench.run_until(9.0, |request| {
+        Some(if request.sent < 1.0 { (2.1, Ok(blocked())) } else { (0.0, throttled(3)) })
+    });
+
+    assert_eq!(bench.times(0, Subject::Eviction)[..3], [0, 2000, 5000]);
+}

@@ -20,6 +20,7 @@ use self::director::Director;
 use self::rules::Judge;
 use self::scenario::{Fault, Incident, Kind, START, Scenario, Trouble};
 use self::world::World;
+use crate::model::Outcome;
 
 fn run(scenario: &Scenario, seed: u64, traces: bool) -> Judge {
     let mut runtime = Builder::new_current_thread();
@@ -130,6 +131,23 @@ fn a_delete_after_an_unanswered_eviction_is_reported_and_breaks_no_rule() {
         assert!(overridden.iter().all(|(uid, _)| judge.state.reported_overrides.contains(*uid)));
         !overridden.is_empty()
     });
+}
+
+#[test]
+fn a_list_that_fails_during_the_hook_after_a_drain_by_hand_leaves_its_result() {
+    let refusals = Trouble { fault: Fault::Status(403), calls: None, share: 1.0 };
+    let scenario = Scenario {
+        by_hand: true,
+        hooks: Some((0.2, 999.0)),
+        chronic: None,
+        incidents: vec![(START + 4.5, Incident::Trouble(refusals, 20.0))],
+        ..Scenario::full_node(refusals)
+    };
+
+    let judge = run(&scenario, 0, false);
+
+    assert!(judge.calls(&[Kind::ListPods]).any(|list| list.code == Some(403)));
+    assert!(matches!(judge.state.results[..], [(_, Outcome::Drained)]));
 }
 
 #[test]

@@ -29,10 +29,11 @@ impl Reported {
 }
 
 impl Machine {
-    /// Ends the drain where it is, and returns its result. Only the retractions remain goals worth reaching.
+    /// Ends the drain where it is, and returns its result. One that has been reported stands.
     pub fn stop(&mut self) -> (Arc<DrainReport>, News) {
         self.ledger.retract_all();
-        (self.conclude(), std::mem::take(&mut self.news))
+        let reported = self.reported.as_ref().and_then(|reported| reported.report.clone());
+        (reported.unwrap_or_else(|| self.conclude()), std::mem::take(&mut self.news))
     }
 
     pub(super) fn outcome(&self) -> Outcome {

@@ -69,7 +69,6 @@ impl Driver {
             biased;
             reply = self.replies.1.recv() => reply,
             () = until(self.queue.poll_timeout()) => None,
-            () = self.cluster.client.next_answer(), if !self.requests.is_empty() => None,
         };
         let now = Moment::now();
         for (id, reply) in first.into_iter().chain(std::iter::from_fn(|| self.replies.1.try_recv().ok())) {

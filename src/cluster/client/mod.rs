@@ -29,7 +29,7 @@ pub use self::connection::Connection;
 pub use self::credentials::{Credentials, CredentialsError};
 pub use self::error::ApiError;
 pub use self::latency::{LOST_AFTER, Latency};
-pub use self::retry::{FORBIDDEN_TIMEOUT, PROBE_INTERVAL};
+pub use self::retry::FORBIDDEN_TIMEOUT;
 #[cfg(test)]
 pub use self::transport::Transport;
 use crate::clock::{Moment, Skew, until};
@@ -110,11 +110,6 @@ impl Client {
 
     pub fn latency(&self) -> Latency {
         *self.latency.borrow()
-    }
-
-    /// Returns when [`Self::latency`] changes.
-    pub async fn next_answer(&self) {
-        self.latency.subscribe().changed().await.ok();
     }
 
     /// The network's round trip, or somewhat more. A busy server is slow to answer but still quick to shake hands,

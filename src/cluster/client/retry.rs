@@ -14,7 +14,7 @@ use crate::clock::{Moment, until};
 
 /// How long a 403 is tried again. An API server that is starting answers so until it has loaded its roles.
 pub const FORBIDDEN_TIMEOUT: Duration = Duration::from_secs(5);
-pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets a slow server answer, and leaves a silent one with only a few probes open.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -104,7 +104,8 @@ impl Client {
                 break;
             } else {
                 self.probe();
-                timeout(PROBE_INTERVAL.min(end.since(Moment::now())), self.next_answer()).await.ok();
+                let patience = PROBE_INTERVAL.min(end.since(Moment::now()));
+                timeout(patience, self.latency.subscribe().changed()).await.ok();
             }
         }
         !REPLY_HAS_BEGUN.with(Cell::get)

@@ -92,7 +92,7 @@ pub enum Transmit {
     Abort(RequestId),
     /// Send later requests on new connections, as the open ones may be dead.
     Reconnect,
-    /// Read something cheap on a new connection, to learn whether the server answers at all.
+    /// Read something cheap on a new connection, once a second at most, to learn whether the server answers at all.
     Probe,
 }
 

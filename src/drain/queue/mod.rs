@@ -94,8 +94,11 @@ impl Queue {
     pub fn poll_transmit(&mut self, now: Moment) -> Vec<Transmit> {
         self.timer.now = now;
         self.slots.free_cooled(&mut self.timer);
-        for id in self.due_jobs() {
-            self.take_turn(id);
+        for (_, id, is_pod_busy) in self.due_jobs() {
+            // Most of a full node's deletes only wait for a slot, and are not worth a closer look.
+            if id.1 != Subject::Deletion || is_pod_busy || self.slots.have_room(&[Pool::Removals]) {
+                self.take_turn(id);
+            }
         }
         std::mem::take(&mut self.transmits)
     }
@@ -120,9 +123,9 @@ impl Queue {
         requests.any(|request| matches!(request.goal, Goal::Detach { .. }))
     }
 
-    /// The jobs whose backoff has passed, the longest waiting first.
-    fn due_jobs(&mut self) -> Vec<JobId> {
-        let (mut line, mut polled) = (Vec::new(), BTreeSet::new());
+    /// The jobs whose backoff has passed, the longest waiting first. Each says whether its pod has a request in flight.
+    fn due_jobs(&mut self) -> Vec<(Moment, JobId, bool)> {
+        let (mut line, mut polled, mut busy) = (Vec::new(), BTreeSet::new(), None);
         for (id, job) in self.jobs.iter().filter(|(_, job)| job.is_pending()) {
             let due = match &job.goal {
                 Goal::Evict(_, peers) if job.status == Status::Blocked && polled.insert(peers) => {
@@ -130,18 +133,22 @@ impl Queue {
                 }
                 _ => job.due,
             };
-            if job.in_flight.is_none() && self.timer.has_passed(due) {
-                line.push((due, id.clone()));
+            if job.in_flight.is_some() {
+                busy = Some(&id.0);
+            } else if self.timer.has_passed(due) {
+                line.push((due, id.clone(), busy == Some(&id.0)));
             }
         }
-        line.sort_by_key(|(due, _)| *due);
-        line.into_iter().map(|(_, id)| id).collect()
+        line.sort_by_key(|(due, ..)| *due);
+        line
     }
 
     /// Sends the job's request, or for a delete the mark ahead of it, if nothing stands in the way.
     fn take_turn(&mut self, id: JobId) {
         let of_pod = |subject| self.jobs.get(&(id.0.clone(), subject));
-        let Some(job) = self.jobs.get(&id) else { return };
+        // A mark is sent in its delete's turn.
+        let is_led = id.1 == Subject::Mark && of_pod(Subject::Deletion).is_some_and(Job::is_pending);
+        let Some(job) = (!is_led).then(|| of_pod(id.1)).flatten() else { return };
         let other_way = match id.1 {
             Subject::Eviction => of_pod(Subject::Deletion),
             Subject::Deletion => of_pod(Subject::Eviction),
@@ -154,8 +161,6 @@ impl Queue {
         let (mut subject, mut is_retry) = (id.1, job.is_retry());
         let (mut began, mut is_late_mark, mut has_slot) = (now, false, false);
         let mut pools = match &job.goal {
-            // It is sent in its delete's turn.
-            Goal::Mark { .. } if of_pod(Subject::Deletion).is_some_and(Job::is_pending) => return,
             Goal::Evict(_, Peers::Budget(name)) => vec![Pool::Evictions, Pool::Budget(name.clone())],
             Goal::Mark { .. } | Goal::Unmark { .. } | Goal::Retract(_) | Goal::Reattach { .. } => {
                 vec![Pool::Background]

@@ -7,13 +7,15 @@ use super::job::{InFlight, Status};
 use super::slots::{Pool, Sample};
 use super::{Queue, Timer};
 use crate::clock::Moment;
-use crate::cluster::{ApiError, LOST_AFTER, Latency, PROBE_INTERVAL, Written};
+use crate::cluster::{ApiError, LOST_AFTER, Latency, Written};
 
 /// A request that has waited this long, while later ones are answered, gives up its slots.
 pub(super) const STALLED_AFTER: Duration = Duration::from_secs(1);
 /// Deletes count as broken when two for one pod have gone unanswered, at least this far apart. If they hang, that
 /// is some 4 s in, so a slow webhook has until then to say no.
 const BROKEN_AFTER: Duration = Duration::from_secs(1);
+/// How often an overdue request is looked at, until a probe has been answered.
+const PROOF_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long the watch may take to show a removal that was accepted. It outlasts a stalled watch.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,7 +41,7 @@ impl Queue {
         self.confirm_accepted_writes();
     }
 
-    /// Call it at [`Self::poll_timeout`], and whenever `latency` may have changed. An early call does no harm.
+    /// Call it at [`Self::poll_timeout`], and after replies. An early call does no harm.
     pub fn handle_timeout(&mut self, latency: &Latency, now: Moment) {
         self.timer = Timer { now, next: None };
         self.find_lost_requests(latency);
@@ -128,7 +130,7 @@ impl Queue {
             self.record(&id, goal, Err(ApiError::Silent), now);
         }
         if needs_proof {
-            self.timer.has_passed(now + PROBE_INTERVAL);
+            self.timer.has_passed(now + PROOF_POLL_INTERVAL);
             self.transmits.push(Transmit::Probe);
         }
     }

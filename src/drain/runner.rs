@@ -21,8 +21,8 @@ use crate::model::{DrainReport, DrainState};
 
 /// A step looks at every pod, so one step for each input would take quadratic time. After a step, routine inputs
 /// are left to gather for this many times as long as it took, but no longer than [`MAX_BATCH_DELAY`].
-const BATCH_FACTOR: u32 = 20;
-const MAX_BATCH_DELAY: Duration = Duration::from_millis(20);
+const BATCH_FACTOR: u32 = 200;
+const MAX_BATCH_DELAY: Duration = Duration::from_millis(50);
 
 /// A drain. It makes progress while [`Self::changed`] is awaited, and sends nothing more once it is dropped.
 pub struct Runner {

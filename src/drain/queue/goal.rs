@@ -46,8 +46,8 @@ pub enum Subject {
     Request,
     Owner,
     Mark,
-    Eviction,
     Deletion,
+    Eviction,
 }
 
 impl Goal {

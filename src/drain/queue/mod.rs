@@ -133,6 +133,10 @@ impl Queue {
                 }
                 _ => job.due,
             };
+            // A mark is sent in its delete's turn.
+            line.pop_if(|(_, (uid, last), _)| {
+                (*last, id.1) == (Subject::Mark, Subject::Deletion) && *uid == id.0
+            });
             if job.in_flight.is_some() {
                 busy = Some(&id.0);
             } else if self.timer.has_passed(due) {
@@ -146,9 +150,7 @@ impl Queue {
     /// Sends the job's request, or for a delete the mark ahead of it, if nothing stands in the way.
     fn take_turn(&mut self, id: JobId) {
         let of_pod = |subject| self.jobs.get(&(id.0.clone(), subject));
-        // A mark is sent in its delete's turn.
-        let is_led = id.1 == Subject::Mark && of_pod(Subject::Deletion).is_some_and(Job::is_pending);
-        let Some(job) = (!is_led).then(|| of_pod(id.1)).flatten() else { return };
+        let Some(job) = of_pod(id.1) else { return };
         let other_way = match id.1 {
             Subject::Eviction => of_pod(Subject::Deletion),
             Subject::Deletion => of_pod(Subject::Eviction),

@@ -152,9 +152,8 @@ impl Queue {
             };
             self.feedback.push(Feedback { pod: job.pod.clone(), goal: job.goal.clone(), event });
         }
-        for job in
-            self.jobs.values_mut().filter(|job| needs_list && job.is_accepted() && job.goal.is_removal())
-        {
+        let to_confirm = self.jobs.values_mut().take_while(|_| needs_list);
+        for job in to_confirm.filter(|job| job.is_accepted() && job.goal.is_removal()) {
             job.status = Status::Accepted { awaits_list: true };
         }
     }

@@ -79,55 +79,65 @@ impl Drains {
     /// The first of `interrupts` ends the drains that are under way, and no other begins.
     /// `shown_at` is when the operator was shown the plans, if at all.
     pub async fn run(&self, shown_at: Option<Moment>, mut interrupts: impl Stream + Unpin) -> Ended {
-        let (interrupted, at_once) = (watch::Sender::new(false), self.at_once());
+        let interrupted = watch::Sender::new(false);
         let listen = async {
             while interrupts.next().await.is_some() {
                 interrupted.send_replace(true);
             }
             pending().await
         };
-        let drains = self.drainers.iter().enumerate().map(async |(index, drainer)| {
-            let has_waited = index >= at_once;
-            let shown_at = shown_at.filter(|_| !has_waited);
-            let spec = DrainSpec { shown_at, ..DrainSpec::manual(Moment::now(), self.deadline) };
-            // With so little time, a drain would only kill the pods.
-            let is_late =
-                has_waited && spec.deadline.is_some_and(|deadline| deadline < spec.start + OVERDUE_WINDOW);
-            let ended = if *interrupted.borrow() {
-                pass_over(drainer, &spec, "the command was interrupted")
-            } else if is_late {
-                pass_over(drainer, &spec, &format!("less than {} was left at its turn", span(OVERDUE_WINDOW)))
-            } else {
-                Box::pin(drainer.drain_by_hand(spec, self.timeout, interrupted.subscribe())).await
-            };
-            (index, ended)
-        });
-        let work = async {
-            let mut interrupts = interrupted.subscribe();
-            tokio::select! {
-                () = self.cordon_all() => {}
-                _ = interrupts.changed() => {}
-            }
-            let drains: Vec<_> = stream::iter(drains).buffer_unordered(at_once).collect().await;
-            let passed_over = drains.iter().filter(|(_, ended)| ended.cut == Some(Cut::PassedOver));
-            let flushes =
-                passed_over.filter_map(|(index, _)| self.drainers.get(*index)).map(Drainer::flush_node);
-            interrupts.mark_unchanged();
-            tokio::select! {
-                _ = join_all(flushes) => {}
-                _ = interrupts.changed() => {}
-            }
-            drains
-        };
-        let mut drains = tokio::select! {
+        let drains = tokio::select! {
             biased;
             never = listen => never,
-            drains = work => drains,
+            drains = self.drain_all(shown_at, interrupted.subscribe()) => drains,
         };
+        Ended { drains, was_interrupted: *interrupted.borrow() }
+    }
+
+    async fn drain_all(
+        &self,
+        shown_at: Option<Moment>,
+        mut interrupts: watch::Receiver<bool>,
+    ) -> Vec<EndedByHand> {
+        tokio::select! {
+            () = self.cordon_all() => {}
+            _ = interrupts.changed() => {}
+        }
+        let at_once = self.at_once();
+        let turns = self.drainers.iter().enumerate().map(async |(index, drainer)| {
+            (index, self.take_turn(drainer, index >= at_once, shown_at, interrupts.clone()).await)
+        });
+        let mut drains: Vec<_> = stream::iter(turns).buffer_unordered(at_once).collect().await;
         drains.sort_by_key(|(index, _)| *index);
-        Ended {
-            drains: drains.into_iter().map(|(_, ended)| ended).collect(),
-            was_interrupted: *interrupted.borrow(),
+        let drains: Vec<_> = drains.into_iter().map(|(_, ended)| ended).collect();
+        let passed_over =
+            self.drainers.iter().zip(&drains).filter(|(_, ended)| ended.cut == Some(Cut::PassedOver));
+        interrupts.mark_unchanged();
+        tokio::select! {
+            _ = join_all(passed_over.map(|(drainer, _)| drainer.flush_node())) => {}
+            _ = interrupts.changed() => {}
+        }
+        drains
+    }
+
+    async fn take_turn(
+        &self,
+        drainer: &Drainer,
+        has_waited: bool,
+        shown_at: Option<Moment>,
+        interrupts: watch::Receiver<bool>,
+    ) -> EndedByHand {
+        let shown_at = shown_at.filter(|_| !has_waited);
+        let spec = DrainSpec { shown_at, ..DrainSpec::manual(Moment::now(), self.deadline) };
+        // With so little time, a drain would only kill the pods.
+        let is_late =
+            has_waited && spec.deadline.is_some_and(|deadline| deadline < spec.start + OVERDUE_WINDOW);
+        if *interrupts.borrow() {
+            pass_over(drainer, &spec, "the command was interrupted")
+        } else if is_late {
+            pass_over(drainer, &spec, &format!("less than {} was left at its turn", span(OVERDUE_WINDOW)))
+        } else {
+            Box::pin(drainer.drain_by_hand(spec, self.timeout, interrupts)).await
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use crate::model::{
-    ActiveNotice, DrainReport, Ending, Mark, Origin, Plan, PodId, PodReport, Response, Skip, SourceState,
+    ActiveNotice, DrainReport, Ending, NodeMark, Origin, Plan, PodId, PodReport, Response, Skip, SourceState,
     Tier,
 };
 
@@ -39,7 +39,7 @@ pub enum Progress {
     Causes(Vec<ActiveNotice>),
     /// The machine has been let go, in this way.
     Released(String),
-    NodeMarked(Vec<Mark>),
+    NodeMarked(Vec<NodeMark>),
     NodeRestored,
     Rehearsed(Arc<Plan>, Arc<DrainReport>),
     /// A drain has begun, or has new terms.

@@ -34,7 +34,7 @@ pub use self::plan::{
 };
 pub use self::pod::{Phase, Pod, PodId, ReplicaSet, Uid};
 pub use self::protection::{Exposure, Protection};
-pub use self::record::{ActiveNotice, AgentState, Drain, DrainState, Entry, Mark, Record, Served, Taint};
+pub use self::record::{ActiveNotice, AgentState, Drain, DrainState, Entry, NodeMark, Record, Served, Taint};
 pub use self::report::{DrainReport, DryRun, Origin, PodOutcome, PodReport};
 pub use self::simulation::Simulation;
 pub use self::status::{DrainSummary, NodeSummary, NoticeSummary};

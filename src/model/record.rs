@@ -24,7 +24,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn claims(&self, mark: &Mark) -> bool {
+    pub fn claims(&self, mark: &NodeMark) -> bool {
         self.marks.iter().any(|entry| entry.mark == *mark)
     }
 
@@ -38,7 +38,7 @@ impl Record {
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     #[serde(flatten)]
-    pub mark: Mark,
+    pub mark: NodeMark,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub for_notices: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -49,7 +49,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
-pub enum Mark {
+pub enum NodeMark {
     Cordon,
     LoadBalancerLabel,
     Annotation {
@@ -60,13 +60,13 @@ pub enum Mark {
     Conditions,
 }
 
-impl Mark {
+impl NodeMark {
     pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     /// The taint with which the control plane answers a cordon.
     pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for NodeMark {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Cordon => f.write_str("cordon"),

@@ -2,7 +2,7 @@
 
 use super::conditions::{self, Stage};
 use crate::agent::Intent;
-use crate::model::{ActiveNotice, Mark, Node, Outcome, Record};
+use crate::model::{ActiveNotice, Node, NodeMark, Outcome, Record};
 
 /// What one process wants of the node. It leaves the claims of the others alone.
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl DesiredState {
             Self::ByHand(drain) => {
                 // A voluntary drain takes the conditions on only to correct a `Drained` that is true.
                 let has_them =
-                    record.marks.iter().any(|entry| entry.by_hand && entry.mark == Mark::Conditions);
+                    record.marks.iter().any(|entry| entry.by_hand && entry.mark == NodeMark::Conditions);
                 if drain.is_voluntary && !has_them && !conditions::says_drained(node) {
                     return None;
                 }
@@ -73,7 +73,7 @@ pub struct Standing {
 impl Standing {
     /// Whether the cordon, or the drain's part of the record, was there in an earlier view and is gone in this one.
     pub fn is_lost_in(&mut self, node: &Node) -> bool {
-        let is_cordoned = Mark::Cordon.is_on(node);
+        let is_cordoned = NodeMark::Cordon.is_on(node);
         let is_claimed = is_cordoned && Record::of(node).is_ok_and(|record| record.is_claimed_by_hand());
         self.was_cordoned |= is_cordoned;
         self.was_claimed |= is_claimed;

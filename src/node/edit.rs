@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::mark::Marking;
 use super::record::{self, ANNOTATION};
 use super::{DesiredState, conditions};
-use crate::model::{Action, AgentState, Entry, Mark, Node, Record, Simulation};
+use crate::model::{Action, AgentState, Entry, Node, NodeMark, Record, Simulation};
 
 pub struct Editor<'a> {
     pub marking: &'a Marking,
@@ -21,20 +21,20 @@ pub struct Edit {
     pub node: Node,
     pub record: Record,
     /// The marks that go on or come off.
-    pub changed: Vec<Mark>,
+    pub changed: Vec<NodeMark>,
 }
 
 impl Editor<'_> {
     /// Marks for which `may_change` is false stay as they are, on the node and in the record.
-    pub fn edit(&self, before: &Node, may_change: impl Fn(&Mark) -> bool) -> Edit {
+    pub fn edit(&self, before: &Node, may_change: impl Fn(&NodeMark) -> bool) -> Edit {
         let mut record = Record::to_edit(before);
         let claims = self.claims(before, &record);
-        self.drop_claims(&mut record, Mark::Cordon.is_on(before));
+        self.drop_claims(&mut record, NodeMark::Cordon.is_on(before));
 
         let (mut node, mut changed) = (before.clone(), Vec::new());
         for mut claim in claims {
             let adding = !claim.mark.is_on(before) && may_change(&claim.mark);
-            if adding && claim.mark != Mark::Conditions {
+            if adding && claim.mark != NodeMark::Conditions {
                 claim.previous = claim.mark.add_to(&mut node);
                 changed.push(claim.mark.clone());
             }
@@ -58,7 +58,8 @@ impl Editor<'_> {
 
         if let DesiredState::ByHand(drain) = self.desired {
             let has_mark = record.marks.iter().any(|entry| entry.by_hand);
-            record.is_draining_by_hand = drain.outcome.is_none() && !has_mark && Mark::Cordon.is_on(&node);
+            record.is_draining_by_hand =
+                drain.outcome.is_none() && !has_mark && NodeMark::Cordon.is_on(&node);
         }
 
         let annotations = &mut node.metadata.annotations;
@@ -71,22 +72,22 @@ impl Editor<'_> {
     }
 
     /// The marks that this process wants on `node`.
-    pub fn wanted(&self, node: &Node) -> Vec<Mark> {
+    pub fn wanted(&self, node: &Node) -> Vec<NodeMark> {
         self.claims(node, &Record::to_edit(node)).into_iter().map(|claim| claim.mark).collect()
     }
 
     /// Whether an agent that sees `node` must write, although its own wishes are as before.
     ///
     /// Other differences, as those between two agents' records, wait for its next write. They would be fought over.
-    pub fn must_repair(&self, node: &Node, may_change: impl Fn(&Mark) -> bool) -> bool {
+    pub fn must_repair(&self, node: &Node, may_change: impl Fn(&NodeMark) -> bool) -> bool {
         let DesiredState::Agent(intent) = self.desired else { return false };
         let record = Record::to_edit(node);
         let is_recorded = |id: &String| record.state.notices.iter().any(|notice| notice.id == *id);
-        let lacks = |mark: &Mark| *mark != Mark::Conditions && !mark.is_on(node) && may_change(mark);
+        let lacks = |mark: &NodeMark| *mark != NodeMark::Conditions && !mark.is_on(node) && may_change(mark);
         self.wanted(node).iter().any(lacks)
             || !intent.claims.iter().all(|(id, _)| is_recorded(id))
             || !record.state.of_sources(&intent.sources).restored.is_empty()
-            || (record.is_claimed_by_hand() && !Mark::Cordon.is_on(node))
+            || (record.is_claimed_by_hand() && !NodeMark::Cordon.is_on(node))
             || self.desired.stage(node, &record).is_some_and(|stage| conditions::contradict(node, stage))
             || Record::of(node).is_ok_and(|record| conditions::contradict_maintenance(node, &record))
     }
@@ -129,17 +130,17 @@ impl Editor<'_> {
     /// The marks that this process wants, the most important first.
     fn claims(&self, node: &Node, record: &Record) -> Vec<Entry> {
         let Marking { taint, annotation, exclude_from_load_balancers: may_exclude } = self.marking;
-        let labelled = record.claims(&Mark::LoadBalancerLabel);
+        let labelled = record.claims(&NodeMark::LoadBalancerLabel);
         let exclude_from_load_balancers =
             *may_exclude && (labelled || self.exclude_from_load_balancers == Some(true));
         let marks = [
-            (Some(Mark::Cordon), Action::Cordon),
-            (exclude_from_load_balancers.then_some(Mark::LoadBalancerLabel), Action::Drain),
-            (annotation.clone().map(|key| Mark::Annotation { key }), Action::Cordon),
-            (taint.clone().map(Mark::Taint), Action::Drain),
-            (Some(Mark::Conditions), Action::Drain),
+            (Some(NodeMark::Cordon), Action::Cordon),
+            (exclude_from_load_balancers.then_some(NodeMark::LoadBalancerLabel), Action::Drain),
+            (annotation.clone().map(|key| NodeMark::Annotation { key }), Action::Cordon),
+            (taint.clone().map(NodeMark::Taint), Action::Drain),
+            (Some(NodeMark::Conditions), Action::Drain),
         ];
-        let claim = |(mark, least): (Option<Mark>, Action)| {
+        let claim = |(mark, least): (Option<NodeMark>, Action)| {
             let mut entry = Entry { mark: mark?, for_notices: Vec::new(), by_hand: false, previous: None };
             match self.desired {
                 DesiredState::Agent(intent) => {
@@ -148,8 +149,8 @@ impl Editor<'_> {
                 }
                 DesiredState::ByHand(drain) => {
                     entry.by_hand = match entry.mark {
-                        Mark::Cordon => true,
-                        Mark::Conditions => self.desired.stage(node, record).is_some(),
+                        NodeMark::Cordon => true,
+                        NodeMark::Conditions => self.desired.stage(node, record).is_some(),
                         _ => !drain.is_voluntary,
                     };
                 }
@@ -168,7 +169,7 @@ impl Edit {
     }
 
     /// The marks that `before` does not have.
-    pub fn added(&self, before: &Node) -> Vec<Mark> {
+    pub fn added(&self, before: &Node) -> Vec<NodeMark> {
         self.changed.iter().filter(|mark| !mark.is_on(before)).cloned().collect()
     }
 

@@ -1,6 +1,6 @@
 //! The marks that last-call can put on a Node, and how each is added and taken off.
 
-use crate::model::{Mark, Node, NodeTaint, Taint};
+use crate::model::{Node, NodeMark, NodeTaint, Taint};
 
 const TRUE: &str = "true";
 
@@ -12,7 +12,7 @@ pub struct Marking {
     pub exclude_from_load_balancers: bool,
 }
 
-impl Mark {
+impl NodeMark {
     /// Whether the node has this mark in any form, from whomever.
     pub fn is_on(&self, node: &Node) -> bool {
         match self {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::edit::Editor;
 use super::*;
 use crate::agent::Intent;
-use crate::model::{Action, AgentState, Mark, Node, Record, Taint};
+use crate::model::{Action, AgentState, Node, NodeMark, Record, Taint};
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/state-v1.json");
 
@@ -99,7 +99,7 @@ proptest! {
 
         let marked = written(&node, &by_hand(true));
 
-        prop_assert!(Mark::Cordon.is_on(&marked) && Record::of(&marked).is_ok());
+        prop_assert!(NodeMark::Cordon.is_on(&marked) && Record::of(&marked).is_ok());
         if let Err(error) = Record::of(&node) {
             prop_assert!(error.to_string().contains(ANNOTATION));
             prop_assert_eq!(written(&marked, &DesiredState::Restore), node);

@@ -13,7 +13,7 @@ use super::{DesiredState, Marking, Standing, record};
 use crate::backoff::backoff;
 use crate::clock::{Moment, until};
 use crate::cluster::{ApiError, Cluster};
-use crate::model::{DryRun, Mark, Node, Record};
+use crate::model::{DryRun, Node, NodeMark, Record};
 use crate::progress::{Progress, Reporter};
 
 /// How long the conditions wait for a drain to say whether it wants the label, which it does once it has its pods.
@@ -38,9 +38,9 @@ pub struct Writer {
     round: u64,
     standing: Standing,
     /// Marks that the API server has refused in the latest sync. The next one tries them again.
-    refused: Vec<Mark>,
+    refused: Vec<NodeMark>,
     /// Marks that were wanted and on the node after the latest sync.
-    placed: Vec<Mark>,
+    placed: Vec<NodeMark>,
     /// Each warning is given once, until the node is restored.
     warned: Vec<String>,
 }
@@ -152,7 +152,7 @@ impl Writer {
             self.reporter
                 .emit_if(found.unwrap_or(false) && cluster.dry_run().is_none(), Progress::NodeRestored);
         }
-        Ok(Synced { cordoned: Mark::Cordon.is_on(&node), refused: !self.refused.is_empty() })
+        Ok(Synced { cordoned: NodeMark::Cordon.is_on(&node), refused: !self.refused.is_empty() })
     }
 
     /// The Node as the watch last showed it, if an agent is about to cordon it for a drain. That saves a round
@@ -160,7 +160,7 @@ impl Writer {
     fn seen_before_first_cordon(&self) -> Option<Node> {
         let target = self.shared.target.borrow();
         let is_due = matches!(&target.desired, Some(desired @ DesiredState::Agent(_)) if desired.has_drain());
-        let is_untouched = |node: &Node| !Mark::Cordon.is_on(node) && record::text(node).is_none();
+        let is_untouched = |node: &Node| !NodeMark::Cordon.is_on(node) && record::text(node).is_none();
         self.shared
             .seen
             .borrow()
@@ -191,9 +191,9 @@ impl Writer {
             return Ok(Next::Again);
         }
         self.placed = wanted.into_iter().filter(|mark| mark.is_on(node)).collect();
-        self.shared
-            .done
-            .send_modify(|done| (done.marked, done.synced.cordoned) = (self.round, Mark::Cordon.is_on(node)));
+        self.shared.done.send_modify(|done| {
+            (done.marked, done.synced.cordoned) = (self.round, NodeMark::Cordon.is_on(node))
+        });
         // The first delete waits for the label, so the conditions must not get in ahead of it.
         let awaits_label = stage == Some(Stage::InProgress) && target.exclude_from_load_balancers.is_none();
         if awaits_label && timeout(LABEL_WAIT, self.targets.changed()).await.is_ok() {
@@ -202,7 +202,7 @@ impl Writer {
         let mut changes = match stage {
             Some(stage) => conditions::showing(node, &edit.record, stage, &self.cluster.now()),
             // Conditions that are there beside a record that cannot be read may be that record's.
-            None if !is_readable || edit.record.claims(&Mark::Conditions) => Vec::new(),
+            None if !is_readable || edit.record.claims(&NodeMark::Conditions) => Vec::new(),
             None => conditions::cleared(node),
         };
         if Record::of(node).is_ok() {
@@ -260,7 +260,7 @@ impl Writer {
         Ok(())
     }
 
-    fn report_added(&mut self, added: Vec<Mark>) {
+    fn report_added(&mut self, added: Vec<NodeMark>) {
         if added.is_empty() || self.cluster.dry_run().is_some() {
             return;
         }

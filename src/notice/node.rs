@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Due, Kind, Listing, Mark, NODE_SOURCE, Node, Notice, Observation, Record};
+use crate::model::{Due, Kind, Listing, NODE_SOURCE, Node, NodeMark, Notice, Observation, Record};
 
 /// One `--notice-on`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,12 +29,13 @@ impl NodeRule {
         match self.place {
             Place::Label => {
                 let is_ours =
-                    self.key == Mark::LOAD_BALANCER_LABEL && record.claims(&Mark::LoadBalancerLabel);
+                    self.key == NodeMark::LOAD_BALANCER_LABEL && record.claims(&NodeMark::LoadBalancerLabel);
                 !is_ours && node.metadata.labels.get(&self.key).is_some_and(|found| is_wanted(found))
             }
             Place::Taint => node.spec.taints.iter().map(|found| &found.taint).any(|taint| {
-                let follows_our_cordon = taint.key == Mark::CORDON_TAINT && record.claims(&Mark::Cordon);
-                let is_ours = follows_our_cordon || record.claims(&Mark::Taint(taint.clone()));
+                let follows_our_cordon =
+                    taint.key == NodeMark::CORDON_TAINT && record.claims(&NodeMark::Cordon);
+                let is_ours = follows_our_cordon || record.claims(&NodeMark::Taint(taint.clone()));
                 !is_ours && taint.key == self.key && is_wanted(&taint.value)
             }),
             Place::Condition => node.status.conditions.get(&self.key).is_some_and(|found| {

@@ -12,7 +12,7 @@ pub const LAST_RESORT: Duration = Duration::from_secs(1);
 pub struct Timing {
     asked: Duration,
     /// `None` without a deadline.
-    limits: Option<Limits>,
+    bounds: Option<Bounds>,
     /// When a short shutdown delay ends all waiting.
     send_by: Option<Moment>,
     /// The grace does not shrink after this.
@@ -20,7 +20,7 @@ pub struct Timing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Limits {
+struct Bounds {
     cut_off: Moment,
     /// The latest moment to which its grace runs, unless that would leave less than `min_grace`.
     end: Moment,
@@ -31,7 +31,7 @@ struct Limits {
 impl Timing {
     /// For a pod whose tier begins at `begins`. One that begins late counts from when it was due.
     pub fn new(schedule: &Schedule, plan: &RemovalPlan, begins: Moment) -> Self {
-        let limits = schedule.cut_offs.map(|cut_offs| {
+        let bounds = schedule.cut_offs.map(|cut_offs| {
             let due = match plan.tier {
                 Tier::Regular => schedule.start,
                 Tier::System => cut_offs.regular,
@@ -40,10 +40,10 @@ impl Timing {
             let cut_off = cut_offs.of(plan.tier);
             let end = cut_offs.of(plan.ends_with);
             let min_grace = plan.min_grace.unwrap_or(end.since(begins.min(due)) / 2);
-            Limits { cut_off, end, last_cut_off: cut_offs.node, min_grace }
+            Bounds { cut_off, end, last_cut_off: cut_offs.node, min_grace }
         });
         let send_by = schedule.send_by.filter(|_| plan.tier == Tier::Regular);
-        Self { asked: Grace::within(plan.grace_asked).duration(), limits, send_by, frozen_at: None }
+        Self { asked: Grace::within(plan.grace_asked).duration(), bounds, send_by, frozen_at: None }
     }
 
     /// Once the real deadline has passed, no moment is better than the next.
@@ -52,12 +52,12 @@ impl Timing {
     }
 
     pub fn cut_off(&self) -> Option<Moment> {
-        self.limits.map(|limits| limits.cut_off)
+        self.bounds.map(|bounds| bounds.cut_off)
     }
 
     /// The grace for a removal that is sent at `now`. It never grows with `now`.
     pub fn grace(&self, now: Moment) -> Grace {
-        let Some(Limits { end, last_cut_off, min_grace, .. }) = self.limits else {
+        let Some(Bounds { end, last_cut_off, min_grace, .. }) = self.bounds else {
             return Grace::within(self.asked);
         };
         let now = self.frozen_at.map_or(now, |frozen| now.min(frozen));
@@ -68,7 +68,7 @@ impl Timing {
     ///
     /// It waits while its whole grace still fits its tier, and beyond that while its minimum grace is left.
     pub fn waits_until(&self) -> Option<Moment> {
-        let by_deadline = self.limits.map(|Limits { cut_off, end, min_grace, .. }| {
+        let by_deadline = self.bounds.map(|Bounds { cut_off, end, min_grace, .. }| {
             (cut_off - self.asked).max((end - min_grace).min(cut_off)) - LAST_RESORT
         });
         by_deadline.into_iter().chain(self.send_by).min()
@@ -77,7 +77,7 @@ impl Timing {
     /// When its time for a way that needs its whole grace runs out. Kubernetes's default evictor would give it
     /// that after a hand-over, and a pod that does not finish may need it for a checkpoint.
     pub fn fits_until(&self) -> Option<Moment> {
-        let fits_until = self.limits.map(|limits| limits.end - self.asked - LAST_RESORT);
+        let fits_until = self.bounds.map(|bounds| bounds.end - self.asked - LAST_RESORT);
         fits_until.into_iter().chain(self.waits_until()).min()
     }
 

@@ -6,7 +6,9 @@ use super::summary::{exits, headline, seconds};
 use super::text::deadline;
 use crate::clock::Moment;
 use crate::format::{count, span};
-use crate::model::{Action, ActiveNotice, Mark, Method, Outcome, PodId, PodReport, Response, SourceState};
+use crate::model::{
+    Action, ActiveNotice, Method, NodeMark, Outcome, PodId, PodReport, Response, SourceState,
+};
 use crate::progress::Progress;
 
 impl Progress {
@@ -68,7 +70,10 @@ impl Progress {
                 format!("the {} notice from {} {ending}", notice.kind, notice.source)
             }
             Self::NodeMarked(marks) => {
-                format!("node marked: {}", marks.iter().map(Mark::to_string).collect::<Vec<_>>().join(", "))
+                format!(
+                    "node marked: {}",
+                    marks.iter().map(NodeMark::to_string).collect::<Vec<_>>().join(", ")
+                )
             }
             Self::NodeRestored => "node restored: last-call's marks are removed".into(),
             Self::Rehearsed(..) => "dry run: nothing was changed".into(),

@@ -30,7 +30,7 @@ pub fn next(mark: &Job, delete: &Job, cut_off: Option<Moment>, timer: &mut Timer
     let Some(began) = delete.wanted_since.filter(|_| mark.is_pending()) else { return Next::Delete };
     let if_slow = cut_off.map_or(IF_SLOW_WITHOUT_DEADLINE, |cut_off| cut_off.since(began) / SHARE_IF_SLOW);
     if let Some(request) = &mark.in_flight {
-        let has_stalled = request.pools.is_empty();
+        let has_stalled = request.lanes.is_empty();
         let is_over = has_stalled || timer.has_passed((began + if_slow).max(request.sent + LEAST));
         return if is_over { Next::Delete } else { Next::Nothing };
     }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::goal::Goal;
-use super::slots::Pool;
+use super::slots::Lane;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, FORBIDDEN_TIMEOUT, Written};
 use crate::model::PodId;
@@ -70,7 +70,7 @@ pub struct InFlight {
     /// When the pod took its slot, which for a delete may have been for the mark ahead of it.
     pub began: Moment,
     /// Empty once it has stalled.
-    pub pools: Vec<Pool>,
+    pub lanes: Vec<Lane>,
     /// It is a mark whose head start is over, so the delete follows whatever the reply.
     pub is_late_mark: bool,
 }

@@ -28,7 +28,7 @@ use self::goal::{JobId, Subject};
 use self::head_start::Next;
 use self::job::{InFlight, Job, Status};
 pub use self::slots::spare_connections;
-use self::slots::{Pool, Slots};
+use self::slots::{Lane, Slots};
 use crate::clock::Moment;
 use crate::model::PodId;
 
@@ -96,7 +96,7 @@ impl Queue {
         self.slots.free_cooled(&mut self.timer);
         for (_, id, is_pod_busy) in self.due_jobs() {
             // Most of a full node's deletes only wait for a slot, and are not worth a closer look.
-            if id.1 != Subject::Deletion || is_pod_busy || self.slots.have_room(&[Pool::Removals]) {
+            if id.1 != Subject::Deletion || is_pod_busy || self.slots.have_room(&[Lane::Removals]) {
                 self.take_turn(id);
             }
         }
@@ -114,7 +114,7 @@ impl Queue {
 
     /// Whether a write that a SIGTERM waits for is in flight, or was throttled within the last second.
     pub fn is_removing(&self) -> bool {
-        self.slots.taken(&Pool::Removals) + self.slots.taken(&Pool::Evictions) > 0
+        self.slots.taken(&Lane::Removals) + self.slots.taken(&Lane::Evictions) > 0
     }
 
     /// Whether a request in flight may yet take a pod out of its ReplicaSet.
@@ -162,12 +162,12 @@ impl Queue {
         }
         let (mut subject, mut is_retry) = (id.1, job.is_retry());
         let (mut began, mut is_late_mark, mut has_slot) = (now, false, false);
-        let mut pools = match &job.goal {
-            Goal::Evict(_, Peers::Budget(name)) => vec![Pool::Evictions, Pool::Budget(name.clone())],
+        let mut lanes = match &job.goal {
+            Goal::Evict(_, Peers::Budget(name)) => vec![Lane::Evictions, Lane::Budget(name.clone())],
             Goal::Mark { .. } | Goal::Unmark { .. } | Goal::Retract(_) | Goal::Reattach { .. } => {
-                vec![Pool::Background]
+                vec![Lane::Background]
             }
-            _ => vec![Pool::Removals],
+            _ => vec![Lane::Removals],
         };
         if let (Goal::Delete(timing), Some(mark)) = (&job.goal, of_pod(Subject::Mark)) {
             match head_start::next(mark, job, timing.cut_off(), &mut self.timer) {
@@ -175,28 +175,28 @@ impl Queue {
                 Next::Mark => (subject, is_retry) = (Subject::Mark, is_retry || mark.is_retry()),
                 Next::LateMark => (subject, is_late_mark) = (Subject::Mark, true),
                 Next::Delete => {
-                    has_slot = mark.in_flight.as_ref().is_some_and(|mark| !mark.pools.is_empty());
+                    has_slot = mark.in_flight.as_ref().is_some_and(|mark| !mark.lanes.is_empty());
                     let ahead = mark.last_sent.filter(|_| mark.last_sent > job.last_sent);
                     began = ahead.map_or(began, |(_, sent)| sent);
                 }
             }
         }
-        if is_retry && pools != [Pool::Background] {
-            pools.push(Pool::Retries);
+        if is_retry && lanes != [Lane::Background] {
+            lanes.push(Lane::Retries);
         }
-        if has_slot || self.slots.have_room(&pools) {
-            self.send((id.0, subject), pools, began, is_late_mark);
+        if has_slot || self.slots.have_room(&lanes) {
+            self.send((id.0, subject), lanes, began, is_late_mark);
         }
     }
 
-    fn send(&mut self, id: JobId, pools: Vec<Pool>, began: Moment, is_late_mark: bool) {
+    fn send(&mut self, id: JobId, lanes: Vec<Lane>, began: Moment, is_late_mark: bool) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         self.requests_sent += 1;
         let (serial, sent, goal) = (self.requests_sent, self.timer.now, job.goal.clone());
-        self.slots.take(&pools);
+        self.slots.take(&lanes);
         self.timer.has_passed(sent + replies::STALLED_AFTER);
         job.last_sent = Some((serial, sent));
-        job.in_flight = Some(InFlight { serial, goal: goal.clone(), sent, began, pools, is_late_mark });
+        job.in_flight = Some(InFlight { serial, goal: goal.clone(), sent, began, lanes, is_late_mark });
         let (pod, event) = (job.pod.clone(), WriteEvent::Sent(sent));
         self.feedback.push(Feedback { pod: pod.clone(), goal: goal.clone(), event });
         self.transmits.push(Transmit::Send { id: RequestId { job: id, serial }, pod, goal });

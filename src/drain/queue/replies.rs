@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::goal::{Feedback, Goal, RequestId, Transmit, WriteEvent};
 use super::job::{InFlight, Status};
-use super::slots::{Pool, Sample};
+use super::slots::{Lane, Sample};
 use super::{Queue, Timer};
 use crate::clock::Moment;
 use crate::cluster::{ApiError, LOST_AFTER, Latency, Written};
@@ -52,17 +52,17 @@ impl Queue {
         // The delete that follows a late mark needs the slot at once, and will show how the server is.
         let failure = reply.as_ref().err().filter(|error| error.is_transient() && !request.is_late_mark);
         let is_throttled = failure.is_some_and(ApiError::is_throttled);
-        let counts = matches!(request.pools.first(), Some(Pool::Removals | Pool::Evictions));
+        let counts = matches!(request.lanes.first(), Some(Lane::Removals | Lane::Evictions));
         if counts && is_throttled {
             self.slots.limit.adapt(Sample::Throttled, request.began, now);
         } else if counts && failure.is_none() && !matches!(request.goal, Goal::Mark { .. }) {
             self.slots.limit.adapt(Sample::Answered, request.began, now);
         }
-        for pool in request.pools.iter().cloned() {
-            match pool {
-                Pool::Removals | Pool::Evictions if is_throttled => self.slots.cool_down(pool, now),
-                Pool::Retries | Pool::Background if failure.is_some() => self.slots.cool_down(pool, now),
-                pool => self.slots.free(pool),
+        for lane in request.lanes.iter().cloned() {
+            match lane {
+                Lane::Removals | Lane::Evictions if is_throttled => self.slots.cool_down(lane, now),
+                Lane::Retries | Lane::Background if failure.is_some() => self.slots.cool_down(lane, now),
+                lane => self.slots.free(lane),
             }
         }
     }
@@ -109,13 +109,13 @@ impl Queue {
                 needs_proof |= is_overdue && !latency.has_overtaken(sent, delay);
                 is_overdue && latency.has_overtaken(sent, delay)
             };
-            if !request.pools.is_empty() && is_lost_after(STALLED_AFTER) {
-                if request.pools != [Pool::Background] {
+            if !request.lanes.is_empty() && is_lost_after(STALLED_AFTER) {
+                if request.lanes != [Lane::Background] {
                     self.slots.limit.adapt(Sample::Stalled, request.began, now);
                 }
-                request.pools.drain(..).for_each(|pool| self.slots.free(pool));
+                request.lanes.drain(..).for_each(|lane| self.slots.free(lane));
             }
-            if request.pools.is_empty() && is_lost_after(LOST_AFTER) {
+            if request.lanes.is_empty() && is_lost_after(LOST_AFTER) {
                 let id = RequestId { job: id.clone(), serial: request.serial };
                 lost.push((id.clone(), request.goal.clone()));
                 // Each costs a connection, so only the oldest stays open. A slow webhook would answer that first.

@@ -23,9 +23,9 @@ const SLOW: Duration = Duration::from_millis(250);
 /// How long a request that has failed keeps its slots.
 const COOL_DOWN: Duration = Duration::from_secs(1);
 
-/// A request needs a free slot in each of its pools.
+/// A request needs a free slot in each of its lanes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pool {
+pub enum Lane {
     /// The writes that a pod's SIGTERM waits for, but for those below.
     Removals,
     /// Evictions under any budget. They are slow, and must not crowd out the other pods.
@@ -49,9 +49,9 @@ pub enum Sample {
 }
 
 pub struct Slots {
-    taken: BTreeMap<Pool, usize>,
+    taken: BTreeMap<Lane, usize>,
     /// Each with the time at which it is free again.
-    cooling: VecDeque<(Moment, Pool)>,
+    cooling: VecDeque<(Moment, Lane)>,
     /// The size of both `Removals` and `Evictions`.
     pub limit: Limit,
 }
@@ -66,37 +66,37 @@ impl Slots {
         Self { taken: BTreeMap::new(), cooling: VecDeque::new(), limit: Limit::new(round_trip) }
     }
 
-    pub fn have_room(&self, pools: &[Pool]) -> bool {
-        let size = |pool: &Pool| match pool {
-            Pool::Removals | Pool::Evictions => self.limit.value,
-            Pool::Budget(_) | Pool::Background => 4,
-            Pool::Retries => 16,
+    pub fn have_room(&self, lanes: &[Lane]) -> bool {
+        let size = |lane: &Lane| match lane {
+            Lane::Removals | Lane::Evictions => self.limit.value,
+            Lane::Budget(_) | Lane::Background => 4,
+            Lane::Retries => 16,
         };
-        pools.iter().all(|pool| self.taken(pool) < size(pool))
+        lanes.iter().all(|lane| self.taken(lane) < size(lane))
     }
 
-    pub fn taken(&self, pool: &Pool) -> usize {
-        self.taken.get(pool).copied().unwrap_or_default()
+    pub fn taken(&self, lane: &Lane) -> usize {
+        self.taken.get(lane).copied().unwrap_or_default()
     }
 
-    pub fn take(&mut self, pools: &[Pool]) {
-        for pool in pools {
-            *self.taken.entry(pool.clone()).or_default() += 1;
+    pub fn take(&mut self, lanes: &[Lane]) {
+        for lane in lanes {
+            *self.taken.entry(lane.clone()).or_default() += 1;
         }
     }
 
-    pub fn free(&mut self, pool: Pool) {
-        self.taken.entry(pool).and_modify(|taken| *taken -= 1);
+    pub fn free(&mut self, lane: Lane) {
+        self.taken.entry(lane).and_modify(|taken| *taken -= 1);
     }
 
     /// Frees the slot a second from now.
-    pub fn cool_down(&mut self, pool: Pool, now: Moment) {
-        self.cooling.push_back((now + COOL_DOWN, pool));
+    pub fn cool_down(&mut self, lane: Lane, now: Moment) {
+        self.cooling.push_back((now + COOL_DOWN, lane));
     }
 
     pub fn free_cooled(&mut self, timer: &mut Timer) {
-        while let Some((_, pool)) = self.cooling.pop_front_if(|(until, _)| timer.has_passed(*until)) {
-            self.free(pool);
+        while let Some((_, lane)) = self.cooling.pop_front_if(|(until, _)| timer.has_passed(*until)) {
+            self.free(lane);
         }
     }
 }

@@ -1,60 +1,17 @@
-//! Decodes the fields of pods, budgets and Jobs that last-call needs.
-//!
-//! `k8s-openapi` would decode every field. That costs memory for each, and one that it cannot read, such as a
-//! date in the year 9999, would hide the whole object.
+//! A pod.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 
-use super::pods::{CONDITION, OVERRIDE, REASON};
-use crate::model::{
-    BuiltIn, Conditions, Controller, Job, OwnerKind, PackedBudget, Phase, Pod, PodId, Uid, keys,
-};
+use super::{Metadata, Object};
+use crate::cluster::pods::{CONDITION, OVERRIDE, REASON};
+use crate::model::{Conditions, Controller, Phase, Pod, PodId, keys};
 
 const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// The API's default for `terminationGracePeriodSeconds`.
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
-
-#[derive(Deserialize)]
-pub struct Object<Spec, Status> {
-    pub metadata: Metadata,
-    pub spec: Option<Spec>,
-    pub status: Option<Status>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub namespace: String,
-    pub name: String,
-    uid: Uid,
-    resource_version: String,
-    pub labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-    owner_references: Vec<Owner>,
-    deletion_timestamp: Option<String>,
-    deletion_grace_period_seconds: i64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Owner {
-    api_version: String,
-    kind: String,
-    name: String,
-    uid: Uid,
-    controller: bool,
-}
-
-impl From<Owner> for Controller {
-    fn from(Owner { api_version, kind, name, uid, .. }: Owner) -> Self {
-        Self { kind: OwnerKind::new(&api_version, &kind), name, uid }
-    }
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -264,51 +221,6 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
 fn is_plugin_folder(path: &str) -> bool {
     let path = format!("{path}/");
     path.contains("/kubelet/plugins/") || path.contains("/plugins_registry/")
-}
-
-pub fn job(json: &str) -> serde_json::Result<Job> {
-    let Object::<serde_json::Value, IgnoredAny> { metadata, spec, .. } = serde_json::from_str(json)?;
-    let items = |value: Option<&serde_json::Value>| {
-        value.and_then(|value| value.as_array()).cloned().unwrap_or_default()
-    };
-    let ignores_disruptions =
-        items(spec.unwrap_or_default().pointer("/podFailurePolicy/rules")).iter().any(|rule| {
-            let is_disruption =
-                |pattern: &serde_json::Value| pattern["type"] == CONDITION && pattern["status"] == "True";
-            rule["action"] == "Ignore" && items(rule.get("onPodConditions")).iter().any(is_disruption)
-        });
-    let mut owners = metadata.owner_references.into_iter().map(Controller::from);
-    let cron_job = owners.find(|owner| owner.kind == OwnerKind::BuiltIn(BuiltIn::CronJob));
-    Ok(Job { uid: metadata.uid, cron_job_name: cron_job.map(|owner| owner.name), ignores_disruptions })
-}
-
-pub fn budget(json: &str) -> serde_json::Result<PackedBudget> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Spec {
-        unhealthy_pod_eviction_policy: String,
-        selector: Option<Box<RawValue>>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Status {
-        disruptions_allowed: i32,
-        current_healthy: i32,
-        desired_healthy: i32,
-    }
-
-    let Object::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
-    let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
-    let is_healthy = status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy;
-    Ok(PackedBudget {
-        holds_unready_pods: status.disruptions_allowed <= 0
-            && !is_healthy
-            && spec.unhealthy_pod_eviction_policy != "AlwaysAllow",
-        namespace: metadata.namespace.into(),
-        name: metadata.name.into(),
-        selector: spec.selector,
-        disruptions_allowed: status.disruptions_allowed.try_into().unwrap_or_default(),
-    })
 }
 
 #[cfg(test)]

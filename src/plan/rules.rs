@@ -12,12 +12,16 @@ use crate::model::{DrainSpec, Method, Objection, Pod, ReplicaSet, Skip, Tier};
 const CLUSTER_CRITICAL: i32 = 2_000_000_000;
 /// The priority of `system-node-critical`.
 const NODE_CRITICAL: i32 = 2_000_001_000;
-/// Node infrastructure that neither its owner nor its priority shows as such: a label, its value, and the tier.
-const WELL_KNOWN: [(&str, &str, Tier); 2] = [
+/// The pods of the `node` tier that neither their owner nor their priority shows as such: a label, and its value
+/// if that matters.
+const WELL_KNOWN: [(&str, Option<&str>); 4] = [
     // It runs the engines of the node's Longhorn volumes.
-    ("longhorn.io/component", "instance-manager", Tier::Node),
+    ("longhorn.io/component", Some("instance-manager")),
     // It serves the replicas of OpenEBS's Mayastor volumes, and has no priority class by default.
-    ("app", "io-engine", Tier::Node),
+    ("app", Some("io-engine")),
+    // Mountpoint for Amazon S3 and JuiceFS run each FUSE mount in a pod of its own.
+    ("s3.csi.aws.com/mountpoint-version", None),
+    ("app.kubernetes.io/name", Some("juicefs-mount")),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
@@ -118,9 +122,10 @@ impl Rules {
     fn chosen_tier(&self, pod: &Pod) -> Option<Tier> {
         let by_flag =
             || self.tiers.iter().find(|(_, selector)| selector.matches(&pod.labels)).map(|(tier, _)| *tier);
-        let by_table = || {
-            WELL_KNOWN.iter().find(|(key, value, _)| pod.label(key) == Some(value)).map(|(.., tier)| *tier)
+        let has_label = |(key, value): (&str, Option<&str>)| {
+            pod.label(key).is_some_and(|found| value.is_none_or(|value| value == found))
         };
+        let by_table = || WELL_KNOWN.into_iter().any(has_label).then_some(Tier::Node);
         annotations::tier(pod).or_else(by_flag).or_else(by_table)
     }
 

@@ -153,6 +153,9 @@ fn the_storage_and_network_of_well_known_products_outlive_their_users() {
         (critical(pod("rook-ceph/rook-ceph-osd-0", 30)), Tier::System),
         (labelled("app", "io-engine", daemon("openebs/io-engine", 30)), Tier::Node),
         (plugin("openebs/csi-node"), Tier::Node),
+        (labelled("s3.csi.aws.com/mountpoint-version", "1.20.0", pod("mount-s3/mp-x7k2p", 600)), Tier::Node),
+        (labelled("app.kubernetes.io/name", "juicefs-mount", pod("kube-system/juicefs-pvc", 10)), Tier::Node),
+        (labelled("app.kubernetes.io/name", "juicefs-gateway", pod("shop/gateway", 30)), Tier::Regular),
         (critical(daemon("kube-system/cilium", 1)), Tier::Node),
     ];
     for (pod, tier) in placed {

@@ -16,3 +16,8 @@ pub const TEMPLATE_HASH: &str = "pod-template-hash";
 pub const CLUSTER_API_DRAIN: &str = "cluster.x-k8s.io/drain";
 /// Karpenter's annotation.
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// The cluster autoscaler's annotation.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
+/// The annotations of other tools that are read.
+pub const FOREIGN: [&str; 2] = [DO_NOT_DISRUPT, SAFE_TO_EVICT];

@@ -47,7 +47,7 @@ pub struct Pod {
     pub node: String,
     pub revision: String,
     pub labels: BTreeMap<String, String>,
-    /// Only those that [`keys`] names, and any other under `last-call/`.
+    /// Only those under `last-call/`, and [`keys::FOREIGN`].
     pub annotations: BTreeMap<String, String>,
     pub controller: Option<Controller>,
     pub images: Vec<String>,

@@ -32,6 +32,8 @@ pub fn foreign_finish(pod: &Pod) -> Option<&'static str> {
         None
     } else if pod.label(keys::CLUSTER_API_DRAIN) == Some("wait-completed") {
         Some(keys::CLUSTER_API_DRAIN)
+    } else if pod.annotation(keys::SAFE_TO_EVICT) == Some("false") {
+        Some(keys::SAFE_TO_EVICT)
     } else {
         pod.annotation(keys::DO_NOT_DISRUPT).is_some_and(is_set).then_some(keys::DO_NOT_DISRUPT)
     }
@@ -47,12 +49,8 @@ pub fn mistakes(pod: &Pod) -> impl Iterator<Item = String> {
             keys::REMOVAL if method(pod) == Some(Method::Finish) && !pod.can_complete => {
                 "a pod whose restartPolicy is Always never finishes"
             }
-            keys::TIER
-            | keys::MIN_GRACE
-            | keys::REMOVAL
-            | keys::DEADLINE
-            | keys::DETACHED
-            | keys::DO_NOT_DISRUPT => return None,
+            keys::TIER | keys::MIN_GRACE | keys::REMOVAL | keys::DEADLINE | keys::DETACHED => return None,
+            key if keys::FOREIGN.contains(&key) => return None,
             _ => "the annotations are last-call/tier, last-call/removal and last-call/min-grace",
         };
         Some(format!("ignored the annotation {key}={value:?}; {problem}"))

@@ -2,13 +2,14 @@
 
 use crate::prelude::*;
 
-fn asking(scene: &Scene) -> [Pod; 4] {
+fn asking(scene: &Scene) -> [Pod; 5] {
     let task = |name| scene.pod(name).owned_by("Job").that_can_complete().grace(3);
     [
         task("own").annotated("last-call/removal", "finish"),
         task("capi").set(&["metadata", "labels", "cluster.x-k8s.io/drain"], "wait-completed"),
         task("karpenter").annotated("karpenter.sh/do-not-disrupt", "true"),
         task("for-a-while").annotated("karpenter.sh/do-not-disrupt", "30m"),
+        task("runner").annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
     ]
     .map(Draft::start)
 }
@@ -57,7 +58,7 @@ fn other_tools_keys_only_show_in_the_plan_of_a_voluntary_drain() {
     let scene = Scene::new();
     let ([own, foreign @ ..], skip) = (asking(&scene), to_skip(&scene));
     let plan = scene.command("drain --dry-run").run().with_status(0).stdout;
-    assert_eq!(plan.matches("has no effect without a deadline").count(), 4, "{plan}");
+    assert_eq!(plan.matches("has no effect without a deadline").count(), 5, "{plan}");
 
     let drain = scene.command("drain").start();
 

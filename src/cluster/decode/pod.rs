@@ -181,7 +181,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         annotations: metadata
             .annotations
             .into_iter()
-            .filter(|(key, _)| key.starts_with("last-call/") || key == keys::DO_NOT_DISRUPT)
+            .filter(|(key, _)| key.starts_with("last-call/") || keys::FOREIGN.contains(&key.as_str()))
             .collect(),
         controller: controller.map(Controller::from),
         images: spec.containers.into_iter().filter_map(|container| container.image).collect(),

@@ -120,8 +120,9 @@ pub struct RemovalPlan {
     pub mode: DrainMode,
     pub tier: Tier,
     pub grace_asked: Duration,
-    /// The least grace that waiting must leave it. `None` is half of its time.
+    /// The least grace that waiting must leave it. `None` works it out from its time and its sleep.
     pub min_grace: Option<Duration>,
+    pub pre_stop_sleep: Option<Duration>,
     /// The tier up to whose cut-off its grace may run.
     pub ends_with: Tier,
     pub request: bool,

@@ -54,6 +54,8 @@ pub struct Pod {
     pub priority: i32,
     /// `terminationGracePeriodSeconds`.
     pub grace: Duration,
+    /// The longest sleep that a container's `preStop` hook declares.
+    pub pre_stop_sleep: Option<Duration>,
     pub phase: Phase,
     pub ready: bool,
     /// The kubelet has stopped it in a graceful shutdown, and leaves its object behind.

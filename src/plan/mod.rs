@@ -94,7 +94,7 @@ impl Planner<'_> {
         let of_tier = |tier| planned.iter().filter(move |(_, plan)| plan.tier == tier);
 
         let waits = of_tier(Tier::Regular).filter(|(pod, _)| pod.terminating.is_none());
-        let waits = waits.filter_map(|(_, plan)| Timing::new(&schedule, plan, now).waits_until());
+        let waits = waits.filter_map(|(_, plan)| Timing::new(&schedule, plan, now).pauses_until());
         let last_resort = schedule.cut_off(Tier::Regular).map(|cut_off| cut_off - LAST_RESORT);
         let pause_limit = waits.chain(last_resort).chain(self.spec.kubelet_is_stopping.then_some(now)).min();
         let pause_end = now + self.rules.deregistration_delay;
@@ -157,6 +157,7 @@ impl Planner<'_> {
             mode: self.spec.mode(),
             tier,
             min_grace: self.rules.min_grace_of(pod),
+            pre_stop_sleep: pod.pre_stop_sleep,
             ends_with: if may_straggle { Tier::System } else { tier },
             grace_asked: self.rules.grace_asked(pod),
             request: gentle && (pod.has_responders || annotations::method(pod) == Some(Method::Request)),

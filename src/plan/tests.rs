@@ -211,6 +211,20 @@ fn a_pods_wait_and_grace_follow_its_end_and_its_minimum() {
 }
 
 #[test]
+fn a_wait_leaves_time_for_a_pre_stop_sleep_that_fits_and_moves_nothing_else() {
+    let sleeper = |seconds| Pod { pre_stop_sleep: Some(Duration::from_secs(seconds)), ..pod("shop/web", 30) };
+    let rules = Rules::for_tests();
+    let chosen = Rules { min_grace: Some(Duration::from_secs(14)), ..rules.clone() };
+    let paused = Rules { deregistration_delay: Duration::from_secs(10), ..rules.clone() };
+
+    assert_eq!([3, 20, 60].map(|sleep| time_of(sleeper(sleep), &rules).0), [13, 2, 13]);
+    assert_eq!(time_of(sleeper(20), &rules).1, time_of(pod("shop/web", 30), &rules).1, "its graces");
+    assert_eq!(time_of(sleeper(20), &chosen).0, 13, "a minimum that someone has chosen");
+    let plan = plan_for(&[sleeper(20)], &[], &paused, &within(Duration::from_secs(30)));
+    assert_eq!(plan.first_delete, START + paused.deregistration_delay);
+}
+
+#[test]
 fn pods_are_evicted_if_an_operator_runs_them_or_the_window_is_long() {
     let controller = Some(Controller {
         kind: OwnerKind::new("kubevirt.io/v1", "VirtualMachineInstance"),

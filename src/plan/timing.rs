@@ -7,6 +7,8 @@ use crate::model::{Grace, Method, Pod, RemovalPlan, Schedule, Tier};
 
 /// The time allowed for marking and deleting a pod, once the gentler ways have been given up.
 pub const LAST_RESORT: Duration = Duration::from_secs(1);
+/// The time that a pod is left to stop in, after its `preStop` sleep.
+const AFTER_SLEEP: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
@@ -22,9 +24,12 @@ pub struct Timing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Bounds {
     cut_off: Moment,
-    /// The latest moment to which its grace runs, unless that would leave less than `min_grace`.
+    /// The latest moment to which its grace runs, unless that would leave less than `floor`.
     end: Moment,
     last_cut_off: Moment,
+    /// The grace that it gets however late it is reached, and that a pause must leave it.
+    floor: Duration,
+    /// The grace that its own wait must leave it. A `preStop` sleep raises that above `floor`.
     min_grace: Duration,
 }
 
@@ -39,8 +44,11 @@ impl Timing {
             };
             let cut_off = cut_offs.of(plan.tier);
             let end = cut_offs.of(plan.ends_with);
-            let min_grace = plan.min_grace.unwrap_or(end.since(begins.min(due)) / 2);
-            Bounds { cut_off, end, last_cut_off: cut_offs.node, min_grace }
+            let floor = plan.min_grace.unwrap_or(end.since(begins.min(due)) / 2);
+            let sleep =
+                plan.pre_stop_sleep.filter(|sleep| plan.min_grace.is_none() && *sleep < end.since(begins));
+            let min_grace = sleep.map_or(floor, |sleep| floor.max(sleep + AFTER_SLEEP));
+            Bounds { cut_off, end, last_cut_off: cut_offs.node, floor, min_grace }
         });
         let send_by = schedule.send_by.filter(|_| plan.tier == Tier::Regular);
         Self { asked: Grace::within(plan.grace_asked).duration(), bounds, send_by, frozen_at: None }
@@ -57,20 +65,28 @@ impl Timing {
 
     /// The grace for a removal that is sent at `now`. It never grows with `now`.
     pub fn grace(&self, now: Moment) -> Grace {
-        let Some(Bounds { end, last_cut_off, min_grace, .. }) = self.bounds else {
+        let Some(Bounds { end, last_cut_off, floor, .. }) = self.bounds else {
             return Grace::within(self.asked);
         };
         let now = self.frozen_at.map_or(now, |frozen| now.min(frozen));
-        Grace::within(self.asked.min(end.since(now).max(min_grace.min(last_cut_off.since(now)))))
+        Grace::within(self.asked.min(end.since(now).max(floor.min(last_cut_off.since(now)))))
     }
 
     /// When its time for a budget, an eviction webhook or a replacement runs out. `None` is never.
     ///
     /// It waits while its whole grace still fits its tier, and beyond that while its minimum grace is left.
     pub fn waits_until(&self) -> Option<Moment> {
-        let by_deadline = self.bounds.map(|Bounds { cut_off, end, min_grace, .. }| {
-            (cut_off - self.asked).max((end - min_grace).min(cut_off)) - LAST_RESORT
-        });
+        self.latest(|bounds| (bounds.cut_off - self.asked).max(bounds.end - bounds.min_grace))
+    }
+
+    /// The same for the pause for load balancers and for hooks, which one pod's sleep does not shorten for all.
+    pub fn pauses_until(&self) -> Option<Moment> {
+        self.latest(|bounds| (bounds.cut_off - self.asked).max(bounds.end - bounds.floor))
+    }
+
+    /// The end of a wait, if the delete is to be in by `deleted_by` and ahead of the next tier's.
+    fn latest(&self, deleted_by: impl Fn(Bounds) -> Moment) -> Option<Moment> {
+        let by_deadline = self.bounds.map(|bounds| deleted_by(bounds).min(bounds.cut_off) - LAST_RESORT);
         by_deadline.into_iter().chain(self.send_by).min()
     }
 

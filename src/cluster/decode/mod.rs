@@ -4,6 +4,7 @@
 //! date in the year 9999, would hide the whole object.
 
 mod pod;
+mod pre_stop;
 
 use std::collections::BTreeMap;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::pre_stop::Lifecycle;
 use super::{Metadata, Object};
 use crate::cluster::pods::{CONDITION, OVERRIDE, REASON};
 use crate::model::{Conditions, Controller, Phase, Pod, PodId, keys};
@@ -18,6 +19,7 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 struct PodSpec {
     node_name: String,
     containers: Vec<Container>,
+    init_containers: Vec<Container>,
     priority: i32,
     restart_policy: String,
     termination_grace_period_seconds: Option<i64>,
@@ -28,6 +30,7 @@ struct PodSpec {
 #[derive(Deserialize)]
 struct Container {
     image: Option<String>,
+    lifecycle: Option<Lifecycle>,
 }
 
 #[derive(Deserialize)]
@@ -172,7 +175,9 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         .filter(|(_, code)| *code != 0);
     let mark = status.conditions.get_true(CONDITION).filter(|condition| condition.reason == REASON);
     let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
+    let lifecycles = spec.containers.iter().chain(&spec.init_containers).flat_map(|it| &it.lifecycle);
     Pod {
+        pre_stop_sleep: lifecycles.filter_map(Lifecycle::pre_stop_sleep).max(),
         node: spec.node_name,
         revision: metadata.resource_version,
         labels: metadata.labels,

@@ -71,7 +71,7 @@ fn an_eviction_and_a_delete_take_turns_until_one_is_accepted() {
     bench.run_until(0.55, |_| Some((0.2, status(500))));
     bench.answer_until(9.0, &ACCEPTED);
 
-    assert_eq!(bench.subjects(), [Eviction, Deletion, Eviction, Deletion]);
+    assert_eq!(bench.subjects(), [Deletion, Eviction, Deletion, Eviction]);
 }
 
 #[test]

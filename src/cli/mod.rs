@@ -23,7 +23,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use futures::{Stream, StreamExt, stream};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 
 pub use self::parse::{Stop, parse};
@@ -134,8 +135,10 @@ fn program() -> &'static str {
     if path.ends_with("kubectl-last_call") { "kubectl last-call" } else { "last-call" }
 }
 
-fn interrupts() -> std::io::Result<Signals> {
-    Signals::new([SIGINT, SIGTERM])
+/// Ctrl-C, and what counts as one. A terminal that closes may send SIGHUP twice, which is no call to hurry.
+fn interrupts() -> std::io::Result<impl Stream<Item = i32> + Unpin> {
+    let hangups = Signals::new((!crate::host::ignores_hangups()).then_some(SIGHUP))?;
+    Ok(stream::select(Signals::new([SIGINT, SIGTERM])?, hangups.take(1)))
 }
 
 /// Asks on the terminal. Anything but a yes is an error.

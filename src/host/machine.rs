@@ -1,4 +1,4 @@
-//! Facts that the kernel publishes about this machine.
+//! Facts that the kernel publishes about this machine, and this process.
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,6 +18,14 @@ pub fn booted_at() -> Moment {
 
 pub fn host_name() -> Option<String> {
     read("/proc/sys/kernel/hostname")
+}
+
+/// Whether the process was started with SIGHUP ignored, as `nohup` does.
+pub fn ignores_hangups() -> bool {
+    let status = read("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (libc::SIGHUP - 1)) != 0)
 }
 
 pub fn dmi(file: &str) -> Option<String> {

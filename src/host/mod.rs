@@ -8,7 +8,7 @@ mod unit;
 use std::time::Duration;
 
 pub use self::logind::{Lock, Logind, USEFUL_DELAY, short_delay};
-pub use self::machine::{boot_id, booted_at, dmi, host_name};
+pub use self::machine::{boot_id, booted_at, dmi, host_name, ignores_hangups};
 pub use self::systemd::{Service, is_stopping, systemd_version};
 pub use self::unit::{UNIT, unit_variables};
 

@@ -99,3 +99,22 @@ cargo_static() { # SUBCOMMAND [ARG...]
 cargo_in_testbed() { # SUBCOMMAND [ARG...]
   cargo_static "$1" --config "target.$TARGET.runner=['$ROOT/scripts/testbed/cluster']" "${@:2}"
 }
+
+# For pods to run. The packages, and those that they need and this machine lacks, are unpacked and not installed.
+need_software() { # DEBIAN_PACKAGE...
+  local folder=$TESTBED_TOOLS-software package missing=() work file
+  for package; do [[ -e $folder/has-$package ]] || missing+=("$package"); done
+  ((${#missing[@]})) || return 0
+  has apt-get || die "the pods of this test run Debian's ${missing[*]}, which needs a machine with apt"
+  need_root "to fetch ${missing[*]}"
+  echo "Unpacking ${missing[*]}" >&2
+  work=$(mktemp -d)
+  chmod a+rx "$work"
+  mkdir -p "$folder/usr"
+  { "${SUDO[@]}" apt-get update -qq &&
+    "${SUDO[@]}" apt-get install -y -qq --download-only --no-install-recommends -o "Dir::Cache::archives=$work" "${missing[@]}"; } >/dev/null ||
+    die "apt-get could not fetch ${missing[*]}"
+  for file in "$work"/*.deb; do [[ ! -e $file ]] || dpkg-deb -x "$file" "$folder"; done
+  "${SUDO[@]}" rm -rf "$work"
+  for package in "${missing[@]}"; do touch "$folder/has-$package"; done
+}

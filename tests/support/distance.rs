@@ -8,7 +8,12 @@ use super::{now, sleep};
 
 /// A port that leads to `port` over this round trip. Handshakes pay it too, TCP's included.
 pub fn distant_port(port: u16, round_trip: f64) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    forward("127.0.0.1", port, round_trip)
+}
+
+/// A port at `address` that leads to `port` on loopback.
+pub fn forward(address: &str, port: u16, round_trip: f64) -> u16 {
+    let listener = TcpListener::bind((address, 0)).unwrap();
     let own = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for near in listener.incoming().map(Result::unwrap) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::api::{self, ADMIN};
 use super::pod::Pod;
-use super::sleep;
+use super::{now, sleep, timestamp};
 
 /// Works until it is dropped.
 pub struct Kubelet(#[expect(dead_code, reason = "its thread holds the weak half")] Arc<()>);
@@ -62,7 +62,9 @@ fn stop(pod: &Pod, object: &Value, grace: f64) {
 }
 
 fn set_status(pod: &Pod, phase: &str, ready: &str) {
-    let status = json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready}]});
+    let condition =
+        json!({"type": "Ready", "status": ready, "lastTransitionTime": format!("{:.0}", timestamp(now()))});
+    let status = json!({"phase": phase, "conditions": [condition]});
     api::try_patch(
         &format!("{}/status", pod.path()),
         &json!({"metadata": {"uid": pod.uid}, "status": status}),

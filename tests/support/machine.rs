@@ -30,15 +30,21 @@ impl Machine {
     /// The scene must be a real one, as another's DaemonSet would land on this node too.
     pub fn boot(scene: &Scene) -> Self {
         assert!(scene.is_real());
-        let name = format!("{}-machine", scene.name);
+        let number = next_number();
+        let name = format!("{}-machine-{number}", scene.name);
         let process =
-            Command::new(repository("scripts/testbed/node")).args([&name, &next_number()]).spawn().unwrap();
+            Command::new(repository("scripts/testbed/node")).args([&name, &number]).spawn().unwrap();
         wait_until("the second node", || {
             api::find(&format!("/api/v1/nodes/{name}")).is_some_and(|node| {
                 api::condition(&node, "Ready")["status"] == "True" && node["spec"]["taints"].is_null()
             })
         });
         Self { name, process }
+    }
+
+    /// The words that run `ctr` against its containerd.
+    pub fn ctr(&self) -> String {
+        format!("ctr --address /proc/{}/root/run/containerd/containerd.sock", self.process.id())
     }
 
     /// Kills its kubelet and its containers.

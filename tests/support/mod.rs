@@ -1,21 +1,25 @@
 //! What the end-to-end tests and the benchmark share. All of it runs under `scripts/testbed/cluster`.
 
 pub mod api;
+pub mod app;
 pub mod audit;
 pub mod auto_scaling;
 pub mod availability;
 pub mod cloud;
 pub mod distance;
 pub mod http;
+pub mod kube_proxy;
 pub mod kubelet;
 pub mod machine;
 pub mod outage;
 pub mod pki;
 pub mod pod;
+pub mod pool;
 pub mod process;
 pub mod proxy;
 pub mod release;
 pub mod scene;
+pub mod software;
 pub mod survival;
 pub mod traffic;
 // The product's own, so that the benchmark's bare client pays the same for a handshake.

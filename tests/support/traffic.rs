@@ -13,7 +13,7 @@ use super::api::{self, text};
 use super::{now, sleep};
 
 /// Between two requests to one Service.
-const INTERVAL: f64 = 0.1;
+pub const INTERVAL: f64 = 0.1;
 
 pub struct Traffic {
     is_over: Arc<AtomicBool>,

@@ -1,4 +1,4 @@
-//! Numbers and durations as people write them.
+//! Numbers, durations and switches as people write them.
 
 use std::time::Duration;
 
@@ -18,6 +18,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     parsed.ok_or_else(|| {
         "expected a duration of up to a year, such as 30s, 2m or 1h30m, or bare seconds".into()
     })
+}
+
+pub fn parse_boolean(text: &str) -> Result<bool, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("expected true or false".into()),
+    }
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -84,10 +84,10 @@ apiServer:
   host: ""
   port: 443
 
-# Lets a Deployment's pod serve on until its replacement is Ready. It grants patch on pods, which only the
-# policy below narrows down. See docs/security.md.
+# A Deployment's pod serves on until its replacement is Ready, if its Service would otherwise run short.
+# false turns that off, also for the pods that ask for it.
 replace:
-  enabled: false
+  enabled: true
 
 # ValidatingAdmissionPolicies, on Kubernetes 1.30 and later. See docs/security.md.
 confine:

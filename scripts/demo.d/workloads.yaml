@@ -13,9 +13,7 @@ metadata: {name: web, namespace: shop}
 spec:
   selector: {matchLabels: {app: web}}
   template:
-    metadata:
-      labels: {app: web}
-      annotations: {last-call/removal: replace}
+    metadata: {labels: {app: web}}
     spec:
       terminationGracePeriodSeconds: 30
       volumes: [{name: diary, hostPath: {path: "@DIARY@"}}]

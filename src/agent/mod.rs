@@ -15,8 +15,8 @@ pub use self::policy::Policy;
 use self::triggers::DrainTriggers;
 use crate::clock::Moment;
 use crate::model::{
-    Action, ActiveNotice, AgentState, Clearance, Drain, DrainSpec, DrainState, Ending, Held, NoticeId,
-    Observation, Outcome, Reading, Response,
+    AUTO_SCALING, Action, ActiveNotice, AgentState, Clearance, Drain, DrainSpec, DrainState, Ending, Held,
+    Kind, NoticeId, Observation, Outcome, Reading, Response,
 };
 
 /// How many notices that have ended are remembered as this agent's own, for as long as the record may still hold them.
@@ -201,6 +201,13 @@ impl Agent {
         self.acts_at(notice).is_some_and(|acts_at| now < acts_at)
     }
 
+    /// Whether the end of the drain lets the machine go ahead of the notice's deadline.
+    fn holds_machine(&self, notice: &ActiveNotice) -> bool {
+        notice.kind == Kind::Shutdown
+            || (self.policy.has_lifecycle_hook && notice.source == AUTO_SCALING)
+            || (self.policy.release && self.releasable.contains(&notice.id))
+    }
+
     /// Brings the drain in line with the notices that call for one.
     fn steer(&mut self, now: Moment) -> Option<Effect> {
         let was_simulated =
@@ -232,7 +239,9 @@ impl Agent {
             }
         };
         let kubelet_is_stopping = self.kubelet_is_stopping && drain.deadline.is_some();
-        let spec = DrainSpec { kubelet_is_stopping, ..triggers.spec(drain.start, drain.deadline) };
+        let is_machine_held = triggers.0.iter().any(|notice| self.holds_machine(notice));
+        let spec =
+            DrainSpec { is_machine_held, kubelet_is_stopping, ..triggers.spec(drain.start, drain.deadline) };
         let state = drain.state.clone();
         self.state.drain = Some(drain);
         if self.running.replace(spec.clone()).as_ref() == Some(&spec) && !is_new {

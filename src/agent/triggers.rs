@@ -70,6 +70,7 @@ impl<'a> DrainTriggers<'a> {
             may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
             may_come_back: self.0.iter().all(|notice| notice.is_simulated() || may_come_back(notice.kind)),
             kept: BTreeSet::new(),
+            is_machine_held: false,
             kubelet_is_stopping: false,
         }
     }

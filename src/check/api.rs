@@ -2,10 +2,10 @@
 
 use futures::future::join_all;
 
-use crate::cluster::{ApiError, Cluster, LOOKUP_TIMEOUT, Permission, Scope};
+use crate::cluster::{ApiError, Cluster, GET_OWNERS, LIST_SERVICES, LOOKUP_TIMEOUT, Permission, Scope};
 use crate::model::{Finding, Verdict};
 use crate::node::Marking;
-use crate::plan::Removal;
+use crate::plan::{Removal, Rules};
 
 const REMEDY: &str = "grant it in the ClusterRole; docs/security.md lists every rule";
 
@@ -20,7 +20,7 @@ const ESSENTIAL: [Permission; 3] = [
     may("delete", "pods", Scope::Any),
 ];
 const EVICT: Permission = may("create", "pods/eviction", Scope::Any);
-const DETACH: Permission = may("patch", "pods", Scope::Any);
+const REPLACE: [Permission; 3] = [LIST_SERVICES, GET_OWNERS[0], GET_OWNERS[1]];
 const REQUESTS: &str = "evictionrequests.lifecycle.k8s.io";
 /// Each with what is lost without it.
 const OPTIONAL: [(&[Permission], &str); 10] = [
@@ -73,13 +73,17 @@ pub async fn may_drain(cluster: &Cluster) -> Result<(), String> {
     }
 }
 
-pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking) -> Vec<Finding> {
+pub async fn permissions(cluster: &Cluster, rules: &Rules, marking: &Marking) -> Vec<Finding> {
     let essential = ESSENTIAL.iter().map(|permission| (std::slice::from_ref(permission), None));
     let optional = OPTIONAL.iter().map(|(permissions, loss)| {
-        let indispensable = removal == Removal::Evict && permissions.contains(&EVICT);
+        let indispensable = rules.removal == Removal::Evict && permissions.contains(&EVICT);
         (*permissions, Some(*loss).filter(|_| !indispensable))
     });
-    let asked = essential.chain(optional).map(|(permissions, loss)| ask(cluster, permissions, loss, REMEDY));
+    let loss = "no pod is replaced first, and a Service whose pods are all here goes dark";
+    let replace =
+        (rules.replace && rules.removal != Removal::Delete).then_some((REPLACE.as_slice(), Some(loss)));
+    let asked =
+        essential.chain(optional).chain(replace).map(|(permissions, loss)| ask(cluster, permissions, loss));
     let mut findings = join_all(asked).await;
     let is_kubelet = cluster
         .client
@@ -99,20 +103,21 @@ pub async fn permissions(cluster: &Cluster, removal: Removal, marking: &Marking)
     findings
 }
 
-/// Only worth asking where a pod is to be replaced first.
-pub async fn may_replace(cluster: &Cluster) -> Finding {
-    let remedy = "set the chart's replace.enabled, or see docs/security.md";
-    ask(cluster, &[DETACH], Some("pods that are to be replaced first are evicted"), remedy).await
-}
-
 /// `loss` is what is lost without the permissions, or `None` if no drain works then.
-async fn ask(cluster: &Cluster, permissions: &[Permission], loss: Option<&str>, remedy: &str) -> Finding {
+async fn ask(cluster: &Cluster, permissions: &[Permission], loss: Option<&str>) -> Finding {
     let question = format!("may {}", describe(permissions));
     let verdict = if loss.is_some() { Verdict::Warning } else { Verdict::Failure };
     match missing(cluster, permissions).await {
         Ok(missing) if missing.is_empty() => Finding::ok(question, "yes"),
-        Ok(_) => {
-            Finding::bad(verdict, question, format!("no, so {}", loss.unwrap_or("no drain can work")), remedy)
+        Ok(missing) => {
+            let no =
+                if missing == describe(permissions) { "no".into() } else { format!("may not {missing}") };
+            Finding::bad(
+                verdict,
+                question,
+                format!("{no}, so {}", loss.unwrap_or("no drain can work")),
+                REMEDY,
+            )
         }
         Err(error) => Finding::bad(verdict, question, format!("unknown: {error}"), "check again"),
     }

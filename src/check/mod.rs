@@ -6,12 +6,13 @@ mod pods;
 mod sources;
 
 use crate::agent::Policy;
+use crate::clock::Moment;
 use crate::cluster::{Cluster, Credentials, LOOKUP_TIMEOUT};
 use crate::drain::Survey;
 use crate::hold::AwsSettings;
 use crate::hook::Hooks;
 use crate::host;
-use crate::model::{Action, DryRun, Finding, Kind, SourceError, Verdict};
+use crate::model::{Action, DrainSpec, DryRun, Finding, Kind, SourceError, Verdict};
 use crate::node::Marking;
 use crate::notice::node::NodeRule;
 use crate::notice::{Cloud, CloudSettings};
@@ -51,7 +52,7 @@ pub async fn ask_all(
     match &reached {
         Ok((cluster, _)) => {
             findings.push(Finding::ok("API server", format!("{} has node {name}", cluster.client.target())));
-            findings.extend(api::permissions(cluster, settings.rules.removal, &settings.marking).await);
+            findings.extend(api::permissions(cluster, &settings.rules, &settings.marking).await);
         }
         Err(problem) => {
             let (answer, remedy) = problem.rsplit_once("; ").unwrap_or((problem, "check again"));
@@ -92,7 +93,7 @@ fn about_hooks(hooks: &Hooks) -> impl Iterator<Item = Finding> {
 }
 
 async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Settings) -> Vec<Finding> {
-    let survey = match Survey::take(cluster, LOOKUP_TIMEOUT).await {
+    let mut survey = match Survey::take(cluster, LOOKUP_TIMEOUT).await {
         Ok(survey) => survey,
         Err(error) => {
             let answer = format!("cannot be listed: {error}");
@@ -109,11 +110,7 @@ async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Setting
         Some(cloud) => cloud.provider.preemption_window.or(policy.window(Kind::Preemption)),
         None => policy.window(Kind::Shutdown),
     };
-    let (rules, mut findings) = (&settings.rules, Vec::new());
-    if rules.replace.is_some() || survey.pods.iter().any(|pod| rules.wants_replacement(pod)) {
-        findings.push(api::may_replace(cluster).await);
-    }
-    findings.push(pods::other_handlers(&survey));
-    findings.extend(pods::fit(&survey, rules, window.unwrap_or_default()));
-    findings
+    let (rules, window, now) = (&settings.rules, window.unwrap_or_default(), Moment::now());
+    survey.read_workloads(cluster, rules, &DrainSpec::manual(now, Some(now + window))).await;
+    [pods::other_handlers(&survey)].into_iter().chain(pods::fit(&survey, rules, window)).collect()
 }

@@ -33,14 +33,14 @@ pub fn other_handlers(survey: &Survey) -> Finding {
     )
 }
 
-pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 3] {
+pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 4] {
     let now = Moment::now();
     let plan = survey.plan(rules, &DrainSpec::manual(now, Some(now + window)));
     let shortened = plan.steps.iter().filter(|step| step.is_shortened()).map(|step| {
         format!(
             "{} gets {}s of {}s",
             step.pod,
-            step.grace.seconds(),
+            step.grace_if_prompt.seconds(),
             Grace::within(step.removal_plan.grace_asked).seconds()
         )
     });
@@ -56,6 +56,9 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 3] {
         Some(format!("{} up to {} ({})", step.pod, span(step.waits_until?.since(now)), step.method))
     });
     let waits = Some(waits.collect::<Vec<_>>().join(", ")).filter(|waits| !waits.is_empty());
+    let obstacles =
+        plan.steps.iter().filter_map(|step| Some(format!("{}, as {}", step.pod, step.obstacle.as_ref()?)));
+    let obstacles = Some(obstacles.collect::<Vec<_>>().join("; ")).filter(|all| !all.is_empty());
     let finding = |question: &str, found: Vec<String>, fine: &str, remedy: &str| {
         let question = format!("{question} in a window of {}", span(window));
         if found.is_empty() {
@@ -68,6 +71,7 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 3] {
         if survey.knows_budgets() { "none would be overridden" } else { "unknown, as they cannot be listed" };
     [
         Finding::ok(format!("waits in a window of {}", span(window)), waits.unwrap_or("no pod waits".into())),
+        Finding::ok("pods that cannot be replaced first", obstacles.unwrap_or("none".into())),
         finding(
             "grace",
             shortened.collect(),

@@ -49,7 +49,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     let fleet = flags.connection.connect(reporter).await?;
     let nodes = flags.nodes.selection().find(&fleet).await?;
     display.show(reporter);
-    let inventory = Inventory::take(&fleet).await?;
+    let inventory = Inventory::take(&fleet, reporter).await?;
     reporter.close();
 
     let audit = inventory.audit(&nodes, flags.namespace.as_deref(), &flags.pods.rules(), flags.deadline);

@@ -184,7 +184,13 @@ pub struct PodFlags {
     #[arg(long, value_name = "HOW", default_value = "auto", value_parser = values::choice::<Removal>)]
     removal: Removal,
 
-    /// Keep the Deployments' pods that match this label selector serving until a replacement is Ready
+    /// With a deadline, keep a Deployment's pod serving until a replacement is Ready, if its Service would
+    /// otherwise run short. false turns all replacing off
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_value = "true", default_missing_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = values::boolean)]
+    replace: bool,
+
+    /// Also replace the Deployments' pods that match this label selector first, with or without a deadline
     #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
     replace_selector: Option<Selector>,
 
@@ -208,7 +214,8 @@ impl PodFlags {
                 .zip(variable("POD_NAME"))
                 .map(|(namespace, name)| PodName { namespace, name }),
             removal: self.removal,
-            replace: self.replace_selector.clone(),
+            replace: self.replace,
+            replace_selector: self.replace_selector.clone(),
             grace: None,
             min_grace: self.min_grace,
             deregistration_delay: self.deregistration_delay,

@@ -63,10 +63,10 @@ fn named(command: clap::Command, program: &'static str) -> clap::Command {
 
 /// This switch may have its value as the next word, and so would take a node's name for one.
 fn free_node_names(arguments: &mut [OsString]) {
-    const SWITCH: &str = "--exclude-from-load-balancers";
+    const SWITCHES: [&str; 2] = ["--exclude-from-load-balancers", "--replace"];
     let mut words = arguments.iter_mut().peekable();
     while let Some(word) = words.next() {
-        if word == SWITCH
+        if SWITCHES.iter().any(|switch| word == switch)
             && words.peek().is_some_and(|next| values::boolean(&next.to_string_lossy()).is_err())
         {
             word.push("=true");

@@ -103,7 +103,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
 impl Flags {
     /// For a notice that is sent now.
     async fn plan(&self, cluster: &Cluster, lookup_timeout: Duration) -> Result<Plan, NodeError> {
-        let survey =
+        let mut survey =
             Survey::take(cluster, lookup_timeout).await.map_err(|error| NodeError::new(cluster, error))?;
         let now = Moment::now();
         let spec = DrainSpec {
@@ -113,6 +113,8 @@ impl Flags {
             may_be_reboot: self.kind == Kind::Shutdown,
             ..DrainSpec::manual(now, Some(now + self.deadline))
         };
-        Ok(survey.plan(&self.pods.rules(), &cluster.with_kept_pods(spec).await))
+        let (rules, spec) = (self.pods.rules(), cluster.with_kept_pods(spec).await);
+        survey.read_workloads(cluster, &rules, &spec).await;
+        Ok(survey.plan(&rules, &spec))
     }
 }

@@ -10,7 +10,7 @@ use reqwest::Url;
 use strum::VariantArray;
 
 use crate::clock::Moment;
-pub use crate::format::parse_duration as duration;
+pub use crate::format::{parse_boolean as boolean, parse_duration as duration};
 use crate::model::{DryRun, Kind, Response, Simulation};
 use crate::notice::{Provider, ProviderChoice};
 
@@ -72,14 +72,6 @@ pub fn lead_time(text: &str) -> Result<Duration, String> {
 pub fn choice<T: VariantArray + Display + Copy>(text: &str) -> Result<T, String> {
     let found = T::VARIANTS.iter().copied().find(|variant| is(text, &variant.to_string()));
     found.ok_or_else(|| one_of(T::VARIANTS.iter().map(T::to_string)))
-}
-
-pub fn boolean(text: &str) -> Result<bool, String> {
-    let is_any = |words: [&str; 4]| words.iter().any(|word| is(text, word));
-    let value = is_any(["true", "yes", "on", "1"]);
-    (value || is_any(["false", "no", "off", "0"]))
-        .then_some(value)
-        .ok_or_else(|| "expected true or false".into())
 }
 
 pub fn level(text: &str) -> Result<tracing::Level, String> {

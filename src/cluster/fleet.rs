@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::batch::v1 as batch;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -13,7 +14,7 @@ use super::list::Query;
 use super::{
     Client, Cluster, Connection, Credentials, CredentialsError, Limits, NodeError, api, decode, node_path,
 };
-use crate::model::{Budgets, DryRun, Job, Node, Pod};
+use crate::model::{Budgets, Deployment, DryRun, Job, Node, Pod, ReplicaSet, Service};
 use crate::progress::Reporter;
 
 pub struct Fleet {
@@ -87,6 +88,23 @@ impl Fleet {
     pub async fn jobs(&self) -> Result<Vec<Job>, NodeError> {
         self.list(Query::new(api::<batch::Job>(None), ["list jobs"; 2], ListParams::default(), decode::job))
             .await
+    }
+
+    /// Those that have clients, each with its namespace.
+    pub async fn services(&self) -> Result<Vec<(String, Service)>, NodeError> {
+        let api = api::<core::Service>(None);
+        let query = Query::new(api, ["list services"; 2], ListParams::default(), decode::service);
+        Ok(self.list(query).await?.into_iter().flatten().collect())
+    }
+
+    pub async fn replica_sets(&self) -> Result<Vec<ReplicaSet>, NodeError> {
+        let api = api::<apps::ReplicaSet>(None);
+        self.list(Query::new(api, ["list replica sets"; 2], ListParams::default(), decode::replica_set)).await
+    }
+
+    pub async fn deployments(&self) -> Result<Vec<Deployment>, NodeError> {
+        let api = api::<apps::Deployment>(None);
+        self.list(Query::new(api, ["list deployments"; 2], ListParams::default(), decode::deployment)).await
     }
 
     async fn list<T: Send>(&self, query: Query<T>) -> Result<Vec<T>, NodeError> {

@@ -14,6 +14,7 @@ mod requests;
 mod splitter;
 mod watch;
 mod webhooks;
+mod workloads;
 
 use std::sync::{Arc, OnceLock};
 
@@ -34,6 +35,7 @@ pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
 pub use self::pods::Written;
 pub use self::requests::{EvictionRequest, RequestState, Requester};
 pub use self::watch::{Change, Watch};
+pub use self::workloads::{GET_OWNERS, LIST_SERVICES};
 use crate::model::{DryRun, Origin};
 use crate::progress::Reporter;
 
@@ -117,12 +119,11 @@ impl Cluster {
     }
 
     /// For a write whose reply is not read. Sends nothing in a client's dry run.
-    async fn write(&self, operation: &'static str, mut request: Request) -> Result<(), ApiError> {
+    async fn write(&self, operation: &'static str, request: Request) -> Result<(), ApiError> {
         if self.dry_run == Some(DryRun::Client) {
             return Ok(());
         }
-        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
-        self.client.write(operation, request).await
+        self.client.write(operation, metadata_only(request)).await
     }
 
     fn patch_params(&self) -> kube::api::PatchParams {
@@ -133,6 +134,11 @@ impl Cluster {
     fn post_params(&self) -> kube::api::PostParams {
         kube::api::PostParams { dry_run: self.dry_run.is_some(), field_manager: Some(COMPONENT.into()) }
     }
+}
+
+fn metadata_only(mut request: Request) -> Request {
+    request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
+    request
 }
 
 fn node_path(node: &str) -> String {

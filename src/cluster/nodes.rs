@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim};
 use kube::api::{GetParams, ListParams, Patch};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::decode::NodeSelector;
 use super::list::Query;
 use super::watch::WatchTimeouts;
 use super::{ApiError, Change, Cluster, Watch, api};
-use crate::model::Node;
+use crate::model::{Node, ObjectName};
 
 /// Outlasts a hiccup, and one dead connection.
 pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -125,15 +127,27 @@ impl Cluster {
         })
     }
 
-    pub async fn volume_of_claim(&self, namespace: &str, claim: &str) -> Result<Attachment, ApiError> {
-        // A few fields are not worth the two types' decoders, which are among the API's largest.
-        let text = |object: &Value, path: &str| object.pointer(path)?.as_str().map(str::to_owned);
-        let request = api::<PersistentVolumeClaim>(Some(namespace)).get(claim, &GetParams::default())?;
+    /// `None` if the claim is not bound. A few fields are not worth the two types' decoders, which are among the
+    /// API's largest.
+    async fn volume(&self, ObjectName { namespace, name }: &ObjectName) -> Result<Option<Value>, ApiError> {
+        let request = api::<PersistentVolumeClaim>(Some(namespace)).get(name, &GetParams::default())?;
         let Some(name) = text(&self.read("get claim", request).await?, "/spec/volumeName") else {
-            return Ok(Attachment::None);
+            return Ok(None);
         };
-        let volume: Value =
-            self.read("get volume", api::<PersistentVolume>(None).get(&name, &GetParams::default())?).await?;
+        self.read("get volume", api::<PersistentVolume>(None).get(&name, &GetParams::default())?).await
+    }
+
+    /// Whether the claim's volume can be used on this node only.
+    pub async fn is_local(&self, claim: &ObjectName) -> Result<bool, ApiError> {
+        let volume = self.volume(claim).await?.unwrap_or_default();
+        let nodes =
+            volume.pointer("/spec/nodeAffinity/required").map(NodeSelector::deserialize).transpose()?;
+        Ok(volume.pointer("/spec/local").is_some()
+            || nodes.is_some_and(|nodes| nodes.allows_only(&self.node)))
+    }
+
+    pub async fn attachment(&self, claim: &ObjectName) -> Result<Attachment, ApiError> {
+        let Some(volume) = self.volume(claim).await? else { return Ok(Attachment::None) };
         let is_never_attached =
             NEVER_ATTACHED.iter().any(|source| volume.pointer(&format!("/spec/{source}")).is_some());
         Ok(match text(&volume, "/spec/csi/driver").zip(text(&volume, "/spec/csi/volumeHandle")) {
@@ -142,6 +156,10 @@ impl Cluster {
             None => Attachment::Unnamed,
         })
     }
+}
+
+fn text(object: &Value, path: &str) -> Option<String> {
+    object.pointer(path)?.as_str().map(str::to_owned)
 }
 
 impl Change<Node> {

@@ -9,15 +9,17 @@ use http::StatusCode;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, ListParams, Patch, Preconditions};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tracing::debug;
 
+use super::decode::Object;
 use super::list::Query;
 use super::watch::WatchTimeouts;
-use super::{ApiError, Change, Cluster, Watch, api, decode};
+use super::{ApiError, Change, Cluster, Request, Watch, api, decode, metadata_only};
 use crate::clock::{Moment, until};
-use crate::model::{Budgets, Grace, Pod, PodId, ReplicaSet, Uid, keys};
+use crate::model::{Budgets, DryRun, Grace, Pod, PodId, Uid, keys};
 
 pub(super) const CONDITION: &str = "DisruptionTarget";
 pub(super) const REASON: &str = "NodeTermination";
@@ -101,18 +103,6 @@ impl Cluster {
         }
     }
 
-    /// The ReplicaSet's pods that are on other nodes, or on none yet.
-    pub fn watch_replicas(&self, ReplicaSet { namespace, template_hash }: &ReplicaSet) -> Watch<Pod> {
-        let params = ListParams::default()
-            .labels(&format!("{}={template_hash}", keys::TEMPLATE_HASH))
-            .fields(&format!("spec.nodeName!={}", self.node));
-        let api = api::<core::Pod>(Some(namespace));
-        self.watch(
-            Query::new(api, ["list replicas", "watch replicas"], params, decode::pod),
-            WatchTimeouts::SHORT,
-        )
-    }
-
     /// Every budget of the cluster. A list with one that cannot be read is an error, as that may select any pod.
     pub async fn budgets(&self) -> Result<Budgets, ApiError> {
         let (api, params) = (api::<PodDisruptionBudget>(None), ListParams::default().match_any());
@@ -169,38 +159,67 @@ impl Cluster {
         .await
     }
 
-    /// Sets or removes the deadline that a pod can read. It goes through the status, so it needs no `patch` on pods.
+    /// Sets or removes the deadline that a pod can read.
     pub async fn announce(&self, pod: &PodId, deadline: Option<&str>) -> Result<Written, ApiError> {
-        let patch = Patch::Merge(
-            json!({ "metadata": { "uid": pod.uid, "annotations": { keys::DEADLINE: deadline } } }),
-        );
-        let request =
-            pods_beside(pod).patch_subresource("status", &pod.name, &self.patch_params(), &patch)?;
-        patched(self.write("annotate pod", request).await)
+        let metadata = json!({ "uid": pod.uid, "annotations": { keys::DEADLINE: deadline } });
+        patched(self.write("annotate pod", self.metadata_patch(pod, &metadata)?).await)
     }
 
-    /// Makes its ReplicaSet let go of the pod, and start another. Services still select it.
-    pub async fn detach(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
-        self.move_template_hash("release pod", pod, None, Some(template_hash)).await
+    /// Makes its ReplicaSet let go of the pod, and start another. Services still select it. The hash moves from the
+    /// label to an annotation in one write, so that it is never lost. `sync_options` are the pod's own.
+    pub async fn detach(
+        &self,
+        pod: &PodId,
+        template_hash: &str,
+        sync_options: Option<&str>,
+    ) -> Result<Written, ApiError> {
+        let options = sync_options.map_or(keys::NO_PRUNE.into(), |own| format!("{},{own}", keys::NO_PRUNE));
+        let annotations = json!({ keys::DETACHED: template_hash, keys::SYNC_OPTIONS: options });
+        self.set_template_hash("release pod", pod, None, annotations).await
     }
 
-    /// Makes its ReplicaSet adopt a detached pod again.
+    /// Lets its ReplicaSet adopt a detached pod again.
     pub async fn reattach(&self, pod: &PodId, template_hash: &str) -> Result<Written, ApiError> {
-        self.move_template_hash("put pod back", pod, Some(template_hash), None).await
+        self.set_template_hash("put pod back", pod, Some(template_hash), json!({})).await
     }
 
-    /// In one write, so that the hash is never lost.
-    async fn move_template_hash(
+    /// Takes the annotations of [`Self::detach`] off a pod that has been adopted. Conflicts if the pod has changed,
+    /// as it may have been detached once more.
+    pub async fn tidy(
+        &self,
+        pod: &PodId,
+        revision: &str,
+        sync_options: Option<&str>,
+    ) -> Result<Written, ApiError> {
+        let annotations = json!({ keys::DETACHED: null, keys::SYNC_OPTIONS: sync_options });
+        let metadata = json!({ "uid": pod.uid, "resourceVersion": revision, "annotations": annotations });
+        patched(self.write("put pod back", self.metadata_patch(pod, &metadata)?).await)
+    }
+
+    /// Nothing promises that a label can be changed through the status, so the reply must show it.
+    async fn set_template_hash(
         &self,
         operation: &'static str,
         pod: &PodId,
-        label: Option<&str>,
-        annotation: Option<&str>,
+        hash: Option<&str>,
+        annotations: Value,
     ) -> Result<Written, ApiError> {
-        let patch = Patch::Merge(json!({ "metadata": {
-            "uid": pod.uid, "labels": { keys::TEMPLATE_HASH: label }, "annotations": { keys::DETACHED: annotation },
-        } }));
-        patched(self.write(operation, pods_beside(pod).patch(&pod.name, &self.patch_params(), &patch)?).await)
+        if self.dry_run == Some(DryRun::Client) {
+            return Ok(Written::Accepted);
+        }
+        let metadata =
+            json!({ "uid": pod.uid, "labels": { keys::TEMPLATE_HASH: hash }, "annotations": annotations });
+        let reply = self.read(operation, metadata_only(self.metadata_patch(pod, &metadata)?)).await;
+        patched(reply.and_then(|Object::<IgnoredAny, IgnoredAny> { metadata, .. }| {
+            let is_kept = metadata.labels.get(keys::TEMPLATE_HASH).map(String::as_str) == hash;
+            if is_kept { Ok(()) } else { Err(ApiError::Undone) }
+        }))
+    }
+
+    /// It goes through the status, and so needs no `patch` on pods, which could change their images.
+    fn metadata_patch(&self, pod: &PodId, metadata: &Value) -> Result<Request, ApiError> {
+        let patch = Patch::Merge(json!({ "metadata": metadata }));
+        Ok(pods_beside(pod).patch_subresource("status", &pod.name, &self.patch_params(), &patch)?)
     }
 
     pub async fn delete(&self, pod: &PodId, grace: Grace) -> Result<Written, ApiError> {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::Effect;
-use crate::drain::{Drainer, Occasion, Runner, Terms};
+use crate::drain::{Drainer, Occasion, OtherDrains, Runner, Terms};
 use crate::hold::{Hold, Holds};
 use crate::model::{DrainSpec, DrainState, Held, Outcome};
 use crate::node::DesiredState;
@@ -29,8 +29,8 @@ pub struct Effects {
     /// What must not be cut short by the end of the process.
     background: TaskTracker,
     forecast: Option<DrainSpec>,
-    /// Whether the Node shows a drain by hand, or another agent's. `None` until it has been seen.
-    has_foreign_drain: Option<bool>,
+    /// `None` until the Node has been seen.
+    others: Option<OtherDrains>,
     upkeep: Option<AbortOnDropHandle<()>>,
 }
 
@@ -56,7 +56,7 @@ impl Effects {
             found_a_drain: false,
             background: TaskTracker::new(),
             forecast: None,
-            has_foreign_drain: None,
+            others: None,
             upkeep: None,
         }
     }
@@ -75,7 +75,7 @@ impl Effects {
             Effect::Stop => self.stop(),
             Effect::Forecast(forecast) => {
                 self.forecast = forecast;
-                if self.has_foreign_drain != Some(true) {
+                if self.others != Some(OtherDrains::Running) {
                     self.begin_upkeep(Occasion::Change(self.background.token()));
                 }
             }
@@ -87,18 +87,22 @@ impl Effects {
     }
 
     /// The pods are another drain's to look after while it is on. What it leaves behind is undone.
-    pub fn set_foreign_drain(&mut self, is_on: bool) {
-        match (self.has_foreign_drain.replace(is_on), is_on) {
-            (None, false) => self.begin_upkeep(Occasion::Start),
-            (Some(true), false) => self.begin_upkeep(Occasion::Change(self.background.token())),
-            (Some(false), true) => self.upkeep = None,
-            _ => {}
+    pub fn set_other_drains(&mut self, others: OtherDrains) {
+        match (self.others.replace(others), others) {
+            (Some(before), _) if before == others => {}
+            (_, OtherDrains::Running) => self.upkeep = None,
+            (None, _) => self.begin_upkeep(Occasion::Start),
+            (Some(_), _) => self.begin_upkeep(Occasion::Change(self.background.token())),
         }
     }
 
     fn begin_upkeep(&mut self, occasion: Occasion) {
         if self.drain.is_none() && self.drainer.cluster.dry_run().is_none() {
-            let upkeep = self.drainer.clone().upkeep(self.forecast.clone(), occasion);
+            let upkeep = self.drainer.clone().upkeep(
+                self.forecast.clone(),
+                occasion,
+                self.others.unwrap_or(OtherDrains::None),
+            );
             self.upkeep = Some(AbortOnDropHandle::new(tokio::spawn(upkeep)));
         }
     }

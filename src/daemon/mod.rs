@@ -22,12 +22,11 @@ use crate::agent::{Agent, Boot, Input, Policy};
 use crate::check::Settings;
 use crate::clock::{Moment, until};
 use crate::cluster::{Cluster, NodeError};
-use crate::drain::Drainer;
+use crate::drain::{Drainer, OtherDrains};
 use crate::hold::{Approval, AwsSettings, Hold, LifecycleHook, ShutdownLock};
 use crate::host::{self, Service};
 use crate::model::{
-    Action, AgentState, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Reading, Record, Simulation,
-    SourceError,
+    Action, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Reading, Record, Simulation, SourceError,
 };
 use crate::node::NodeReconciler;
 use crate::notice::node::NodeRule;
@@ -100,7 +99,8 @@ pub struct Daemon {
     /// The sources that are read, and that the agent has yet to hear of.
     new_sources: Vec<&'static str>,
     /// As the Node last showed it.
-    recorded: AgentState,
+    recorded: Record,
+    is_cordoned: bool,
     /// The Node's annotation for a game day, as last read.
     simulation: Option<String>,
     /// `None` until the API server has answered.
@@ -134,7 +134,8 @@ impl Daemon {
             notice_on,
             aws,
             lifecycle_timeouts: mpsc::unbounded_channel(),
-            recorded: AgentState::default(),
+            recorded: Record::default(),
+            is_cordoned: false,
             simulation: None,
             agent: None,
             watchdog: None,
@@ -211,8 +212,24 @@ impl Daemon {
         self.agent.as_ref().is_some_and(Agent::is_draining)
     }
 
+    /// It also changes by the clock, when the lease of a drain by hand runs out.
+    fn other_drains(&self) -> OtherDrains {
+        let is_other_agents =
+            self.agent.iter().any(|agent| agent.leaves_a_drain_to_others(&self.recorded.state));
+        if is_other_agents
+            || self.recorded.live_leases(self.effects.drainer.cluster.client.now()).next().is_some()
+        {
+            OtherDrains::Running
+        } else if self.recorded.is_claimed_by_hand() && self.is_cordoned {
+            OtherDrains::Ended
+        } else {
+            OtherDrains::None
+        }
+    }
+
     /// Returns when the next step is due.
     fn step(&mut self, mut inputs: Vec<Input>) -> Option<Moment> {
+        self.effects.set_other_drains(self.other_drains());
         let (agent, now) = (self.agent.as_mut()?, Moment::now());
         inputs.extend(std::iter::from_fn(|| self.observations.try_recv().ok().map(Input::Observed)));
         for input in &inputs {
@@ -220,7 +237,7 @@ impl Daemon {
             if let Input::Observed(Observation { source, .. }) = input
                 && !agent.reads(source)
             {
-                agent.adopt(&[source], &self.recorded);
+                agent.adopt(&[source], &self.recorded.state);
             }
         }
         for effect in agent.step(inputs, now) {
@@ -249,7 +266,6 @@ impl Daemon {
             self.reporter.warn(error.to_string());
         }
         let record = record.unwrap_or_default();
-        let is_drained_by_hand = record.is_claimed_by_hand() && node.spec.unschedulable;
         let marked =
             (!self.notice_on.is_empty()).then(|| notice::node::read(&self.notice_on, &node, &record));
         let mut inputs: Vec<_> = marked
@@ -258,17 +274,16 @@ impl Daemon {
             .chain([Input::KubeletStopping(node.is_shutting_down())])
             .collect();
         inputs.extend(self.read_simulation(&node));
-        self.recorded = record.state;
-        self.effects.found_a_drain |= self.agent.is_none() && self.recorded.drain.is_some();
-        if self.agent.is_none() && self.recorded.boot_id != self.boot.id {
+        (self.recorded, self.is_cordoned) = (record, node.spec.unschedulable);
+        self.effects.found_a_drain |= self.agent.is_none() && self.recorded.state.drain.is_some();
+        if self.agent.is_none() && self.recorded.state.boot_id != self.boot.id {
             // A shutdown of an earlier boot is over, whether or not logind can be heard.
             self.new_sources.push(notice::shutdown::LOGIND);
         }
         let agent = self.agent.get_or_insert_with(|| Agent::new(self.policy.clone(), self.boot.clone()));
         if !self.new_sources.is_empty() {
-            agent.adopt(&std::mem::take(&mut self.new_sources), &self.recorded);
+            agent.adopt(&std::mem::take(&mut self.new_sources), &self.recorded.state);
         }
-        self.effects.set_foreign_drain(is_drained_by_hand || agent.leaves_a_drain_to_others(&self.recorded));
         self.effects.drainer.node.review(node);
         Ok(inputs)
     }

@@ -33,8 +33,9 @@ impl Announcement {
         } else if is_new {
             (self.is_pending, self.delays_until) = (true, Some(now + MAX_DELAY));
         } else {
-            // A value that someone has overwritten stays, so that two agents do not fight over it.
-            self.is_pending |= shown.is_none();
+            // Of two drains' values the earlier stays, so that they do not fight over it. Both are in UTC.
+            self.is_pending |=
+                shown.zip(self.deadline.as_deref()).map_or(shown.is_none(), |(shown, own)| own < shown);
         }
     }
 

@@ -1,17 +1,18 @@
 //! A drain that someone has typed. It ends with its first result, or when it is cut short.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::undo::Undo;
 use super::{Drainer, Survey, Terms};
 use crate::clock::until;
 use crate::cluster::Requester;
-use crate::model::{DrainReport, DrainSpec, DrainState, Outcome, Plan};
+use crate::model::{DrainReport, DrainSpec, DrainState, Lease, Outcome, Plan, Record};
 use crate::node::{ByHand, DesiredState, Standing};
 use crate::progress::FLUSH_TIMEOUT;
 
@@ -34,14 +35,34 @@ pub struct EndedByHand {
 }
 
 impl Drainer {
-    fn show_on_node(&self, spec: &DrainSpec, outcome: Option<Outcome>) {
+    fn show_on_node(&self, spec: &DrainSpec, holder: u32, outcome: Option<Outcome>) {
         let (is_voluntary, is_partial) = (spec.deadline.is_none(), self.rules.pod_selector.is_some());
-        self.node.set_desired(DesiredState::ByHand(ByHand { is_voluntary, is_partial, outcome }));
+        let lease = Some(Lease { holder, renewed_at: self.cluster.client.now() });
+        self.node.set_desired(DesiredState::ByHand(ByHand { is_voluntary, is_partial, outcome, lease }));
+    }
+
+    async fn renew_lease(&self, spec: &DrainSpec, holder: u32) -> Infallible {
+        loop {
+            sleep(Lease::RENEWAL).await;
+            self.show_on_node(spec, holder, None);
+        }
+    }
+
+    /// Whether the Node's record shows the agent's drain, or another by hand. If it cannot be read, it shows none.
+    async fn has_other_drain(&self, holder: u32) -> bool {
+        let (cluster, client) = (&self.cluster, &self.cluster.client);
+        // Of two drains that end together, the one whose lease comes off last then sees no other.
+        timeout(FLUSH_TIMEOUT / 4, self.node.wait_synced()).await.ok();
+        let node = client.retry_with_timeout(FLUSH_TIMEOUT / 4, || cluster.node()).await;
+        node.ok().and_then(|node| Record::of(&node).ok()).is_some_and(|record| {
+            record.state.drain.is_some()
+                || record.live_leases(client.now()).any(|lease| lease.holder != holder)
+        })
     }
 
     /// Only cordons the node, for a drain that waits its turn. `outcome` says that the turn will not come.
     pub fn cordon(&self, outcome: Option<Outcome>) {
-        let drain = ByHand { is_voluntary: true, is_partial: false, outcome };
+        let drain = ByHand { is_voluntary: true, is_partial: false, outcome, lease: None };
         self.node.set_desired(DesiredState::ByHand(drain));
     }
 
@@ -51,7 +72,7 @@ impl Drainer {
     }
 
     pub async fn rehearse_by_hand(&self, survey: &Survey, spec: &DrainSpec) -> (Arc<Plan>, DrainReport) {
-        self.show_on_node(spec, None);
+        self.show_on_node(spec, 0, None);
         let rehearsed = self.rehearse(survey, spec).await;
         self.flush_node().await;
         rehearsed
@@ -64,7 +85,8 @@ impl Drainer {
         time_limit: Option<Duration>,
         mut interrupts: watch::Receiver<bool>,
     ) -> EndedByHand {
-        self.show_on_node(&spec, None);
+        let holder = fastrand::u32(..);
+        self.show_on_node(&spec, holder, None);
         let mut runner =
             self.start(Terms { spec: spec.clone(), recorded: DrainState::default(), is_resumed: false });
         let cut = tokio::select! {
@@ -73,27 +95,34 @@ impl Drainer {
             () = async { while runner.changed().await.outcome.is_none() {} } => None,
             Ok(()) = interrupts.changed() => Some(Cut::Interrupted),
             () = until(time_limit.map(|limit| spec.start + limit)) => Some(Cut::Timeout),
+            never = self.renew_lease(&spec, holder) => match never {},
         };
         let report = runner.stop();
         if cut == Some(Cut::CalledOff) {
             self.node.set_desired(DesiredState::CalledOff);
         } else {
-            self.show_on_node(&spec, Some(report.outcome));
+            self.show_on_node(&spec, holder, Some(report.outcome));
         }
-        let may_have_detached = runner.machine.may_have_detached();
+        let is_called_off = matches!(cut, Some(Cut::Interrupted | Cut::CalledOff));
+        let (may_have_detached, mut is_undone) = (runner.machine.may_have_detached(), false);
         let undo = async {
-            timeout(FLUSH_TIMEOUT / 2, runner.flush()).await.ok();
-            if matches!(cut, Some(Cut::Interrupted | Cut::CalledOff)) {
-                Undo::all(&[Requester::ByHand]).run(&self.cluster, &self.reporter).await;
-            } else if may_have_detached {
-                // Nobody is going to remove a detached pod now.
-                Undo::default().run(&self.cluster, &self.reporter).await;
-            }
+            let is_last =
+                async { (is_called_off || may_have_detached) && !self.has_other_drain(holder).await };
+            let (_, pods) = tokio::join!(timeout(FLUSH_TIMEOUT / 2, runner.flush()), is_last);
+            let requests: &[_] = if is_called_off { &[Requester::ByHand] } else { &[] };
+            let undo = Undo { requests, pods, deadlines: is_called_off, from_cache: false };
+            undo.run(&self.cluster, &self.reporter).await;
+            is_undone = true;
         };
         let last_writes = async { tokio::join!(undo, self.node.wait_synced(), self.reporter.delivered()) };
         tokio::select! {
             _ = timeout(FLUSH_TIMEOUT, last_writes) => {}
             Ok(()) = interrupts.changed() => {}
+        }
+        if may_have_detached && !is_undone {
+            let node = self.cluster.node_name();
+            self.reporter
+                .warn(format!("a pod may still be out of its ReplicaSet; run: last-call restore {node}"));
         }
         let is_cordoned = self.node.wait_synced().now_or_never().map(|synced| synced.cordoned);
         EndedByHand { report, cut, is_cordoned }

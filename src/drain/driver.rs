@@ -104,8 +104,12 @@ async fn send(cluster: &Cluster, pod: &PodId, goal: &Goal, now: Moment) -> Resul
         Goal::Deadline(deadline) => cluster.announce(pod, deadline.as_deref()).await,
         Goal::Request { by_hand } => cluster.request_eviction(pod, *by_hand).await,
         Goal::Retract(request) => cluster.retract(request).await,
-        Goal::Detach { template_hash } => cluster.detach(pod, template_hash).await,
+        Goal::Detach { template_hash, sync_options } => {
+            cluster.detach(pod, template_hash, sync_options.as_deref()).await
+        }
         Goal::Reattach { template_hash } => cluster.reattach(pod, template_hash).await,
+        Goal::Tidy { revision, sync_options } => cluster.tidy(pod, revision, sync_options.as_deref()).await,
+        Goal::MarkEarly { explanation } => cluster.mark(pod, explanation, false).await,
         Goal::Mark { explanation, overrides } => cluster.mark(pod, explanation, *overrides).await,
         Goal::Unmark { revision } => cluster.unmark(pod, revision).await,
         Goal::Evict(timing, _) => cluster.evict(pod, timing.grace(now)).await,

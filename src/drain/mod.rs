@@ -10,6 +10,7 @@
 mod announcement;
 mod by_hand;
 mod driver;
+mod lookups;
 mod machine;
 mod queue;
 mod rehearsal;
@@ -25,7 +26,7 @@ pub use self::machine::Terms;
 pub use self::rehearsal::{Survey, with_budgets};
 pub use self::runner::Runner;
 pub use self::undo::restore;
-pub use self::upkeep::Occasion;
+pub use self::upkeep::{Occasion, OtherDrains};
 use crate::cluster::Cluster;
 use crate::hook::Hooks;
 use crate::node::NodeReconciler;

@@ -4,11 +4,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{Either, select};
+use futures::future::{Either, join_all, select};
 use futures::{StreamExt, TryFutureExt, stream};
 use tokio::time::timeout;
 
 use super::Drainer;
+use super::lookups::Lookups;
 use super::machine::BUDGETS_WAIT;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Written};
@@ -16,7 +17,7 @@ use crate::model::{
     Budget, Budgets, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome,
     PodReport, Step,
 };
-use crate::plan::{Planner, Rules};
+use crate::plan::{Planner, Rules, Workloads};
 use crate::progress::Progress;
 
 /// Nothing is at stake, and someone is waiting for the answer.
@@ -24,10 +25,11 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// How many pods the API server is asked about at once.
 const CONCURRENCY: usize = 16;
 
-/// The node's pods and their budgets, as they are now.
+/// The node's pods, their budgets and their workloads, as they are now.
 pub struct Survey {
     pub pods: Vec<Pod>,
     budgets: Option<Vec<Budget>>,
+    pub workloads: Workloads,
 }
 
 /// Lists the budgets while `pods` is listed, and for as much longer as a drain would wait for them.
@@ -49,7 +51,28 @@ impl Survey {
     /// `budgets` are those of the whole cluster, if they are known.
     pub fn of(pods: Vec<Pod>, budgets: Option<&Budgets>) -> Self {
         let budgets = budgets.map(|budgets| budgets.of(&pods.iter().collect::<Vec<_>>()));
-        Self { pods, budgets }
+        Self { pods, budgets, workloads: Workloads::default() }
+    }
+
+    /// Reads what such a drain would about the pods' Services, replicas and volumes. Its plan then foresees their waits.
+    pub async fn read_workloads(&mut self, cluster: &Cluster, rules: &Rules, spec: &DrainSpec) {
+        let (lookups, pods) = (Lookups::new(cluster), self.pods.iter().collect::<Vec<_>>());
+        loop {
+            let planner = Planner {
+                rules,
+                spec,
+                pods: &pods,
+                budgets: self.budgets.as_deref(),
+                workloads: &self.workloads,
+            };
+            let unread = planner.lookups(Moment::now());
+            if unread.is_empty() {
+                return;
+            }
+            for found in join_all(unread.into_iter().map(|lookup| lookups.find(lookup, TIMEOUT))).await {
+                self.workloads.insert(found);
+            }
+        }
     }
 
     /// Why `kubectl drain` would refuse, with a line for each pod.
@@ -64,7 +87,8 @@ impl Survey {
 
     pub fn plan(&self, rules: &Rules, spec: &DrainSpec) -> Plan {
         let pods: Vec<_> = self.pods.iter().collect();
-        Planner { rules, spec, pods: &pods, budgets: self.budgets.as_deref() }.forecast(Moment::now())
+        Planner { rules, spec, pods: &pods, budgets: self.budgets.as_deref(), workloads: &self.workloads }
+            .forecast(Moment::now())
     }
 }
 
@@ -72,8 +96,10 @@ impl Drainer {
     /// For the agent, which reports the rehearsal and needs only its outcome.
     pub async fn rehearse_now(&self, spec: &DrainSpec) -> Outcome {
         match Survey::take(&self.cluster, TIMEOUT).await {
-            Ok(survey) => {
-                self.rehearse(&survey, &self.cluster.with_kept_pods(spec.clone()).await).await.1.outcome
+            Ok(mut survey) => {
+                let spec = self.cluster.with_kept_pods(spec.clone()).await;
+                survey.read_workloads(&self.cluster, &self.rules, &spec).await;
+                self.rehearse(&survey, &spec).await.1.outcome
             }
             Err(error) => {
                 self.reporter.warn(format!("the node's pods cannot be listed: {error}"));
@@ -116,6 +142,7 @@ impl Drainer {
             grace_seconds: Some(step.grace),
             grace_asked_seconds: Some(Grace::within(step.removal_plan.grace_asked)),
             reason,
+            not_replaced: step.obstacle.clone(),
             waits_until: step.waits_until,
             budget_overridden: step.overrides().is_some(),
             ..PodReport::new(step.pod.clone(), outcome)
@@ -134,10 +161,10 @@ impl Drainer {
             let Err(error) = client.retry_with_timeout(TIMEOUT, request).await else { return Ok(None) };
             remark = Some(format!("no EvictionRequest could be made: {error}"));
         }
-        if let (Method::Replace, Some(set)) = (method, &removal_plan.replace) {
-            let detach = || cluster.detach(pod, &set.template_hash);
+        if let (Method::Replace, Some(plan)) = (method, &removal_plan.replace) {
+            let detach = || cluster.detach(pod, &plan.template_hash, plan.sync_options.as_deref());
             let Err(error) = client.retry_with_timeout(TIMEOUT, detach).await else { return Ok(None) };
-            remark = Some(format!("it cannot be replaced first, and would be evicted: {error}"));
+            remark = Some(format!("it cannot be replaced first, and would go without: {error}"));
         }
         if *method != Method::Delete && removal_plan.evict {
             let why = match client.retry_with_timeout(TIMEOUT, || cluster.evict(pod, *grace)).await {

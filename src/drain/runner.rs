@@ -11,12 +11,13 @@ use tokio_util::task::AbortOnDropHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::driver::Driver;
+use super::lookups::Lookups;
 use super::machine::{DrainInput, Machine, Need, Terms};
 use super::queue::{Feedback, Goal, WriteEvent, spare_connections};
 use super::undo::reach;
 use super::{Drainer, volumes};
 use crate::clock::{Moment, until};
-use crate::cluster::{Change, Watch};
+use crate::cluster::{Change, EvictionRequest, Watch};
 use crate::model::{DrainReport, DrainState};
 
 /// A step looks at every pod, so one step for each input would take quadratic time. After a step, routine inputs
@@ -29,6 +30,7 @@ pub struct Runner {
     drainer: Drainer,
     pub machine: Machine,
     driver: Driver,
+    lookups: Lookups,
     tasks: BTreeMap<Need, AbortOnDropHandle<()>>,
     channel: (mpsc::UnboundedSender<DrainInput>, mpsc::UnboundedReceiver<DrainInput>),
     /// Asks the watch of the pods for a current list.
@@ -49,6 +51,7 @@ impl Drainer {
             known: terms.recorded.clone(),
             machine: Machine::new(self.cluster.origin(), self.rules.clone(), &self.hooks, terms),
             driver: Driver::new(&self.cluster),
+            lookups: Lookups::new(&self.cluster),
             tasks: BTreeMap::new(),
             channel: mpsc::unbounded_channel(),
             relist: Arc::default(),
@@ -141,10 +144,12 @@ impl Runner {
                 let watch = if serial == 0 { cluster.watch_cached_pods() } else { cluster.watch_pods() };
                 spawn(cluster.follow_pods(watch, self.relist.clone(), move |new| tell(DrainInput::Pods(new))))
             }
-            Need::Requests => spawn(forward(cluster.watch_eviction_requests(), tell, DrainInput::Requests)),
-            Need::Replicas(set) => {
-                let watch = cluster.watch_replicas(&set);
-                spawn(forward(watch, tell, move |change| DrainInput::Replicas(set.clone(), change)))
+            Need::Requests => spawn(follow_requests(cluster.watch_eviction_requests(), tell)),
+            Need::Lookup(lookup) => {
+                spawn(self.lookups.clone().follow(lookup, move |it| tell(DrainInput::Found(it))))
+            }
+            Need::Recheck(set) => {
+                spawn(self.lookups.clone().recheck(set, move |it| tell(DrainInput::Found(it))))
             }
             Need::Budgets(_) => spawn(cluster.find_budgets(move |all| tell(DrainInput::Budgets(all)))),
             Need::KeptPods => spawn(cluster.follow_kept_pods(move |all| tell(DrainInput::KeptPods(all)))),
@@ -164,8 +169,8 @@ impl Runner {
     }
 }
 
-async fn forward<T>(mut watch: Watch<T>, tell: impl Fn(DrainInput), wrap: impl Fn(Change<T>) -> DrainInput) {
+async fn follow_requests(mut watch: Watch<EvictionRequest>, tell: impl Fn(DrainInput)) {
     loop {
-        tell(wrap(watch.next().await));
+        tell(DrainInput::Requests(watch.next().await));
     }
 }

@@ -16,7 +16,7 @@ use crate::backoff::backoff;
 use crate::clock::Moment;
 use crate::cluster::Requester;
 use crate::model::{DrainSpec, Uid};
-use crate::plan::Planner;
+use crate::plan::{Planner, Workloads};
 
 /// How long the first undo waits. A write that was in flight when its drain was called off has usually landed by then.
 const SETTLE_DELAY: Duration = Duration::from_millis(250);
@@ -34,10 +34,21 @@ pub enum Occasion {
     Change(TaskTrackerToken),
 }
 
+/// What the Node's record shows of drains by hand, and of another agent's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OtherDrains {
+    None,
+    /// A drain by hand has ended or been killed, and the node is still cordoned. Its pods keep their deadline.
+    Ended,
+    /// The pods are that drain's to look after.
+    Running,
+}
+
 impl Drainer {
-    /// `forecast` has the terms of the drain that is to come. With one, this never returns.
-    pub async fn upkeep(self, forecast: Option<DrainSpec>, occasion: Occasion) {
-        let undo = Undo { marks: true, deadlines: forecast.is_none(), ..Undo::default() };
+    /// `forecast` has the terms of the drain that is to come. With one, this may never return.
+    pub async fn upkeep(self, forecast: Option<DrainSpec>, occasion: Occasion, others: OtherDrains) {
+        let deadlines = forecast.is_none() && others == OtherDrains::None;
+        let undo = Undo { pods: others != OtherDrains::Running, deadlines, ..Undo::default() };
         let undoing = async {
             if let Occasion::Change(_token) = occasion {
                 sleep(SETTLE_DELAY).await;
@@ -46,7 +57,7 @@ impl Drainer {
             sleep(LATE_DELAY).await;
             self.keep_undoing(Undo { from_cache: true, ..undo }).await;
         };
-        match forecast {
+        match forecast.filter(|_| others == OtherDrains::None) {
             Some(spec) => _ = tokio::join!(undoing, self.announce(&spec)),
             None => undoing.await,
         }
@@ -76,7 +87,9 @@ impl Drainer {
             }
             announcements.retain(|uid, _| pods.contains_key(uid));
             let all: Vec<_> = pods.values().collect();
-            let plan = Planner { rules: &self.rules, spec, pods: &all, budgets: None }.plan(spec.start);
+            let workloads = &Workloads::default();
+            let plan =
+                Planner { rules: &self.rules, spec, pods: &all, budgets: None, workloads }.plan(spec.start);
             driver.set_goals(all.iter().filter(|pod| pod.can_be_told_its_deadline()).filter_map(|pod| {
                 let removal_plan =
                     plan.steps.iter().find(|step| step.pod == pod.id).map(|step| &step.removal_plan);

@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use super::machine::{Claim, DrainInput, Staying, Volumes};
+use super::machine::{DrainInput, Staying, Volumes};
 use crate::cluster::{Attachment, Change, Cluster, FORBIDDEN_TIMEOUT};
+use crate::model::ObjectName;
 use crate::progress::{Progress, Reporter};
 
 /// How long the volume of a claim is looked for. The `node` tier is waiting meanwhile.
@@ -49,10 +50,10 @@ pub async fn follow(cluster: Cluster, staying: Staying, tell: impl Fn(DrainInput
 }
 
 /// The volumes' names, and the number of claims whose volume has no known name. As many other volumes may stay.
-async fn look_up(cluster: &Cluster, claims: &BTreeSet<Claim>) -> (Vec<String>, usize) {
-    let asked = claims.iter().map(|Claim { namespace, name }| {
-        cluster.client.retry_forbidden(LOOKUP_TIMEOUT, || cluster.volume_of_claim(namespace, name))
-    });
+async fn look_up(cluster: &Cluster, claims: &BTreeSet<ObjectName>) -> (Vec<String>, usize) {
+    let asked = claims
+        .iter()
+        .map(|claim| cluster.client.retry_forbidden(LOOKUP_TIMEOUT, || cluster.attachment(claim)));
     let (mut named, mut unknown) = (Vec::new(), 0);
     for answer in join_all(asked).await {
         match answer {

@@ -1,5 +1,6 @@
 //! Drains by hand, of one node or of several.
 
+use std::collections::BTreeSet;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +20,14 @@ use crate::plan::OVERDUE_WINDOW;
 
 /// How many nodes are read, or cordoned, at once.
 const CONCURRENCY: usize = 16;
+/// Of how many the workloads are read at once, with several reads for each.
+const NODES_READ_IN_FULL: usize = 4;
 /// The first node's pods wait for the other nodes' cordons for an eighth of the window, and never longer than this.
 const CORDON_WAIT: Duration = Duration::from_secs(30);
 /// How long the check for access waits for a list that is merely slow.
 const ACCESS_WAIT: Duration = Duration::from_secs(1);
-/// Three watches, and a request.
-const CONNECTIONS_PER_NODE: usize = 4;
+/// Three watches and a request, and half as many again for the watches of replicas.
+const CONNECTIONS_PER_NODE: usize = 6;
 /// A hook has three files open, which must fit beside the connections.
 const CONNECTIONS_PER_NODE_WITH_HOOKS: usize = 16;
 
@@ -62,6 +65,23 @@ impl Drains {
         let lists = stream::iter(lists).buffered(CONCURRENCY).try_collect::<Vec<_>>();
         let (lists, budgets) = with_budgets(&first.cluster, lists).await;
         Ok(lists?.into_iter().map(|pods| Survey::of(pods, budgets.as_ref())).collect())
+    }
+
+    /// The same, with all that a plan needs to foresee each pod's wait.
+    pub async fn survey_for_plans(&self, limit: Duration) -> Result<Vec<Survey>, NodeError> {
+        let (mut surveys, spec) =
+            (self.survey(limit).await?, DrainSpec::manual(Moment::now(), self.deadline));
+        let nodes = stream::iter(surveys.iter_mut().zip(&self.drainers));
+        nodes
+            .for_each_concurrent(NODES_READ_IN_FULL, |(survey, it)| {
+                survey.read_workloads(&it.cluster, &it.rules, &spec)
+            })
+            .await;
+        let names: BTreeSet<_> = self.drainers.iter().map(|drainer| drainer.cluster.node_name()).collect();
+        for survey in &mut surveys {
+            survey.workloads.mark_replicas_on(|node| names.contains(node));
+        }
+        Ok(surveys)
     }
 
     /// Fails only if the credential may not list pods. Any other failure is for the drains to outlast.

@@ -16,6 +16,7 @@ mod record;
 mod report;
 mod simulation;
 mod status;
+mod workload;
 
 pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job, Workload};
 pub use self::budget::{Budget, Budgets, PackedBudget};
@@ -29,12 +30,17 @@ pub use self::notice::{
 };
 pub use self::owner::{BuiltIn, Controller, OwnerKind};
 pub use self::plan::{
-    DrainMode, DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, Schedule, Skip,
-    Step, Tier,
+    DrainMode, DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, ReplacementPlan,
+    Schedule, Skip, Step, Tier, Wish,
 };
-pub use self::pod::{Phase, Pod, PodId, ReplicaSet, Uid};
+pub use self::pod::{Phase, Pod, PodId, Uid};
 pub use self::protection::{Exposure, Protection};
-pub use self::record::{ActiveNotice, AgentState, Drain, DrainState, Entry, NodeMark, Record, Served, Taint};
+pub use self::record::{
+    ActiveNotice, AgentState, Drain, DrainState, Entry, Lease, NodeMark, Record, Served, Taint,
+};
 pub use self::report::{DrainReport, DryRun, Origin, PodOutcome, PodReport};
 pub use self::simulation::Simulation;
 pub use self::status::{DrainSummary, NodeSummary, NoticeSummary};
+pub use self::workload::{
+    Deployment, ObjectName, Owners, Replica, ReplicaSelector, ReplicaSet, RollingUpdate, Service, Services,
+};

@@ -71,6 +71,7 @@ pub struct Condition {
     pub reason: String,
     pub message: String,
     pub last_heartbeat_time: Option<String>,
+    pub last_transition_time: Option<String>,
 }
 
 impl Condition {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PodId, ReplicaSet, Uid};
+use super::{ObjectName, PodId, Uid};
 use crate::clock::Moment;
 
 /// The terms of a drain.
@@ -30,6 +30,8 @@ pub struct DrainSpec {
     pub may_come_back: bool,
     /// The pods without which that could not be done. The drain finds them.
     pub kept: BTreeSet<Uid>,
+    /// The machine waits for the drain, and goes as soon as that has ended, as under logind's lock or a lifecycle hook.
+    pub is_machine_held: bool,
     /// The kubelet's own graceful shutdown is stopping the pods: the critical ones last, and all others at once.
     /// Nothing that waits can keep a pod alive then, and the kubelet keeps the time.
     pub kubelet_is_stopping: bool,
@@ -49,6 +51,7 @@ impl DrainSpec {
             may_be_reboot: false,
             may_come_back: false,
             kept: BTreeSet::new(),
+            is_machine_held: false,
             kubelet_is_stopping: false,
         }
     }
@@ -126,8 +129,12 @@ pub struct RemovalPlan {
     /// The tier up to whose cut-off its grace may run.
     pub ends_with: Tier,
     pub request: bool,
-    /// Where its replacement will come from.
-    pub replace: Option<ReplicaSet>,
+    /// Whether it is replaced first then depends on its Services and its Deployment.
+    pub replace: Option<ReplacementPlan>,
+    /// Why there is no such plan, for a pod that asks or that a Deployment owns.
+    pub obstacle: Option<&'static str>,
+    /// If it can run on this node only, it is left alone until the deadline is near.
+    pub may_stay_put: bool,
     pub finish: bool,
     pub evict: bool,
     /// If not, evictions go on to the end.
@@ -136,8 +143,36 @@ pub struct RemovalPlan {
     pub budget: Option<String>,
     /// A budget that will not let all of its pods on this node go.
     pub exhausted_budget: Option<String>,
+    /// Several budgets select it, so no eviction works.
+    pub has_several_budgets: bool,
     /// Why it may not be removed at all. Only a pod that came after a voluntary drain began can have one.
     pub objection: Option<Objection>,
+}
+
+impl RemovalPlan {
+    pub fn may_replace(&self) -> bool {
+        self.replace.as_ref().is_some_and(|plan| plan.wish != Wish::Declined)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReplacementPlan {
+    /// Where its replacement will come from.
+    pub replica_set: ObjectName,
+    pub template_hash: String,
+    /// Its own options for Argo CD, which it must get back.
+    pub sync_options: Option<String>,
+    pub wish: Wish,
+}
+
+/// What a pod's annotations, or the operator's selector, say about replacing it first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wish {
+    Asked,
+    /// It is replaced first if clients would otherwise notice.
+    Unsaid,
+    /// Its replicas only decide how long its budget may keep it.
+    Declined,
 }
 
 /// One pod's part in a plan.
@@ -148,15 +183,21 @@ pub struct Step {
     /// The method and the grace that it gets if every pod ahead of it takes as long as it may.
     pub method: Method,
     pub grace: Grace,
+    /// The same, unless it is replaced first. It is then what it gets if its replacement is Ready at once.
+    pub grace_if_prompt: Grace,
     /// When it is deleted, if its method has not removed it by then. `None` if that never happens.
     pub waits_until: Option<Moment>,
     /// Another tool's label or annotation on it, which has no effect in this drain.
     pub ignored_key: Option<&'static str>,
+    /// It can run on this node only, and is left alone until then.
+    pub stays_until: Option<Moment>,
+    /// Why it is not replaced first, although it should be.
+    pub obstacle: Option<String>,
 }
 
 impl Step {
     pub fn is_shortened(&self) -> bool {
-        self.method != Method::Wait && self.grace < Grace::within(self.removal_plan.grace_asked)
+        self.method != Method::Wait && self.grace_if_prompt < Grace::within(self.removal_plan.grace_asked)
     }
 
     /// The budget that is overridden unless it gives way in time.
@@ -164,9 +205,10 @@ impl Step {
         self.blocked_by().filter(|_| self.removal_plan.may_override)
     }
 
-    /// The budget that it must wait for. A replacement opens a budget by itself.
+    /// The budget that it must wait for. A replacement opens a single budget.
     pub fn blocked_by(&self) -> Option<&str> {
-        self.removal_plan.exhausted_budget.as_deref().filter(|_| self.method != Method::Replace)
+        let RemovalPlan { exhausted_budget, has_several_budgets, .. } = &self.removal_plan;
+        exhausted_budget.as_deref().filter(|_| self.method != Method::Replace || *has_several_budgets)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BuiltIn, Controller, OwnerKind, keys};
+use super::{BuiltIn, Controller, ObjectName, OwnerKind, keys};
 
 /// An object's `metadata.uid`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,6 +46,8 @@ pub struct Pod {
     pub id: PodId,
     pub node: String,
     pub revision: String,
+    /// Its controller's name and a hyphen. It stays when the owner reference goes.
+    pub generate_name: String,
     pub labels: BTreeMap<String, String>,
     /// Only those under `last-call/`, and [`keys::FOREIGN`].
     pub annotations: BTreeMap<String, String>,
@@ -58,6 +60,16 @@ pub struct Pod {
     pub pre_stop_sleep: Option<Duration>,
     pub phase: Phase,
     pub ready: bool,
+    /// When its condition `Ready` last changed, by its kubelet's clock.
+    pub ready_since: Option<Timestamp>,
+    /// A container has restarted, or cannot be created, or its image cannot be pulled.
+    pub is_failing: bool,
+    /// The scheduler has found no node for it.
+    pub is_unschedulable: bool,
+    /// Its node selector or its affinity allows one host only.
+    pub is_pinned: bool,
+    /// It requires an anti-affinity or a spread that is wider than a host, such as one pod for each zone.
+    pub repels_widely: bool,
     /// The kubelet has stopped it in a graceful shutdown, and leaves its object behind.
     pub was_shut_down: bool,
     /// Of its containers that have ended, by name.
@@ -88,13 +100,6 @@ pub struct Pod {
     pub acts_as_daemon: bool,
 }
 
-/// One of a Deployment's ReplicaSets, as its pods show it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ReplicaSet {
-    pub namespace: String,
-    pub template_hash: String,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     Pending,
@@ -114,30 +119,62 @@ impl Pod {
         self.controller.as_ref().is_some_and(|controller| controller.kind.name() == <&str>::from(kind))
     }
 
-    /// The ReplicaSet that owns it, or that it was detached from, if that is a Deployment's.
-    pub fn replica_set(&self) -> Option<ReplicaSet> {
-        let owned = self.label(keys::TEMPLATE_HASH).filter(|_| self.is_owned_by(BuiltIn::ReplicaSet));
-        let template_hash = owned.or(self.detached_hash())?.into();
-        Some(ReplicaSet { namespace: self.id.namespace.clone(), template_hash })
+    /// The ReplicaSet that owns it, or that it was detached from, if that looks like a Deployment's.
+    pub fn replica_set(&self) -> Option<ObjectName> {
+        Some(self.beside(self.replica_set_name()?))
     }
 
-    /// The label that last-call has taken off it, so that its ReplicaSet starts another pod.
-    pub fn detached_hash(&self) -> Option<&str> {
+    fn replica_set_name(&self) -> Option<&str> {
+        match &self.controller {
+            Some(owner) if self.is_owned_by(BuiltIn::ReplicaSet) => {
+                self.template_hash().map(|_| &*owner.name)
+            }
+            Some(_) => None,
+            None => self.saved_hash().and(self.generate_name.strip_suffix('-')),
+        }
+    }
+
+    /// The name of the Deployment that made its ReplicaSet: `web` for `web-5d4f7c9b8`.
+    pub fn deployment_name(&self) -> Option<&str> {
+        self.replica_set_name()?.strip_suffix(self.template_hash()?)?.strip_suffix('-')
+    }
+
+    /// Names an object in its namespace.
+    pub fn beside(&self, name: &str) -> ObjectName {
+        ObjectName { namespace: self.id.namespace.clone(), name: name.into() }
+    }
+
+    pub fn template_hash(&self) -> Option<&str> {
+        self.label(keys::TEMPLATE_HASH).or(self.saved_hash())
+    }
+
+    /// The label that last-call has taken off it. It may be back on by now.
+    pub fn saved_hash(&self) -> Option<&str> {
         let is_hash = |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric());
-        self.annotation(keys::DETACHED).filter(is_hash).filter(|_| self.label(keys::TEMPLATE_HASH).is_none())
+        self.annotation(keys::DETACHED).filter(is_hash)
     }
 
+    /// Whether that label is off, so that its ReplicaSet starts another pod.
     pub fn is_detached(&self) -> bool {
-        self.detached_hash().is_some()
+        self.saved_hash().is_some() && self.label(keys::TEMPLATE_HASH).is_none()
+    }
+
+    /// Its options for Argo CD, less the one that last-call has put in front of them.
+    pub fn own_sync_options(&self) -> Option<&str> {
+        let shown = self.annotation(keys::SYNC_OPTIONS).filter(|options| !options.is_empty())?;
+        match self.saved_hash().and(shown.strip_prefix(keys::NO_PRUNE)) {
+            Some("") => None,
+            rest => rest.and_then(|rest| rest.strip_prefix(',')).or(Some(shown)),
+        }
     }
 
     /// Whether no controller would replace it.
     pub fn is_bare(&self) -> bool {
-        self.controller.is_none() && !self.is_detached()
+        self.controller.is_none() && self.saved_hash().is_none()
     }
 
     pub fn shares_owner_with(&self, other: &Self) -> bool {
-        if self.is_detached() {
+        if self.saved_hash().is_some() {
             self.replica_set() == other.replica_set()
         } else {
             self.controller.is_some() && self.controller == other.controller
@@ -168,6 +205,11 @@ impl Pod {
 
     pub fn is_serving(&self) -> bool {
         self.ready && self.is_active()
+    }
+
+    /// Whether it serves, and no drain has begun to move it.
+    pub fn stays(&self) -> bool {
+        self.is_serving() && !self.is_detached() && !self.is_disruption_target
     }
 
     /// Whether a container has ended by SIGKILL.

@@ -1,6 +1,7 @@
 //! The whole schema of the Node annotation `last-call/state`. `docs/record.md` describes it.
 
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,9 @@ pub struct Record {
     /// that `restore` has been run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not", rename = "drainingByHand")]
     pub is_draining_by_hand: bool,
+    /// One for each drain by hand that is running, or was when it was killed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leases: Vec<Lease>,
     /// A record that could not be read. It is put back once this one is empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub displaced: Option<String>,
@@ -30,6 +34,31 @@ impl Record {
 
     pub fn is_claimed_by_hand(&self) -> bool {
         self.is_draining_by_hand || self.marks.iter().any(|entry| entry.by_hand)
+    }
+
+    /// `now` is by the API server's clock.
+    pub fn live_leases(&self, now: Timestamp) -> impl Iterator<Item = &Lease> {
+        self.leases.iter().filter(move |lease| !lease.has_expired(now))
+    }
+}
+
+/// Shows that a drain by hand is still running, so that no other process puts its pods back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    /// A random number.
+    pub holder: u32,
+    /// By the API server's clock.
+    pub renewed_at: Timestamp,
+}
+
+impl Lease {
+    pub const RENEWAL: Duration = Duration::from_secs(15);
+    /// It outlasts two renewals that fail.
+    const DURATION: Duration = Duration::from_secs(45);
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        now.duration_since(self.renewed_at).unsigned_abs() > Self::DURATION
     }
 }
 

@@ -57,6 +57,8 @@ pub struct PodReport {
     pub grace_asked_seconds: Option<Grace>,
     pub outcome: PodOutcome,
     pub reason: Option<String>,
+    /// What kept it from being replaced first.
+    pub not_replaced: Option<String>,
     pub budget_overridden: bool,
     pub killed: bool,
     /// By container, as far as the kubelet has reported them since the delete.
@@ -125,6 +127,7 @@ impl PodReport {
             grace_asked_seconds: None,
             outcome,
             reason: None,
+            not_replaced: None,
             budget_overridden: false,
             killed: false,
             exit_codes: BTreeMap::new(),

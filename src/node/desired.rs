@@ -2,7 +2,7 @@
 
 use super::conditions::{self, Stage};
 use crate::agent::Intent;
-use crate::model::{ActiveNotice, Node, NodeMark, Outcome, Record};
+use crate::model::{ActiveNotice, Lease, Node, NodeMark, Outcome, Record};
 
 /// What one process wants of the node. It leaves the claims of the others alone.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct ByHand {
     pub is_partial: bool,
     /// `None` while it runs.
     pub outcome: Option<Outcome>,
+    /// `None` while it waits its turn. It comes off the record with the outcome.
+    pub lease: Option<Lease>,
 }
 
 impl DesiredState {

@@ -60,6 +60,12 @@ impl Editor<'_> {
             let has_mark = record.marks.iter().any(|entry| entry.by_hand);
             record.is_draining_by_hand =
                 drain.outcome.is_none() && !has_mark && NodeMark::Cordon.is_on(&node);
+            if let Some(own) = drain.lease {
+                record
+                    .leases
+                    .retain(|lease| lease.holder != own.holder && !lease.has_expired(own.renewed_at));
+                record.leases.extend(drain.outcome.is_none().then_some(own));
+            }
         }
 
         let annotations = &mut node.metadata.annotations;
@@ -98,6 +104,7 @@ impl Editor<'_> {
         let by_hand_stands =
             cordoned && !matches!(self.desired, DesiredState::CalledOff | DesiredState::Restore);
         record.is_draining_by_hand &= by_hand_stands;
+        record.leases.retain(|_| by_hand_stands);
         for entry in &mut record.marks {
             entry.by_hand &= by_hand_stands;
         }

@@ -45,7 +45,11 @@ impl Record {
 
     /// `None` if the node should have no annotation.
     pub(super) fn to_text(&self) -> Option<String> {
-        if self.state.is_empty() && self.marks.is_empty() && !self.is_draining_by_hand {
+        if self.state.is_empty()
+            && self.marks.is_empty()
+            && self.leases.is_empty()
+            && !self.is_draining_by_hand
+        {
             return self.displaced.clone();
         }
         serde_json::to_string(&Versioned { version: VERSION, record: self }).ok()

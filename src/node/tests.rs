@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::edit::Editor;
 use super::*;
 use crate::agent::Intent;
-use crate::model::{Action, AgentState, Node, NodeMark, Record, Taint};
+use crate::clock::Moment;
+use crate::model::{Action, AgentState, Lease, Node, NodeMark, Outcome, Record, Taint};
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/state-v1.json");
 
@@ -36,7 +39,7 @@ fn claimed(claims: &[(&str, Action)]) -> DesiredState {
 }
 
 fn by_hand(is_voluntary: bool) -> DesiredState {
-    DesiredState::ByHand(ByHand { is_voluntary, is_partial: false, outcome: None })
+    DesiredState::ByHand(ByHand { is_voluntary, is_partial: false, outcome: None, lease: None })
 }
 
 fn marks(node: &Node) -> Vec<String> {
@@ -105,4 +108,21 @@ proptest! {
             prop_assert_eq!(written(&marked, &DesiredState::Restore), node);
         }
     }
+}
+
+#[test]
+fn each_drain_by_hand_keeps_its_own_lease_and_drops_those_that_have_run_out() {
+    let write = |node: &Node, holder, seconds, outcome| {
+        let lease = Some(Lease { holder, renewed_at: (Moment::TEST + Duration::from_secs(seconds)).wall() });
+        written(node, &DesiredState::ByHand(ByHand { is_voluntary: true, is_partial: false, outcome, lease }))
+    };
+    let holders =
+        |node: &Node| Record::of(node).unwrap().leases.iter().map(|lease| lease.holder).collect::<Vec<_>>();
+    let both = write(&write(&found(), 1, 0, None), 2, 10, None);
+
+    assert_eq!(holders(&both), [1, 2]);
+    assert_eq!(holders(&write(&both, 2, 20, Some(Outcome::Drained))), [1]);
+    assert_eq!(holders(&write(&both, 2, 46, None)), [2]);
+    assert_eq!(holders(&written(&both, &claimed(&[("spot", Action::Drain)]))), [1, 2]);
+    assert_eq!(written(&both, &DesiredState::Restore), found());
 }

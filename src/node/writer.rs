@@ -192,7 +192,7 @@ impl Writer {
         }
         self.placed = wanted.into_iter().filter(|mark| mark.is_on(node)).collect();
         self.shared.done.send_modify(|done| {
-            (done.marked, done.synced.cordoned) = (self.round, NodeMark::Cordon.is_on(node))
+            (done.marked, done.synced.cordoned) = (self.round, NodeMark::Cordon.is_on(node));
         });
         // The first delete waits for the label, so the conditions must not get in ahead of it.
         let awaits_label = stage == Some(Stage::InProgress) && target.exclude_from_load_balancers.is_none();

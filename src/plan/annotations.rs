@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
-use crate::format::parse_duration;
+use crate::format::{parse_boolean, parse_duration};
 use crate::model::{Method, Pod, Tier, keys};
 
 pub fn tier(pod: &Pod) -> Option<Tier> {
@@ -18,6 +18,10 @@ pub fn min_grace(pod: &Pod) -> Option<Duration> {
 
 pub fn method(pod: &Pod) -> Option<Method> {
     named(&[Method::Request, Method::Replace, Method::Finish], pod.annotation(keys::REMOVAL)?)
+}
+
+pub fn replace(pod: &Pod) -> Option<bool> {
+    parse_boolean(pod.annotation(keys::REPLACE)?).ok()
 }
 
 /// The key by which the pod asks another tool to leave it alone.
@@ -49,9 +53,10 @@ pub fn mistakes(pod: &Pod) -> impl Iterator<Item = String> {
             keys::REMOVAL if method(pod) == Some(Method::Finish) && !pod.can_complete => {
                 "a pod whose restartPolicy is Always never finishes"
             }
-            keys::TIER | keys::MIN_GRACE | keys::REMOVAL | keys::DEADLINE | keys::DETACHED => return None,
+            keys::REPLACE if replace(pod).is_none() => "its values are true and false",
+            keys::TIER | keys::MIN_GRACE | keys::REMOVAL | keys::REPLACE | keys::DEADLINE | keys::DETACHED => return None,
             key if keys::FOREIGN.contains(&key) => return None,
-            _ => "the annotations are last-call/tier, last-call/removal and last-call/min-grace",
+            _ => "the annotations are last-call/tier, last-call/removal, last-call/replace and last-call/min-grace",
         };
         Some(format!("ignored the annotation {key}={value:?}; {problem}"))
     })

@@ -5,23 +5,29 @@
 #![deny(clippy::disallowed_methods)]
 
 mod annotations;
+mod census;
+mod forecast;
 mod rules;
 mod schedule;
 #[cfg(test)]
 pub mod tests;
 mod timing;
 mod webhooks;
+mod workloads;
 
 use std::time::Duration;
 
 use strum::VariantArray;
 
-pub use self::rules::{DaemonSets, PodName, Removal, Rules, source_of_replacement};
+pub use self::census::{Census, Patience};
+pub use self::rules::{DaemonSets, NO_DEPLOYMENT, PodName, Removal, Rules};
 pub use self::timing::{LAST_RESORT, Timing};
 pub use self::webhooks::needed_by_webhooks;
+pub use self::workloads::{Candidate, Found, Lookup, Prospect, Unknown, Workloads, cannot_create};
 use crate::clock::Moment;
 use crate::model::{
-    Budget, BuiltIn, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Step, Tier,
+    Budget, BuiltIn, DrainSpec, Grace, Method, PerTier, Plan, Pod, PodId, RemovalPlan, Schedule, Skip, Tier,
+    Wish,
 };
 
 /// The window for a cloud's notice that is started, overdue or nearly due: the machine is
@@ -63,10 +69,15 @@ pub struct Planner<'a> {
     pub pods: &'a [&'a Pod],
     /// `None` if they could not be listed. Any pod may then be under one.
     pub budgets: Option<&'a [Budget]>,
+    /// Only for what the steps foresee. A drain reads them as it goes.
+    pub workloads: &'a Workloads,
 }
 
-impl Planner<'_> {
-    pub fn plan(&self, now: Moment) -> Plan {
+type Placed<'a> = (Vec<(&'a Pod, RemovalPlan)>, Vec<(PodId, Skip)>);
+
+impl<'a> Planner<'a> {
+    /// Returns the pods that go, by tier and then by name, and those that do not.
+    fn place_all(&self) -> Placed<'a> {
         let (mut placed, mut skipped) = (Vec::new(), Vec::new());
         for &pod in self.pods {
             match self.rules.place(pod, self.spec) {
@@ -81,17 +92,23 @@ impl Planner<'_> {
         }
         placed.sort_by_key(|(tier, pod)| (*tier, &pod.id));
         skipped.sort();
+        let exhausted = self.exhausted_budgets(&placed);
+        (
+            placed.into_iter().map(|(tier, pod)| (pod, self.removal_plan(pod, tier, &exhausted))).collect(),
+            skipped,
+        )
+    }
 
-        let longest = PerTier::from_fn(|of| {
-            let graces =
-                placed.iter().filter(|(tier, _)| *tier == of).map(|(_, pod)| self.rules.grace_asked(pod));
-            graces.map(|asked| Grace::within(asked).duration()).max().unwrap_or_default()
+    pub fn plan(&self, now: Moment) -> Plan {
+        let (planned, skipped) = self.place_all();
+        let of_tier = |tier| planned.iter().filter(move |(_, plan)| plan.tier == tier);
+        let longest = PerTier::from_fn(|tier| {
+            of_tier(tier)
+                .map(|(_, plan)| Grace::within(plan.grace_asked).duration())
+                .max()
+                .unwrap_or_default()
         });
         let schedule = Schedule::new(self.spec, longest, self.rules.reserve);
-        let exhausted = self.exhausted_budgets(&placed);
-        let planned: Vec<_> =
-            placed.into_iter().map(|(tier, pod)| (pod, self.removal_plan(pod, tier, &exhausted))).collect();
-        let of_tier = |tier| planned.iter().filter(move |(_, plan)| plan.tier == tier);
 
         let waits = of_tier(Tier::Regular).filter(|(pod, _)| pod.terminating.is_none());
         let waits = waits.filter_map(|(_, plan)| Timing::new(&schedule, plan, now).pauses_until());
@@ -100,11 +117,13 @@ impl Planner<'_> {
         let pause_end = now + self.rules.deregistration_delay;
         let first_delete = pause_limit.map_or(pause_end, |limit| pause_end.min(limit)).max(now);
 
-        let (mut steps, mut begins) = (Vec::new(), first_delete);
+        let (mut steps, mut begins, mut expectations) =
+            (Vec::new(), first_delete, self.expectations(&planned, now));
         for &tier in Tier::VARIANTS {
             let mut ends = begins;
-            for (pod, plan) in of_tier(tier) {
-                let (step, sent) = self.step(pod, plan, &schedule, begins);
+            for placed @ (pod, plan) in of_tier(tier) {
+                let expected = expectations.remove(&pod.id.uid).unwrap_or_default();
+                let (step, sent) = self.step(placed, expected, &schedule, [now, begins]);
                 // A grace that was shortened runs to the cut-off, but for its rounding.
                 ends = ends.max(sent + pod.terminating.unwrap_or(Grace::within(plan.grace_asked).duration()));
                 steps.push(step);
@@ -142,17 +161,21 @@ impl Planner<'_> {
         let name = |budget: &&Budget| format!("{}/{}", budget.namespace, budget.name);
         let voluntary = self.spec.deadline.is_none();
         let is_long = self.spec.deadline.is_none_or(|deadline| deadline.since(self.spec.start) > LONG_WINDOW);
-        let wants_replacement = self.rules.wants_replacement(pod);
+        let wish = self.rules.wish(pod, self.spec);
         // Operators rely on eviction webhooks as well as on budgets.
         let always_evicts = is_long
             || self.rules.removal == Removal::Evict
             || pod.is_run_by_an_operator()
-            || wants_replacement;
+            || wish == Some(Wish::Asked);
         let wants_to_finish = annotations::method(pod) == Some(Method::Finish)
             || (!voluntary && annotations::foreign_finish(pod).is_some());
         // A volume must be unmounted, and a StatefulSet's pod gone, before the power goes.
         let is_stateful = pod.has_persistent_volume() || pod.is_owned_by_one_like(BuiltIn::StatefulSet);
         let may_straggle = tier == Tier::Regular && !is_stateful && self.rules.reserve.is_none();
+        let replace = wish.filter(|_| gentle).map(|wish| rules::replacement(pod, wish));
+        let is_expected =
+            wish == Some(Wish::Asked) || (wish == Some(Wish::Unsaid) && pod.replica_set().is_some());
+        let may_be_pinned = (pod.is_pinned || !pod.volume_claims.is_empty()) && !pod.is_daemon();
         RemovalPlan {
             mode: self.spec.mode(),
             tier,
@@ -161,7 +184,12 @@ impl Planner<'_> {
             ends_with: if may_straggle { Tier::System } else { tier },
             grace_asked: self.rules.grace_asked(pod),
             request: gentle && (pod.has_responders || annotations::method(pod) == Some(Method::Request)),
-            replace: source_of_replacement(pod).ok().filter(|_| gentle && wants_replacement),
+            obstacle: replace
+                .as_ref()
+                .and_then(|replace| replace.as_ref().err().copied())
+                .filter(|_| is_expected),
+            replace: replace.and_then(Result::ok),
+            may_stay_put: is_long && !voluntary && may_be_pinned && !self.spec.is_machine_held,
             finish: gentle && wants_to_finish && pod.can_complete,
             // Also if it is still pending: it may be serving by the time of its turn.
             evict: may_evict
@@ -169,6 +197,7 @@ impl Planner<'_> {
             budget: selecting.as_ref().and_then(|budgets| budgets.first()).map(name),
             objection: self.rules.objections_to(pod, self.spec).next(),
             may_override: !voluntary && self.rules.removal == Removal::Auto,
+            has_several_budgets: selecting.as_ref().is_some_and(|budgets| budgets.len() > 1),
             exhausted_budget: blocking.filter(|_| heeds_budgets).map(name),
         }
     }
@@ -179,31 +208,5 @@ impl Planner<'_> {
             serving.count() > budget.disruptions_allowed
         };
         self.budgets.unwrap_or_default().iter().filter(is_exhausted).collect()
-    }
-
-    /// Also returns when the pod's removal is sent, if its tier `begins` then and it waits in vain.
-    fn step(&self, pod: &Pod, plan: &RemovalPlan, schedule: &Schedule, begins: Moment) -> (Step, Moment) {
-        let timing = Timing::new(schedule, plan, begins);
-        let method = if pod.terminating.is_some() {
-            Method::Wait
-        } else {
-            timing.method(pod, plan, Method::Request, begins)
-        };
-        let is_blocked = plan.exhausted_budget.is_some();
-        let waits_until = match method {
-            Method::Request if !plan.evict => timing.fits_until(),
-            Method::Finish if !is_blocked => timing.fits_until(),
-            Method::Replace => timing.waits_until(),
-            Method::Request | Method::Finish | Method::Evict if plan.may_override => timing.waits_until(),
-            _ => None,
-        };
-        let waits_until = waits_until.map(|until| until.max(begins));
-        let takes_long = is_blocked || matches!(method, Method::Replace | Method::Finish);
-        let sent = waits_until.filter(|_| takes_long).unwrap_or(begins);
-        let grace = pod.terminating.map_or(timing.grace(sent), Grace::within);
-        let ignored_key = annotations::foreign_skip(pod).or(annotations::foreign_finish(pod));
-        let ignored_key = ignored_key.filter(|_| self.spec.deadline.is_none() && method != Method::Finish);
-        let removal_plan = plan.clone();
-        (Step { pod: pod.id.clone(), removal_plan, method, grace, waits_until, ignored_key }, sent)
     }
 }

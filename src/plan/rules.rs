@@ -6,7 +6,7 @@ use kube::core::{Selector, SelectorExt};
 
 use super::annotations;
 use crate::clock::Moment;
-use crate::model::{DrainSpec, Method, Objection, Pod, ReplicaSet, Skip, Tier};
+use crate::model::{DrainSpec, Method, Objection, Pod, ReplacementPlan, Skip, Tier, Wish};
 
 /// The priority of `system-cluster-critical`.
 const CLUSTER_CRITICAL: i32 = 2_000_000_000;
@@ -23,6 +23,8 @@ const WELL_KNOWN: [(&str, Option<&str>); 4] = [
     ("s3.csi.aws.com/mountpoint-version", None),
     ("app.kubernetes.io/name", Some("juicefs-mount")),
 ];
+
+pub const NO_DEPLOYMENT: &str = "no Deployment owns it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -66,8 +68,10 @@ pub struct Rules {
     pub pod_selector: Option<Selector>,
     pub agent: Option<PodName>,
     pub removal: Removal,
-    /// Pods that match are replaced first.
-    pub replace: Option<Selector>,
+    /// Whether any pod is replaced first.
+    pub replace: bool,
+    /// Pods that match are replaced first, also if no client would notice.
+    pub replace_selector: Option<Selector>,
     /// Takes the place of every pod's own grace.
     pub grace: Option<Duration>,
     /// For pods that name none. `None` is half of each pod's time.
@@ -152,28 +156,43 @@ impl Rules {
         self.grace.unwrap_or(pod.grace)
     }
 
-    /// Whether the pod is to serve until it has a replacement. Its own annotation beats the selector.
-    pub fn wants_replacement(&self, pod: &Pod) -> bool {
-        let is_selected = || self.replace.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
-        pod.is_detached()
-            || annotations::method(pod).map_or_else(is_selected, |method| method == Method::Replace)
+    /// Whether the pod has been named to be replaced first. Its own annotations beat the selector.
+    fn asks_for_replacement(&self, pod: &Pod) -> bool {
+        let by_method = || annotations::method(pod).map(|method| method == Method::Replace);
+        let by_selector = || self.replace_selector.as_ref().is_some_and(|it| it.matches(&pod.labels));
+        self.replace && annotations::replace(pod).or_else(by_method).unwrap_or_else(by_selector)
+    }
+
+    /// `None` if its replicas have no bearing on this drain.
+    pub(super) fn wish(&self, pod: &Pod, spec: &DrainSpec) -> Option<Wish> {
+        let is_declined = !self.replace || annotations::replace(pod) == Some(false);
+        match spec.deadline {
+            _ if self.asks_for_replacement(pod) => Some(Wish::Asked),
+            Some(_) if is_declined => Some(Wish::Declined),
+            Some(_) => Some(Wish::Unsaid),
+            // Another drain has begun to replace it.
+            None => (pod.is_detached() && !is_declined).then_some(Wish::Asked),
+        }
     }
 
     /// A warning for each thing that is asked for the pod, and cannot be had.
     pub fn warnings(&self, pod: &Pod) -> impl Iterator<Item = String> {
-        let obstacle =
-            source_of_replacement(pod).err().filter(|_| self.wants_replacement(pod) && pod.is_active());
+        let is_asked = self.asks_for_replacement(pod) && pod.is_active();
+        let obstacle = is_asked.then(|| replacement(pod, Wish::Asked).err()).flatten();
         let obstacle = obstacle.map(|why| format!("it cannot be replaced first, as {why}"));
         annotations::mistakes(pod).chain(obstacle).map(|warning| format!("pod {}: {warning}", pod.id))
     }
 }
 
-/// The ReplicaSet that can start a replacement while the pod still runs, or why none can.
-pub fn source_of_replacement(pod: &Pod) -> Result<ReplicaSet, &'static str> {
-    let replica_set = pod.replica_set().ok_or("no Deployment owns it")?;
+/// An error if the pod itself shows that no replacement can start while it runs.
+pub(super) fn replacement(pod: &Pod, wish: Wish) -> Result<ReplacementPlan, &'static str> {
+    let (replica_set, template_hash) = pod.replica_set().zip(pod.template_hash()).ok_or(NO_DEPLOYMENT)?;
     if pod.has_persistent_volume() {
         Err("its replacement would wait for its volume")
+    } else if pod.is_pinned {
+        Err("it can run on this node only")
     } else {
-        Ok(replica_set)
+        let sync_options = pod.own_sync_options().map(String::from);
+        Ok(ReplacementPlan { replica_set, template_hash: template_hash.into(), sync_options, wish })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Patience;
 use crate::clock::Moment;
 use crate::model::{Grace, Method, Pod, RemovalPlan, Schedule, Tier};
 
@@ -9,6 +10,16 @@ use crate::model::{Grace, Method, Pod, RemovalPlan, Schedule, Tier};
 pub const LAST_RESORT: Duration = Duration::from_secs(1);
 /// The time that a pod is left to stop in, after its `preStop` sleep.
 const AFTER_SLEEP: Duration = Duration::from_secs(5);
+/// The minimum grace of a Service's last pod while its replacement is starting. Serving is then worth more than stopping
+/// at leisure, and a web server needs no longer.
+const SHRUNK: Duration = Duration::from_secs(5);
+const SHRUNK_AFTER_SLEEP: Duration = Duration::from_secs(2);
+/// A pod that asks for more than the default grace has a reason, and keeps its minimum.
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+/// Reads that are slow get at least an eighth of the tier's time: when a whole pool goes, the server is slow.
+const SHARE_FOR_READS: u32 = 8;
+/// How long before its whole grace would stop fitting a pod that cannot move is stopped.
+const PINNED_LEAD: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
@@ -31,6 +42,8 @@ struct Bounds {
     floor: Duration,
     /// The grace that its own wait must leave it. A `preStop` sleep raises that above `floor`.
     min_grace: Duration,
+    /// What `min_grace` may shrink to.
+    shrunk: Duration,
 }
 
 impl Timing {
@@ -48,10 +61,24 @@ impl Timing {
             let sleep =
                 plan.pre_stop_sleep.filter(|sleep| plan.min_grace.is_none() && *sleep < end.since(begins));
             let min_grace = sleep.map_or(floor, |sleep| floor.max(sleep + AFTER_SLEEP));
-            Bounds { cut_off, end, last_cut_off: cut_offs.node, floor, min_grace }
+            let may_shrink = plan.min_grace.is_none() && plan.grace_asked <= DEFAULT_GRACE;
+            let least = SHRUNK.max(sleep.unwrap_or_default() + SHRUNK_AFTER_SLEEP);
+            let shrunk = if may_shrink { least.min(min_grace) } else { min_grace };
+            Bounds { cut_off, end, last_cut_off: cut_offs.node, floor, min_grace, shrunk }
         });
         let send_by = schedule.send_by.filter(|_| plan.tier == Tier::Regular);
         Self { asked: Grace::within(plan.grace_asked).duration(), bounds, send_by, frozen_at: None }
+    }
+
+    /// For a pod that goes outside a drain, with all of its grace.
+    pub fn unhurried(grace: Duration) -> Self {
+        Self { asked: Grace::within(grace).duration(), bounds: None, send_by: None, frozen_at: None }
+    }
+
+    /// For the last pod of a Service, while its replacement is starting.
+    pub fn shrunk(self) -> Self {
+        let shrink = |old: Bounds| Bounds { floor: old.floor.min(old.shrunk), min_grace: old.shrunk, ..old };
+        Self { bounds: self.bounds.map(shrink), ..self }
     }
 
     /// Once the real deadline has passed, no moment is better than the next.
@@ -72,7 +99,7 @@ impl Timing {
         Grace::within(self.asked.min(end.since(now).max(floor.min(last_cut_off.since(now)))))
     }
 
-    /// When its time for a budget, an eviction webhook or a replacement runs out. `None` is never.
+    /// When its time for a budget or an eviction webhook runs out. `None` is never.
     ///
     /// It waits while its whole grace still fits its tier, and beyond that while its minimum grace is left.
     pub fn waits_until(&self) -> Option<Moment> {
@@ -97,15 +124,33 @@ impl Timing {
         fits_until.into_iter().chain(self.waits_until()).min()
     }
 
+    pub fn waits_for_replicas(&self, patience: Patience) -> Option<Moment> {
+        match patience {
+            Patience::WhileGraceFits => self.fits_until(),
+            Patience::AsForBudget => self.waits_until(),
+            Patience::AsLastReplica => self.latest(|bounds| bounds.end - self.asked.min(bounds.min_grace)),
+        }
+    }
+
+    /// When it goes although its Services, owners or replicas are still unread, if its tier `began` then.
+    pub fn waits_for_reads(&self, began: Moment) -> Option<Moment> {
+        let least = began + self.cut_off()?.since(began) / SHARE_FOR_READS;
+        self.fits_until().max(Some(least)).min(self.waits_until())
+    }
+
+    /// Until when it is left alone, if it can run on this node only.
+    pub fn stays_until(&self) -> Option<Moment> {
+        Some(self.fits_until()? - PINNED_LEAD)
+    }
+
     /// The first way, from `gentlest` down, that is open to it at `now`. An eviction is offered even with no
     /// time to wait, so that an override is known.
     pub fn method(&self, pod: &Pod, plan: &RemovalPlan, gentlest: Method, now: Moment) -> Method {
-        let [fits, may_wait] =
-            [self.fits_until(), self.waits_until()].map(|end| end.is_none_or(|end| now < end));
+        let fits = !now.is_past(self.fits_until());
         let ways = [
             (Method::Request, plan.request && fits),
             // A pod that is not Ready serves nobody meanwhile.
-            (Method::Replace, plan.replace.is_some() && pod.ready && may_wait),
+            (Method::Replace, plan.may_replace() && pod.ready),
             (Method::Finish, plan.finish && fits),
             (Method::Evict, plan.evict),
         ];

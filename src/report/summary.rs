@@ -79,6 +79,7 @@ fn sections(report: &DrainReport) -> Vec<String> {
     [
         section(report, "Skipped", MAX_LISTED, |pod| reason(pod, PodOutcome::Skipped)),
         section(report, "Grace shortened", MAX_LISTED, |pod| pod.is_shortened().then(|| shortened(pod))),
+        section(report, "Not replaced first", MAX_LISTED, |pod| pod.not_replaced.clone()),
         section(report, "Killed", usize::MAX, |pod| {
             pod.killed.then(|| format!("grace {}s, {}", seconds(pod.grace_seconds), exits(pod)))
         }),

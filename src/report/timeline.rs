@@ -48,7 +48,11 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
             let answer =
                 answers.and_then(|report| report.pods.iter().find(|pod| pod.id == step.pod)?.reason.clone());
             let ignored = step.ignored_key.map(|key| format!("{key} has no effect without a deadline"));
-            let remarks = [caveat(plan, step), ignored, answer];
+            let obstacle = step.obstacle.as_ref().map(|why| format!("not replaced first, as {why}"));
+            let stays = step.stays_until.map(|until| {
+                format!("it can run on this node only, and stays until {}", span(until.since(spec.start)))
+            });
+            let remarks = [stays, obstacle, caveat(plan, step), ignored, answer];
             lines.extend(remarks.into_iter().flatten().flat_map(|remark| wrap("    ! ", &remark)));
         }
     }

@@ -20,7 +20,7 @@ struct Logged {
     key: Key,
     event: &'static str,
     node: String,
-    template_hash: String,
+    app: String,
     json: String,
 }
 
@@ -57,9 +57,7 @@ impl Call {
         logged.key.0 == self.key.0
             && (self.key.1.is_empty() || self.key.1 == logged.key.1)
             && selected("fieldSelector", "spec.nodeName%3D").is_none_or(|node| node == logged.node)
-            && selected("fieldSelector", "spec.nodeName%21%3D").is_none_or(|node| node != logged.node)
-            && selected("labelSelector", "pod-template-hash%3D")
-                .is_none_or(|hash| hash == logged.template_hash)
+            && selected("labelSelector", "app%3D").is_none_or(|app| app == logged.app)
     }
 }
 
@@ -92,6 +90,12 @@ impl Api {
         self.objects.get(key)
     }
 
+    pub fn pods_of(&self, app: &str) -> impl Iterator<Item = (&Key, &Value)> {
+        self.objects
+            .iter()
+            .filter(move |(key, pod)| key.0 == "pods" && pod["metadata"]["labels"]["app"] == app)
+    }
+
     /// Returns the object's JSON.
     pub fn put(&mut self, key: &Key, object: Value) -> String {
         self.record(key, if self.objects.contains_key(key) { "MODIFIED" } else { "ADDED" }, object)
@@ -115,9 +119,8 @@ impl Api {
         object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
         let (node, json) =
             (object["spec"]["nodeName"].as_str().unwrap_or_default().into(), object.to_string());
-        let template_hash =
-            object["metadata"]["labels"]["pod-template-hash"].as_str().unwrap_or_default().into();
-        self.log.push(Logged { key: key.clone(), event, node, template_hash, json: json.clone() });
+        let app = object["metadata"]["labels"]["app"].as_str().unwrap_or_default().into();
+        self.log.push(Logged { key: key.clone(), event, node, app, json: json.clone() });
         if event != "DELETED" {
             self.objects.insert(key.clone(), object);
         }

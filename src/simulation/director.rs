@@ -1,31 +1,21 @@
-//! Plays a scenario: runs the real daemon or the real command, and makes each incident happen.
+//! Plays a scenario: starts last-call, and makes each incident happen.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream;
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::api;
-use super::holds::{MachineHold, hooks};
 use super::network::connect;
+use super::processes::{drain_by_hand, run_twin, supervise};
 use super::scenario::{Fault, Incident, START};
-use super::world::{World, node_key, wait};
-use crate::agent::{Boot, Policy};
-use crate::check::Settings;
+use super::world::{NODE, World, node_key, wait};
 use crate::clock::Moment;
-use crate::daemon::Daemon;
-use crate::drain::{Cut, Drainer, restore};
-use crate::model::{DrainSpec, Due, Kind, Listing, Notice, Observation, Reading, SourceError, Taint};
-use crate::node::{ANNOTATION, Marking, NodeReconciler};
-use crate::notice::{CloudSettings, ProviderChoice};
-use crate::plan::Rules;
-use crate::progress::{Progress, Reporter, Sink};
-use crate::report::Events;
+use crate::drain::{Cut, restore};
+use crate::model::{Due, Kind, Notice};
+use crate::node::ANNOTATION;
+use crate::progress::Reporter;
 
-const SOURCE: &str = "cloud";
 /// How long a drain has to converge once its deadline and the last fault are past, and a restore to finish.
 const TIME_TO_CONVERGE: f64 = 60.0;
 const TIME_TO_UNDO: f64 = 35.0;
@@ -62,21 +52,8 @@ pub struct Director {
     kills: watch::Sender<f64>,
 }
 
-fn moment(seconds: f64) -> Moment {
+pub fn moment(seconds: f64) -> Moment {
     Moment::TEST + Duration::from_secs_f64(seconds)
-}
-
-fn rules(world: &World) -> Rules {
-    Rules {
-        deregistration_delay: Duration::from_secs_f64(world.scenario.deregistration_delay),
-        ..Rules::for_tests()
-    }
-}
-
-fn marking() -> Marking {
-    let taint =
-        Taint { key: "last-call/terminating".into(), value: String::new(), effect: "NoSchedule".into() };
-    Marking { taint: Some(taint), annotation: None, exclude_from_load_balancers: true }
 }
 
 impl Director {
@@ -99,11 +76,16 @@ impl Director {
         if !scenario.by_hand {
             tokio::spawn(supervise(world.clone(), self.cloud.subscribe(), self.kills.subscribe()));
         }
+        world.deploy();
+        if scenario.apps.iter().any(|app| app.placed[1] > 0) {
+            tokio::spawn(run_twin(world.clone(), self.cloud.subscribe()));
+        }
         // Late enough for a stale cache to lack some of them.
         for workload in &scenario.pods {
             wait(1.0 / f64::from(u8::try_from(scenario.pods.len()).unwrap())).await;
             world.create(workload.clone(), 0);
         }
+        tokio::spawn(world.clone().run_controllers());
         self.story.nodes[0] = world.state().node().clone();
 
         let (early, late) =
@@ -188,6 +170,8 @@ impl Director {
                 self.story.deadlines.push((now, now + window));
                 self.notices.iter_mut().for_each(|notice| notice.due = Due::At(moment(now + window).wall()));
             }
+            Incident::RollOut => world.roll_out(),
+            Incident::DeleteDeployment => world.delete_deployment(),
             Incident::Withdraw => self.withdraw(),
             Incident::NewNotice(window) if now >= START => self.announce(Some(window)),
             // A move that the agent hears of only afterwards would be a later notice.
@@ -268,108 +252,7 @@ impl Director {
 
     async fn restore(&self) {
         let reporter = Reporter::default();
-        let restored = Box::pin(restore(&connect(&self.world, None, &reporter), &reporter)).await;
+        let restored = Box::pin(restore(&connect(&self.world, NODE, None, &reporter), &reporter)).await;
         self.world.note(format_args!("== restore ends with {restored:?}"));
     }
-}
-
-/// One process's log. It also keeps the results.
-struct Witness(World, CancellationToken);
-
-impl Sink for Witness {
-    fn take(&mut self, progress: &Progress) {
-        let Self(world, killed) = self;
-        if killed.is_cancelled() {
-            return;
-        }
-        match progress {
-            Progress::Overriding(pod) | Progress::MayOverride(pod) => {
-                world.state().reported_overrides.insert(pod.uid.to_string());
-            }
-            Progress::DrainEnded(report) => world.state().results.push((world.now(), report.outcome)),
-            _ => {}
-        }
-        let is_traced = world.state().trace.is_some();
-        if let Some(sentence) = is_traced.then(|| progress.sentence()).flatten() {
-            world.note(format_args!("last-call: {sentence}"));
-        }
-    }
-}
-
-fn process(world: &World) -> (crate::cluster::Cluster, Reporter, CancellationToken) {
-    let (reporter, killed) = (Reporter::default(), CancellationToken::new());
-    let cluster = connect(world, Some(killed.clone()), &reporter);
-    reporter.add(Witness(world.clone(), killed.clone()));
-    reporter.add(Events::new(&cluster, &reporter));
-    (cluster, reporter, killed)
-}
-
-/// Keeps an agent running, as systemd or the kubelet does.
-async fn supervise(
-    world: World,
-    mut cloud: watch::Receiver<Option<Vec<Notice>>>,
-    mut kills: watch::Receiver<f64>,
-) {
-    loop {
-        let (cluster, reporter, killed) = process(&world);
-        let no_cloud =
-            CloudSettings { provider: ProviderChoice::Named(None), metadata_url: None, poll_interval: None };
-        let settings = Settings {
-            policy: Policy::default(),
-            cloud: no_cloud,
-            notice_on: Vec::new(),
-            aws: None,
-            rules: rules(&world),
-            hooks: hooks(&world),
-            marking: marking(),
-        };
-        let boot = Boot { id: "boot".into(), at: Moment::TEST - Duration::from_hours(1) };
-        let mut daemon = Daemon::new(settings, cluster, boot, &reporter);
-        daemon.add_hold(Arc::new(MachineHold(world.clone(), killed.clone())));
-        let readings = daemon.add_sources(&[SOURCE]);
-        let poll = async {
-            loop {
-                let listed = cloud.borrow_and_update().clone();
-                let reading = listed.map_or(Reading::Unknown(SourceError::Silent), |notices| {
-                    Reading::Known(Listing::of(notices))
-                });
-                readings.send(Observation { source: SOURCE, reading, at: Moment::now() }).await.ok();
-                if cloud.changed().await.is_err() {
-                    return;
-                }
-            }
-        };
-        let downtime = tokio::select! {
-            ended = Box::pin(daemon.serve(stream::pending())) => {
-                world.note(format_args!("== the agent ends: {ended:?}"));
-                1.0
-            }
-            () = poll => return,
-            Ok(()) = kills.changed() => *kills.borrow(),
-            () = killed.cancelled() => 0.5,
-        };
-        killed.cancel();
-        reporter.close();
-        world.note(format_args!("== the agent is down for {downtime:.1} s"));
-        world.disturb(downtime);
-        wait(downtime).await;
-        kills.mark_unchanged();
-    }
-}
-
-async fn drain_by_hand(world: World) -> (f64, Option<Cut>) {
-    let (cluster, reporter, killed) = process(&world);
-    let node = NodeReconciler::new(&cluster, marking(), &reporter);
-    let drainer = Drainer {
-        cluster,
-        node,
-        rules: Arc::new(rules(&world)),
-        hooks: hooks(&world),
-        reporter: reporter.clone(),
-    };
-    let spec = DrainSpec::manual(Moment::now(), world.scenario.window.map(|window| moment(START + window)));
-    let ended = Box::pin(drainer.drain_by_hand(spec, None, watch::channel(false).1)).await;
-    killed.cancel();
-    reporter.close();
-    (world.now(), ended.cut)
 }

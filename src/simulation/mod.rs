@@ -4,11 +4,14 @@
 //! the scenario and every random choice, so a run can be replayed. `CONTRIBUTING.md` has the rules.
 
 mod api;
+mod deployments;
 mod director;
 mod holds;
 mod network;
+mod processes;
 mod rules;
 mod scenario;
+mod services;
 mod waits;
 mod world;
 
@@ -89,6 +92,11 @@ fn every_rule_holds_when_something_never_comes() {
 }
 
 #[test]
+fn every_rule_holds_when_nothing_fails_and_only_deployments_change() {
+    explore(schedules().div_ceil(10), |seed| vec![Scenario::calm(seed)]);
+}
+
+#[test]
 fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
     explore(schedules().div_ceil(100), |seed| {
         let scenario = Scenario { by_hand: false, kill_after_write: None, ..Scenario::new(seed) };
@@ -97,11 +105,11 @@ fn every_rule_holds_with_a_kill_after_each_write_in_turn() {
     });
 }
 
-/// Chance seldom brings these about. Each fault is played in 20 scenarios, and must have its effect in some.
+/// Chance seldom brings these about. Each fault is played in 40 scenarios, and must have its effect in some.
 fn assert_rules_hold_under(fault: Fault, calls: Kind, has_had_its_effect: fn(&Judge) -> bool) {
     let incidents =
         vec![(START - 0.1, Incident::Trouble(Trouble { fault, calls: Some(calls), share: 1.0 }, 20.0))];
-    let judges = (0..20).map(|seed| {
+    let judges = (0..40).map(|seed| {
         let scenario = Scenario {
             window: Some(24.0),
             chronic: None,

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::api::{self, Call};
 use super::scenario::{Fault, Kind, Trouble};
-use super::world::{NODE, World, wait};
+use super::world::{World, wait};
 use crate::cluster::{Cluster, Connection, Transport};
 use crate::progress::Reporter;
 
@@ -55,7 +55,7 @@ pub struct Audited {
 struct Link {
     world: World,
     opened: f64,
-    /// `None` for the operator, who meets no fault.
+    /// `None` for the operator and for the twin's agent, who meet no fault.
     killed: Option<CancellationToken>,
 }
 
@@ -66,7 +66,7 @@ impl Conditions {
 }
 
 /// A process's view of the cluster. It carries nothing once the process is `killed`.
-pub fn connect(world: &World, killed: Option<CancellationToken>, reporter: &Reporter) -> Cluster {
+pub fn connect(world: &World, node: &str, killed: Option<CancellationToken>, reporter: &Reporter) -> Cluster {
     let world = world.clone();
     let transport = Transport::of_pools(move || {
         let link = Link { world: world.clone(), opened: world.now(), killed: killed.clone() };
@@ -75,7 +75,7 @@ pub fn connect(world: &World, killed: Option<CancellationToken>, reporter: &Repo
         }
         kube::Client::new(tower::service_fn(move |request| link.clone().exchange(request)), "default").into()
     });
-    Cluster::over(Connection::new(transport, "the simulation".into(), None, reporter), NODE, None, reporter)
+    Cluster::over(Connection::new(transport, "the simulation".into(), None, reporter), node, None, reporter)
 }
 
 fn kind_of(call: &Call) -> Kind {
@@ -85,8 +85,11 @@ fn kind_of(call: &Call) -> Kind {
         ("GET", "pods") => Kind::ListPods,
         ("GET", "poddisruptionbudgets") => Kind::ListBudgets,
         ("GET", resource) if resource.ends_with("webhookconfigurations") => Kind::ListWebhooks,
-        ("PATCH", "pods") if call.subresource.is_empty() => Kind::Detach,
-        ("PATCH", "pods") if call.body["status"].is_null() => Kind::Announce,
+        ("GET", "services" | "replicasets" | "deployments") => Kind::ReadWorkload,
+        ("PATCH", "pods") if call.body["metadata"]["annotations"].get("last-call/deadline").is_some() => {
+            Kind::Announce
+        }
+        ("PATCH", "pods") if call.body["status"].is_null() => Kind::Detach,
         ("PATCH", "pods") => Kind::Mark,
         ("DELETE", "pods") => Kind::Delete,
         ("POST", "pods") => Kind::Evict,
@@ -192,17 +195,14 @@ impl Link {
 
     fn apply(&self, call: &Call, kind: Kind) -> (u16, String) {
         let world = &self.world;
-        let uid = world
-            .state()
-            .api
-            .get(&call.key)
-            .and_then(|pod| pod["metadata"]["uid"].as_str().map(String::from));
+        let before = world.state().api.get(&call.key).filter(|_| call.key.0 == "pods").cloned();
         let reply = world.write(|api| api.handle(call));
-        match (kind, reply.0, uid) {
-            (Kind::Delete | Kind::Evict, ..300, Some(uid)) => {
-                world.deleted(&call.key, &uid, options(call)["gracePeriodSeconds"].as_f64().unwrap(), kind);
+        match (kind, reply.0, before) {
+            (Kind::Delete | Kind::Evict, ..300, Some(pod)) => {
+                world.note_darkness(&pod);
+                world.deleted(&call.key, &pod, options(call)["gracePeriodSeconds"].as_f64().unwrap(), kind);
             }
-            (Kind::Detach, ..300, Some(uid)) => world.relabelled(&call.key, &uid),
+            (Kind::Detach, ..300, _) => world.wake_controllers(),
             (Kind::WriteNode, ..) => world.read_record(),
             _ => {}
         }

@@ -34,9 +34,12 @@ const RULES: &[(&str, Rule)] = &[
     ("no tier starts before the one ahead has stopped or is cut off", Judge::tiers_wait),
     ("no budget is overridden early", Judge::budgets_hold),
     ("every override is reported", Judge::overrides_are_reported),
-    ("a pod is replaced first, or left to finish, for as long as it may wait", Judge::wishes_are_met),
+    ("a pod is left to finish for as long as it may wait", Judge::pods_may_finish),
     ("a pod is told its deadline ahead of its removal", Judge::deadlines_come_first),
-    ("no pod is left detached, or with a deadline, once all notices are gone", Judge::pods_are_put_back),
+    ("no pod is left with a deadline once all notices are gone", Judge::deadlines_are_taken_back),
+    ("no Service goes dark while a replacement could have been Ready in time", Judge::services_stay_up),
+    ("no detached pod is left without an owner, or outlives its Deployment", Judge::pods_have_owners),
+    ("replacing delays no pod past its wait", Judge::replacing_delays_no_pod),
     ("success is never reported with a pod left", Judge::successes_are_true),
     ("a tier is deleted if the API is back 5 s before its cut-off", Judge::deletes_are_in_time),
     ("every pod goes in the end, and the result says drained", Judge::converges),
@@ -68,7 +71,7 @@ pub struct Judge {
 }
 
 /// How long before the deadline a tier is cut off, at most. The reserve is the two later tiers' graces.
-fn lead(tier: Tier) -> f64 {
+pub fn lead(tier: Tier) -> f64 {
     match tier {
         Tier::Regular => 6.0,
         Tier::System => 3.0,
@@ -98,7 +101,7 @@ impl Judge {
     }
 
     /// The pod of this node to which a write is pinned.
-    fn target(&self, write: &Audited) -> Option<&Life> {
+    pub fn target(&self, write: &Audited) -> Option<&Life> {
         let pin = if write.call.method == "PATCH" {
             &write.call.body["metadata"]
         } else {
@@ -160,15 +163,17 @@ impl Judge {
 
     fn tiers_wait(&self) -> bool {
         let is_unmark = |write: &&Audited| write.call.body["status"]["conditions"][0]["$patch"] == "delete";
-        self.pod_writes().filter(|write| !is_unmark(write)).all(|write| {
-            let tier = self.target(write).map_or(Tier::Regular, |life| life.workload.tier);
-            let cut_off = self.deadline(write.sent)
-                - lead(if tier == Tier::Node { Tier::System } else { Tier::Regular });
-            let mut ahead = self.first_pods().filter(|life| life.workload.tier < tier);
-            ahead.all(|life| by(life.stopped, write.sent))
-                || by(Some(cut_off), write.sent)
-                || self.may_have_given_up(write.sent)
-        })
+        self.pod_writes().filter(|write| !is_unmark(write) && !self.is_outside_the_tiers(write)).all(
+            |write| {
+                let tier = self.target(write).map_or(Tier::Regular, |life| life.workload.tier);
+                let cut_off = self.deadline(write.sent)
+                    - lead(if tier == Tier::Node { Tier::System } else { Tier::Regular });
+                let mut ahead = self.first_pods().filter(|life| life.workload.tier < tier);
+                ahead.all(|life| by(life.stopped, write.sent))
+                    || by(Some(cut_off), write.sent)
+                    || self.may_have_given_up(write.sent)
+            },
+        )
     }
 
     fn budgets_hold(&self) -> bool {
@@ -177,7 +182,7 @@ impl Judge {
     }
 
     /// Whether the whole grace of a pod that asks for [`BUDGETED_GRACE`] is about to stop fitting its tier.
-    fn may_have_waited_enough(&self, time: f64) -> bool {
+    pub fn may_have_waited_enough(&self, time: f64) -> bool {
         by(Some(self.deadline(time) - lead(Tier::Regular) - f64::from(BUDGETED_GRACE) - 1.0), time)
     }
 
@@ -190,19 +195,10 @@ impl Judge {
         })
     }
 
-    fn wishes_are_met(&self) -> bool {
-        let is_refused =
-            self.calls(&[Kind::Detach, Kind::ListReplicas]).any(|call| matches!(call.code, Some(400..500)));
-        self.removals().all(|write| {
-            let is_met = self.target(write).is_none_or(|life| match life.workload.wish {
-                Some(Wish::Replace(_)) => {
-                    by(life.replaced, write.sent) || is_refused || write.sent >= START + 600.0
-                }
-                Some(Wish::Finish(_)) => false,
-                None => true,
-            });
-            is_met || self.may_have_waited_enough(write.sent)
-        })
+    fn pods_may_finish(&self) -> bool {
+        let asks = |life: &Life| matches!(life.workload.wish, Some(Wish::Finish(_)));
+        self.removals()
+            .all(|write| !self.target(write).is_some_and(asks) || self.may_have_waited_enough(write.sent))
     }
 
     fn deadlines_come_first(&self) -> bool {
@@ -218,14 +214,12 @@ impl Judge {
             })
     }
 
-    fn pods_are_put_back(&self) -> bool {
+    fn deadlines_are_taken_back(&self) -> bool {
         let all = api::Call::parse("GET", "/api/v1/pods", Value::Null);
         let list: Value = serde_json::from_str(&self.state.api.list(&all, self.state.api.version())).unwrap();
         let pods = list["items"].as_array().unwrap().iter();
-        pods.filter(|pod| !api::is_terminating(pod) && pod["status"]["phase"] != "Succeeded").all(|pod| {
-            !pod["metadata"]["ownerReferences"][0].is_null()
-                && pod["metadata"]["annotations"]["last-call/deadline"].is_null()
-        })
+        pods.filter(|pod| !api::is_terminating(pod) && pod["status"]["phase"] != "Succeeded")
+            .all(|pod| pod["metadata"]["annotations"]["last-call/deadline"].is_null())
     }
 
     fn successes_are_true(&self) -> bool {

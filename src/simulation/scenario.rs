@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::deployments::App;
 use crate::model::Tier;
 
 /// When the notice comes, or the command is typed.
@@ -10,13 +11,14 @@ pub const SYSTEM_GRACE: u32 = 3;
 pub const NODE_GRACE: u32 = 1;
 pub const BUDGETED_GRACE: u32 = 8;
 /// The calls that a drain can do without.
-pub const OPTIONAL_CALLS: [Kind; 8] = [
+pub const OPTIONAL_CALLS: [Kind; 9] = [
     Kind::WriteNode,
     Kind::ListBudgets,
     Kind::ListWebhooks,
     Kind::Announce,
     Kind::Mark,
     Kind::Detach,
+    Kind::ReadWorkload,
     Kind::ListReplicas,
     Kind::Other,
 ];
@@ -25,7 +27,9 @@ pub const OPTIONAL_CALLS: [Kind; 8] = [
 pub struct Scenario {
     pub by_hand: bool,
     pub window: Option<f64>,
+    /// Those of `apps` among them.
     pub pods: Vec<Workload>,
+    pub apps: Vec<App>,
     /// How many of the budgeted pods may go at once, and how long a replacement takes to be ready, if it ever is.
     pub budget: (u32, Option<f64>),
     /// Another tool has left `Drained=True` on the node.
@@ -60,8 +64,8 @@ pub struct Workload {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Wish {
-    /// With how long its replacement takes to be ready.
-    Replace(f64),
+    /// It belongs to the scenario's nth app.
+    Replica(usize),
     /// With the time at which it completes.
     Finish(f64),
 }
@@ -95,6 +99,10 @@ pub enum Incident {
     NewNotice(f64),
     Restore,
     Uncordon,
+    /// Of every app.
+    RollOut,
+    /// The first app's.
+    DeleteDeployment,
 }
 
 /// This share of the calls of one kind meets a fault.
@@ -138,6 +146,8 @@ pub enum Kind {
     Announce,
     /// Also a write that reattaches the pod.
     Detach,
+    /// Services, a ReplicaSet or a Deployment.
+    ReadWorkload,
     ListReplicas,
     Delete,
     Evict,
@@ -147,7 +157,7 @@ pub enum Kind {
 }
 
 impl Workload {
-    fn new(name: &str, tier: Tier, owner: Owner, grace: u32, rng: &mut Rng) -> Self {
+    pub fn new(name: &str, tier: Tier, owner: Owner, grace: u32, rng: &mut Rng) -> Self {
         Self {
             name: name.into(),
             tier,
@@ -166,11 +176,11 @@ impl Workload {
     }
 }
 
-fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+pub fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
     rng.choice(choices).unwrap()
 }
 
-fn one_in(rng: &mut Rng, cases: u32) -> bool {
+pub fn one_in(rng: &mut Rng, cases: u32) -> bool {
     rng.u32(..cases) == 0
 }
 
@@ -182,6 +192,7 @@ impl Scenario {
             by_hand: false,
             window: Some(30.0),
             pods: (0..110).map(|nth| Workload::regular(&format!("web-{nth}"), rng)).collect(),
+            apps: Vec::new(),
             budget: (0, None),
             has_stale_condition: false,
             hooks: None,
@@ -209,6 +220,7 @@ impl Scenario {
             by_hand,
             window,
             pods: pods(window.is_some(), rng),
+            apps: Vec::new(),
             budget: (rng.u32(u32::from(must_open)..2), (must_open || rng.bool()).then(|| rng.f64() * 6.0)),
             has_stale_condition: one_in(rng, 6),
             chronic,
@@ -221,6 +233,7 @@ impl Scenario {
         if one_in(rng, 6) {
             scenario.narrow(rng);
         }
+        scenario.add_apps(rng);
         scenario
     }
 
@@ -232,6 +245,7 @@ impl Scenario {
             by_hand,
             window,
             pods: pods(window.is_some(), rng),
+            apps: Vec::new(),
             budget: (1, Some(1.0)),
             has_stale_condition: false,
             hooks: one_in(rng, 4).then_some((999.0, 999.0)),
@@ -253,7 +267,27 @@ impl Scenario {
             }
             _ => scenario.chronic = dead(pick(rng, OPTIONAL_CALLS)),
         }
+        scenario.add_apps(rng);
         scenario
+    }
+
+    /// No fault, so that the rules can be strict about each pod's time.
+    pub fn calm(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let changes = [Incident::RollOut, Incident::DeleteDeployment, Incident::Withdraw];
+        let mut incidents: Vec<_> = changes
+            .into_iter()
+            .filter_map(|it| Some((START + rng.f64() * 8.0, it)).filter(|_| one_in(rng, 4)))
+            .collect();
+        incidents.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+        let scenario = Self { chronic: None, kill_after_write: None, ..Self::new(!seed) };
+        incidents.retain(|(_, incident)| !(scenario.by_hand && matches!(incident, Incident::Withdraw)));
+        Self { incidents, ..scenario }
+    }
+
+    fn add_apps(&mut self, rng: &mut Rng) {
+        self.apps = App::some(self.window.is_some(), !self.by_hand, rng);
+        self.pods.extend(self.apps.iter().enumerate().flat_map(|(nth, app)| app.pods_here(nth, rng)));
     }
 
     pub fn is_voluntary(&self) -> bool {
@@ -315,12 +349,9 @@ fn pods(has_deadline: bool, rng: &mut Rng) -> Vec<Workload> {
         });
     }
     let longest = if has_deadline { 30.0 } else { 10.0 };
-    let wishes =
-        [("solo", Wish::Replace(rng.f64() * longest)), ("task", Wish::Finish(START + rng.f64() * longest))];
-    for (name, wish) in wishes {
-        let pod = Workload::new(name, Tier::Regular, Owner::ReplicaSet, BUDGETED_GRACE, rng);
-        pods.extend(one_in(rng, 3).then_some(Workload { wish: Some(wish), ..pod }));
-    }
+    let task = Workload::new("task", Tier::Regular, Owner::ReplicaSet, BUDGETED_GRACE, rng);
+    let wish = Some(Wish::Finish(START + rng.f64() * longest));
+    pods.extend(one_in(rng, 3).then_some(Workload { wish, ..task }));
     if rng.bool() {
         pods.push(Workload::new("store-0", Tier::Regular, Owner::StatefulSet, 30, rng));
     }
@@ -350,7 +381,7 @@ fn chronic(rng: &mut Rng) -> Trouble {
 
 fn incident(nth: usize, by_hand: bool, rng: &mut Rng) -> Incident {
     let length = 0.2 + rng.f64().powi(2) * if one_in(rng, 4) { 25.0 } else { 5.0 };
-    match rng.u32(..if by_hand { 17 } else { 23 }) {
+    match rng.u32(..if by_hand { 19 } else { 25 }) {
         0..11 => Incident::Trouble(trouble(rng), length),
         11 => Incident::StallConnections,
         12 => Incident::DropConnections,
@@ -360,10 +391,12 @@ fn incident(nth: usize, by_hand: bool, rng: &mut Rng) -> Incident {
         }
         15 => Incident::Restore,
         16 => Incident::Uncordon,
-        17 | 18 => Incident::Kill(length),
-        19 => Incident::MetadataFails(length),
-        20 => Incident::MoveNotice(12.0 + rng.f64() * 40.0),
-        21 => Incident::Withdraw,
+        17 => Incident::RollOut,
+        18 => Incident::DeleteDeployment,
+        19 | 20 => Incident::Kill(length),
+        21 => Incident::MetadataFails(length),
+        22 => Incident::MoveNotice(12.0 + rng.f64() * 40.0),
+        23 => Incident::Withdraw,
         _ => Incident::NewNotice(12.0 + rng.f64() * 20.0),
     }
 }
@@ -378,6 +411,7 @@ fn trouble(rng: &mut Rng) -> Trouble {
             Kind::Mark,
             Kind::Announce,
             Kind::Detach,
+            Kind::ReadWorkload,
             Kind::ListReplicas,
             Kind::Delete,
             Kind::Evict,

@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use super::api::{self, Api, Key};
+use super::deployments::AppState;
 use super::holds::HookRun;
 use super::network::{Audited, Conditions};
 use super::scenario::{Kind, Owner, Scenario, Wish, Workload};
@@ -17,6 +18,10 @@ use crate::model::{Outcome, Tier};
 use crate::node::ANNOTATION;
 
 pub const NODE: &str = "node-1";
+/// It has an agent too, which gets the same notices.
+pub const TWIN: &str = "node-3";
+/// The node that stays.
+pub const ELSEWHERE: &str = "node-2";
 const VOLUME: &str = "kubernetes.io/csi/disk^store";
 
 #[derive(Clone)]
@@ -26,6 +31,8 @@ pub struct World {
     origin: Instant,
     /// Wakes the watches.
     pub changed: watch::Sender<()>,
+    /// Wakes the controllers of the Deployments.
+    pub controllers: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -36,6 +43,8 @@ pub struct State {
     versions: Vec<(f64, usize)>,
     /// Every pod that has been on the node, by UID.
     pub pods: BTreeMap<String, Life>,
+    /// One for each of the scenario's.
+    pub apps: Vec<AppState>,
     pub audit: Vec<Audited>,
     pub results: Vec<(f64, Outcome)>,
     pub hook_runs: Vec<HookRun>,
@@ -58,8 +67,6 @@ pub struct Life {
     pub deleted: Option<f64>,
     pub stopped: Option<f64>,
     pub gone: Option<f64>,
-    /// When a replacement was first ready while it still ran.
-    pub replaced: Option<f64>,
     /// It was deleted while its budget allowed no eviction.
     pub was_overridden: bool,
     /// The node's record has named it as a replacement that stays.
@@ -97,6 +104,7 @@ impl World {
             state: Arc::new(state.into()),
             origin: Instant::now(),
             changed: watch::Sender::default(),
+            controllers: Arc::default(),
         };
         let leftover = json!({"type": "Drained", "status": "True", "reason": "DrainCompleted"});
         let lease = json!({"type": "example.com/lease", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
@@ -117,6 +125,7 @@ impl World {
         let volume = json!({"metadata": {"name": "store"}, "spec": {"csi": {"driver": "disk", "volumeHandle": "store"}}});
         let objects = [
             ("nodes", node),
+            ("nodes", json!({"metadata": {"name": TWIN}, "spec": {}})),
             ("poddisruptionbudgets", budget),
             ("persistentvolumeclaims", claim),
             ("persistentvolumes", volume),
@@ -159,7 +168,10 @@ impl World {
 
     pub fn create(&self, workload: Workload, generation: u32) {
         let uid = format!("{}#{generation}", workload.name);
-        let pod = manifest(&workload, generation, &uid, NODE);
+        let mut pod = manifest(&workload, generation, &uid, NODE);
+        if let Some(Wish::Replica(app)) = workload.wish {
+            self.scenario.apps[app].claim(&mut pod, 0);
+        }
         let key = api::key_of("pods", &pod);
         self.write(|api| api.put(&key, pod));
         if workload.owner == Owner::StatefulSet {
@@ -180,7 +192,6 @@ impl World {
                 deleted: None,
                 stopped: None,
                 gone: None,
-                replaced: None,
                 was_overridden: false,
                 was_on_record: false,
             },
@@ -199,9 +210,13 @@ impl World {
         }
     }
 
-    /// The kubelet and the controllers learn that a delete or an eviction of the pod `uid` has been accepted.
-    pub fn deleted(&self, key: &Key, uid: &str, grace: f64, how: Kind) {
-        let mut state = self.state();
+    /// The kubelet and the controllers learn that a delete or an eviction of the pod has been accepted.
+    pub fn deleted(&self, key: &Key, pod: &Value, grace: f64, how: Kind) {
+        self.wake_controllers();
+        let (uid, mut state) = (pod["metadata"]["uid"].as_str().unwrap(), self.state());
+        if !state.pods.contains_key(uid) {
+            tokio::spawn(self.clone().stop_elsewhere(key.clone()));
+        }
         let is_closed = state.api.get(&budget_key()).unwrap()["status"]["disruptionsAllowed"] == 0;
         if state.api.get(key).is_none()
             && let Some(life) = state.pods.get_mut(uid)
@@ -226,36 +241,10 @@ impl World {
         }
     }
 
-    /// The ReplicaSet lets go of a pod that has lost its label and starts another, or adopts it and drops that one.
-    pub fn relabelled(&self, key: &Key, uid: &str) {
-        let workload = self.state().pods[uid].workload.clone();
-        let pod = self.state().api.get(key).unwrap().clone();
-        let is_detached = pod["metadata"]["labels"]["pod-template-hash"].is_null();
-        if is_detached == pod["metadata"]["ownerReferences"][0].is_null() || api::is_terminating(&pod) {
-            return;
-        }
-        let spare_uid = format!("spare@{}", self.now());
-        let mut spare = manifest(&workload, 1, &spare_uid, "node-2");
-        let (spare_key, owners) = (api::key_of("pods", &spare), spare["metadata"]["ownerReferences"].clone());
-        set_phase(&mut spare, "Pending");
-        self.write(|api| {
-            api.update(key, |pod| {
-                pod["metadata"]["ownerReferences"] = if is_detached { json!([]) } else { owners }
-            });
-            if is_detached { drop(api.put(&spare_key, spare)) } else { api.remove(&spare_key) }
-        });
-        let (world, uid, Some(Wish::Replace(ready_in))) = (self.clone(), uid.to_owned(), workload.wish)
-        else {
-            panic!("{uid} did not ask to be replaced");
-        };
-        tokio::spawn(async move {
-            wait(ready_in).await;
-            if world.state().api.get(&spare_key).is_some_and(|spare| spare["metadata"]["uid"] == *spare_uid) {
-                world.note(format_args!("the replacement of {uid} is ready"));
-                world.write(|api| api.update(&spare_key, |spare| set_phase(spare, "Running")));
-                world.state().pods.get_mut(&uid).unwrap().replaced.get_or_insert(world.now());
-            }
-        });
+    async fn stop_elsewhere(self, key: Key) {
+        wait(1.0).await;
+        self.write(|api| api.remove(&key));
+        self.wake_controllers();
     }
 
     /// A pod that has completed by itself is as good as gone.
@@ -279,8 +268,9 @@ impl World {
         self.write(|api| api.remove(&key));
         self.state().pods.get_mut(&uid).unwrap().gone.get_or_insert(self.now());
         self.note(format_args!("kubelet: {uid} is gone"));
+        self.wake_controllers();
         if workload.owner == Owner::StatefulSet {
-            self.write(|api| api.put(&key, manifest(&workload, 0, "successor", "node-2")));
+            self.write(|api| api.put(&key, manifest(&workload, 0, "successor", ELSEWHERE)));
             wait(0.5).await;
             self.write(|api| api.update(&node_key(), |node| node["status"]["volumesInUse"] = json!([])));
         }
@@ -300,7 +290,7 @@ impl World {
     }
 }
 
-fn manifest(workload: &Workload, generation: u32, uid: &str, node: &str) -> Value {
+pub fn manifest(workload: &Workload, generation: u32, uid: &str, node: &str) -> Value {
     let kind = match workload.owner {
         Owner::ReplicaSet | Owner::Pinned => "ReplicaSet",
         Owner::StatefulSet => "StatefulSet",
@@ -326,23 +316,16 @@ fn manifest(workload: &Workload, generation: u32, uid: &str, node: &str) -> Valu
     let volumes =
         [(workload.owner == Owner::StatefulSet).then_some(claim), workload.reads_deadline.then_some(info)];
     pod["spec"]["volumes"] = volumes.into_iter().flatten().collect();
-    match workload.wish {
-        Some(Wish::Replace(_)) => {
-            pod["metadata"]["annotations"]["last-call/removal"] = "replace".into();
-            pod["metadata"]["labels"]["pod-template-hash"] = "5d4f7c9b8".into();
-        }
-        Some(Wish::Finish(_)) => {
-            pod["metadata"]["annotations"]["last-call/removal"] = "finish".into();
-            pod["spec"]["restartPolicy"] = "Never".into();
-        }
-        None => {}
+    if let Some(Wish::Finish(_)) = workload.wish {
+        pod["metadata"]["annotations"]["last-call/removal"] = "finish".into();
+        pod["spec"]["restartPolicy"] = "Never".into();
     }
     set_phase(&mut pod, if workload.starts_in > 0.0 { "Pending" } else { "Running" });
     pod
 }
 
 /// The condition's date is one that the API server accepts, and many libraries do not.
-fn set_phase(pod: &mut Value, phase: &str) {
+pub fn set_phase(pod: &mut Value, phase: &str) {
     pod["status"]["phase"] = phase.into();
     let status = if phase == "Running" { "True" } else { "False" };
     api::set_condition(

@@ -24,6 +24,8 @@ fn each_fault_is_found_by_workload_with_the_worst_first_and_sound_workloads_are_
     }
     scene.budget("rolling", "rolling", 2);
     pod("replaced").annotated("last-call/removal", "replace").deploy("Deployment", json!({}));
+    App::deploy(&scene, pod("served"), json!({"replicas": 2}), 0).exposed(&json!({}));
+    App::deploy(&scene, pod("single"), json!({"strategy": {"type": "Recreate"}}), 0).exposed(&json!({}));
     let ignore = json!({"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]});
     pod("charged").that_can_complete().deploy("Job", json!({}));
     pod("spared").that_can_complete().deploy("Job", json!({"podFailurePolicy": ignore}));
@@ -47,6 +49,7 @@ fn each_fault_is_found_by_workload_with_the_worst_first_and_sound_workloads_are_
 
     let expected = [
         "Deployment/crowd: outage",
+        "Deployment/single: outage",
         "Deployment/solo: outage",
         "Pod/bare: pod-lost",
         "ReplicaSet/strict: budget-overridden",
@@ -56,9 +59,9 @@ fn each_fault_is_found_by_workload_with_the_worst_first_and_sound_workloads_are_
         "ReplicaSet/typo: setting-ignored",
     ];
     assert_eq!(findings(&report), expected);
-    assert_eq!(report["workloads"][6]["findings"][0]["nodes"], json!([scene.node, other]));
+    assert_eq!(report["workloads"][7]["findings"][0]["nodes"], json!([scene.node, other]));
     let calls = scene.calls();
-    for resource in ["pods", "poddisruptionbudgets", "jobs"] {
+    for resource in ["pods", "poddisruptionbudgets", "jobs", "services", "replicasets", "deployments"] {
         let lists = calls.of("list", resource);
         assert!(lists.iter().all(|list| list.uri.contains("limit=7")));
         assert_eq!(lists.iter().filter(|list| !list.uri.contains("continue=")).count(), 1);
@@ -66,7 +69,7 @@ fn each_fault_is_found_by_workload_with_the_worst_first_and_sound_workloads_are_
     assert!(calls.writes().is_empty());
 
     let words = audit("").with_status(0).stdout;
-    assert_has(&words, &["only 27s of its 90s", "Ready within 11s", "remedy", "would hurt 8"]);
+    assert_has(&words, &["only 27s of its 90s", "Ready within 11s", "remedy", "would hurt 9", "Recreate"]);
     assert!(words.lines().all(|line| line.chars().count() <= 80) && !words.contains('\x1b'), "{words}");
     let later =
         findings(&audit("--deadline 2m --replace-selector app=solo -o json").with_status(0).json()).join(" ");
@@ -87,4 +90,20 @@ fn a_namespace_narrows_the_report_and_one_with_no_pods_is_an_error() {
     );
     audit("-n kube-system").with_status(3);
     assert_has(&audit("-n typo").complaint(1), &["namespace typo has no pod"]);
+}
+
+#[test]
+fn a_pod_that_is_replaced_first_is_no_finding_unless_two_budgets_select_it() {
+    let scene = Scene::new();
+    scene.bind("cluster-admin");
+    App::serving(&scene, 1);
+    App::deploy(&scene, scene.pod("twice").grace(5), json!({}), 0).exposed(&json!({}));
+    for (name, app) in [("web", "web"), ("one", "twice"), ("other", "twice")] {
+        scene.budget(name, app, 1);
+    }
+
+    let report =
+        scene.command(&format!("audit {} --deadline 2m -o json", scene.node)).run().with_status(0).json();
+
+    assert_eq!(findings(&report), ["Deployment/twice: budget-overridden"]);
 }

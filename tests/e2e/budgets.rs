@@ -246,3 +246,17 @@ fn a_budget_that_is_made_in_mid_drain_counts_once_the_budgets_are_listed_again()
     wait_until("its turn", || !scene.calls().to(&dns).is_empty());
     assert!(scene.calls().to(&dns)[0].is_eviction() && dns.is_untouched());
 }
+
+#[test]
+fn a_wait_for_a_budget_leaves_the_pod_its_pre_stop_sleep() {
+    let scene = Scene::new();
+    let mut web = scene.pod("web");
+    web.object["spec"]["containers"][0]["lifecycle"] =
+        json!({"preStop": {"exec": {"command": ["sleep", "18"]}}});
+    let web = web.start();
+    scene.budget("web", "web", 1);
+
+    scene.command("drain --deadline 30s").run().with_status(0);
+
+    assert_within("its grace", scene.calls().removal(&web).grace(), 22.0..24.5);
+}

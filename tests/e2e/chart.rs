@@ -143,48 +143,54 @@ fn as_non_root_it_drains_and_its_token_is_confined_to_its_own_node() {
 }
 
 #[test]
-fn with_replace_enabled_the_token_may_change_one_label_and_its_own_annotations() {
+fn the_token_may_detach_a_pod_and_put_it_back_and_change_no_other_label() {
+    const OPTIONS: &str = "argocd.argoproj.io/sync-options";
     let (scene, cloud) = (Scene::real(), Cloud::start("aws"));
     let there = scene.pod("there").on(&scene.add_node("other")).create();
-    scene.pod("web").scheduled().annotated("a", "b").deploy("Deployment", json!({}));
-    let web = scene.deployed("web", 1).remove(0);
-    let release = Release::install(&scene, &cloud, "--set replace.enabled=true,replaceSelector=app=web");
+    let draft = scene.pod("web").annotated("a", "b").annotated(OPTIONS, "Validate=false");
+    let app = App::deploy(&scene, draft, json!({}), 0).exposed(&json!({}));
+    let (web, hash) = (&app.pods[0], app.all()[0]["metadata"]["labels"]["pod-template-hash"].clone());
+    let release = Release::install(&scene, &cloud, "");
     let token = token_of(&release.agent(None));
-    let status = |path: String, change: &Value| {
-        api::call(&token, Method::PATCH, &format!("{path}?dryRun=All"), change).0
+    let status = |path: String, metadata: &Value| {
+        api::call(&token, Method::PATCH, &format!("{path}?dryRun=All"), &json!({"metadata": metadata})).0
     };
-    let unlabel = json!({"metadata": {"labels": {"pod-template-hash": null}, "annotations": {"last-call/released": "x"}}});
+    let detach = |saved: &Value, options| json!({"labels": {"pod-template-hash": null}, "annotations": {"last-call/released": saved, OPTIONS: options}});
+    let allowed = detach(&hash, "Prune=false,Validate=false");
     let forbidden = [
-        json!({"metadata": {"labels": {"app": "db"}}}),
-        json!({"metadata": {"labels": {"app": null}}}),
-        json!({"metadata": {"labels": {"admin": "true"}}}),
-        json!({"metadata": {"annotations": {"a": null}}}),
-        json!({"metadata": {"annotations": {"last-call/tier": "node"}}}),
-        json!({"metadata": {"finalizers": ["example.com/keep"]}}),
+        json!({"labels": {"app": "db"}}),
+        json!({"labels": {"app": null}}),
+        json!({"labels": {"admin": "true"}}),
+        json!({"labels": {"pod-template-hash": "other"}}),
+        json!({"labels": {"pod-template-hash": null}}),
+        json!({"annotations": {"a": null}}),
+        json!({"annotations": {"last-call/tier": "node"}}),
+        json!({"annotations": {"last-call/released": "other"}}),
+        json!({"annotations": {OPTIONS: "Prune=false,Validate=false"}}),
+        json!({"finalizers": ["example.com/keep"]}),
+        detach(&"other".into(), "Validate=false"),
+        detach(&hash, "Force=true"),
     ];
+    let (announce, own) = (json!({"annotations": {"last-call/deadline": "x"}}), || web.path() + "/status");
 
     wait_until("the policies", || {
-        status(there.path(), &unlabel) == 403 && status(web.path(), &forbidden[0]) == 403
+        status(there.path() + "/status", &announce) == 403 && status(own(), &forbidden[0]) == 403
     });
 
     for change in &forbidden {
-        assert_eq!(
-            [web.path(), web.path() + "/status"].map(|path| status(path, change)),
-            [403; 2],
-            "{change}"
-        );
+        assert_eq!(status(own(), change), 403, "{change}");
     }
-    let image = json!({"spec": {"containers": [{"name": "main", "image": "other"}]}});
-    let disown = json!({"metadata": {"ownerReferences": null}});
-    assert_eq!([&image, &disown, &unlabel].map(|change| status(web.path(), change)), [403, 403, 200]);
-    let announce = json!({"metadata": {"annotations": {"last-call/deadline": "x"}}});
-    assert_eq!([&unlabel, &announce].map(|change| status(web.path() + "/status", change)), [403, 200]);
+    assert_eq!(
+        [status(own(), &allowed), status(own(), &announce), status(web.path(), &allowed)],
+        [200, 200, 403]
+    );
 
-    let is_owned = || !web.read().unwrap()["metadata"]["ownerReferences"].is_null();
     cloud.preempt(120.0);
-    wait_until("the release", || !is_owned());
+    app.wait_until_detached(1);
+    assert_eq!(status(own(), &forbidden[3]), 403);
     cloud.withdraw();
-    wait_until("the pod to be adopted again", is_owned);
+    app.wait_until_put_back();
+    assert_eq!(web.annotation(OPTIONS), "Validate=false");
 }
 
 #[test]
@@ -200,7 +206,10 @@ fn a_misspelt_value_fails_and_every_setting_reaches_the_agent() {
     ] {
         assert_has(&render(&format!("--set {wrong}")).unwrap_err(), &["schema"]);
     }
-    assert_has(&render("--set replaceSelector=app").unwrap_err(), &["needs replace.enabled"]);
+    assert_has(
+        &render("--set replaceSelector=app,replace.enabled=false").unwrap_err(),
+        &["needs replace.enabled"],
+    );
     let values = "on: {pause: drain, maintenance: 'drain:10m'}\nwindow: [preemption=150s]\nmetadataUrl: http://127.0.0.1:1\nregularVmTimeout: 60\n\
         pollInterval: 2s\nlifecycleHook: down\nbeforeDrain: ['/a b,c', /d]\nafterDrain: /e\nnoticeOn: ['pause=label:a']\ntier: ['node=a=b,c=d', system=e]\ndaemonsets: keep\nexcludePods: [a/b, c/d]\nexcludeSelector: a=b\nreplaceSelector: a=b\nreplace: {enabled: true}\nannotation: a/b\nexcludeFromLoadBalancers: false\n\
         dryRun: server\nclusterName: prod\nwebhookTemplate: '{{ text }}'\nwebhookSecret: {name: hook}\nextraArgs: [--removal=delete]\n\
@@ -271,7 +280,8 @@ fn each_value_changes_what_is_rendered() {
         ("hookTimeout=7s", "HOOK_TIMEOUT, value: \"7s\""),
         ("taint=none", "TAINT, value: \"none\""),
         ("logLevel=debug", "LEVEL, value: \"debug\""),
-        ("replace.enabled=true", "resources: [pods], verbs: [patch]"),
+        ("replace.enabled=false", "REPLACE, value: \"false\""),
+        ("replace.enabled=false", "mayDetach, expression: \"false\""),
         ("listen=127.0.0.1:7", "httpGet: {host: \"127.0.0.1\""),
         ("webhookSecret.urlKey=a", "key: \"a\"}"),
         ("webhookSecret.headersKey=a", "key: \"a\", optional"),

@@ -77,7 +77,7 @@ fn a_plan_that_has_become_much_worse_is_asked_about_again() {
 }
 
 #[test]
-fn live_progress_says_who_is_waited_for_and_ctrl_c_says_how_to_restore() {
+fn live_progress_says_who_is_machine_held_and_ctrl_c_says_how_to_restore() {
     let scene = Scene::new();
     scene.pod("quick").start();
     scene.pod("slow").never_stops().start();

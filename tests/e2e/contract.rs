@@ -130,7 +130,7 @@ fn releases_and_deadlines_get_the_same_replies() {
     for value in [json!("x"), Value::Null] {
         for (pod, code) in [(&absent, 404), (&other_uid, 422), (&web, 200)] {
             let label = json!({"metadata": {"uid": pod.uid, "labels": {"pod-template-hash": value}}});
-            pair.agree("PATCH", &pod.path(), "", &label, code);
+            pair.agree("PATCH", &pod.path(), "/status", &label, code);
             let deadline =
                 json!({"metadata": {"uid": pod.uid, "annotations": {"last-call/deadline": value}}});
             pair.agree("PATCH", &pod.path(), "/status", &deadline, code);

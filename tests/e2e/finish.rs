@@ -58,7 +58,7 @@ fn other_tools_keys_only_show_in_the_plan_of_a_voluntary_drain() {
     let scene = Scene::new();
     let ([own, foreign @ ..], skip) = (asking(&scene), to_skip(&scene));
     let plan = scene.command("drain --dry-run").run().with_status(0).stdout;
-    assert_eq!(plan.matches("has no effect without a deadline").count(), 5, "{plan}");
+    assert_eq!(plan.matches("has no effect without a").count(), 5, "{plan}");
 
     let drain = scene.command("drain").start();
 

@@ -207,7 +207,7 @@ fn a_withdrawn_notice_leaves_the_request_of_a_drain_by_hand() {
     agent.end().with_status(0);
     let calls = scene.calls();
     assert!(
-        calls.of("list", "pods").iter().any(|call| call.at > withdrawn),
+        calls.of("list", "evictionrequests").iter().any(|call| call.at > withdrawn),
         "it ended before taking anything back"
     );
     assert!(controller.requests().len() == 1 && !was_withdrawn(&scene) && db.is_untouched());

@@ -39,10 +39,14 @@ mod notices;
 mod packages;
 mod record;
 mod replace;
+mod replace_in_vain;
+mod replace_undo;
 mod reports;
 mod schedules;
+mod services;
 mod several;
 mod status;
+mod staying;
 mod systemd;
 mod systemd_node;
 mod tiers;
@@ -56,6 +60,7 @@ mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::support::api::{self, text};
+    pub use crate::support::app::App;
     pub use crate::support::cloud::*;
     pub use crate::support::http::{Recorder, Reply, Request};
     pub use crate::support::pod::{Draft, Pod};

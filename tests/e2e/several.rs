@@ -154,7 +154,7 @@ fn a_pool_is_drained_within_a_low_limit_on_open_files_be_it_soft_or_hard() {
         let ended = pool.scene.aim(launched_by(&["prlimit", limit], &words)).run().with_status(0);
 
         assert!(pool.pods.iter().chain(&crowd).all(Pod::is_gone) && !ended.stderr.contains("open files"));
-        assert_eq!(ended.stderr.contains("only 12 nodes are drained at a time"), takes_turns);
+        assert_eq!(ended.stderr.contains("only 8 nodes are drained at a time"), takes_turns);
     }
 }
 

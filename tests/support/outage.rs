@@ -81,7 +81,6 @@ pub struct Outage {
 impl Outage {
     pub fn prepare() -> Self {
         let scene = Scene::real();
-        scene.allow_replace();
         let machine = Machine::boot(&scene);
         let member = |name, node: &str| server(&scene, name).owned_by("Cluster").grace(1800).on(node);
         let database = [member("primary", &machine.name).create(), member("replica", &scene.node).create()];
@@ -222,7 +221,7 @@ fn deploy(scene: &Scene, doomed: &str) {
     let job = |name, script| running(scene, name, script).that_can_complete();
 
     place(server(scene, "web"), "Deployment", json!({"replicas": 3}));
-    place(server(scene, "solo").annotated("last-call/removal", "replace"), "Deployment", json!({}));
+    place(server(scene, "solo"), "Deployment", json!({}));
     place(running(scene, "slow", SLOW_STOPPER), "Deployment", json!({}));
     place(job("report", SHORT_JOB).grace(5).annotated("last-call/removal", "finish"), "Job", json!({}));
     place(job("trainer", TRAINER).reading_its_deadline(), "Job", json!({}));

@@ -125,17 +125,6 @@ impl Scene {
         (name, kubelet)
     }
 
-    /// Gives the scene's credential the shipped role, and `patch` on pods.
-    pub fn allow_replace(&self) {
-        let mut rules = api::get(&format!("{ROLES}/{SHIPPED_ROLE}"))["rules"].take();
-        rules
-            .as_array_mut()
-            .unwrap()
-            .push(json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}));
-        let role = api::create(ROLES, &json!({"metadata": {"generateName": "more-"}, "rules": rules}));
-        self.bind(&text(&role["metadata"]["name"]));
-    }
-
     /// Gives the scene's credential the shipped role, less some `(verb, resource)`.
     pub fn deny(&self, denied: &[(&str, &str)]) {
         let mut rules = Vec::new();

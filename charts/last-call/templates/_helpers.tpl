@@ -57,7 +57,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $_ = set $settings "tier" (join ";" .Values.tier) -}}
 {{- $_ = set $settings "beforeDrain" (join "\n" .Values.beforeDrain) -}}
 {{- $_ = set $settings "afterDrain" (join "\n" .Values.afterDrain) -}}
-{{- if and .Values.replaceSelector (not (.Values.replace).enabled) }}{{ fail "replaceSelector needs replace.enabled=true" }}{{ end -}}
+{{- $_ = set $settings "replace" (not (empty (include "last-call.on" (.Values.replace).enabled))) -}}
+{{- if and .Values.replaceSelector (not $settings.replace) }}{{ fail "replaceSelector needs replace.enabled=true" }}{{ end -}}
 {{- $overridden := list -}}
 {{- range .Values.extraEnv }}{{ $overridden = append $overridden .name }}{{ end -}}
 {{- range $key, $setting := $settings }}

@@ -59,19 +59,36 @@ matchConstraints:
   resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
 variables:
-  - {name: isStatus, expression: "request.?subResource.orValue('') == 'status'"}
-  - {name: labels, expression: "variables.isStatus ? [] : ['pod-template-hash']"}
+  - {name: mayDetach, expression: {{ not (empty (include "last-call.on" (.Values.replace).enabled)) | quote }}}
+  {{- range $name, $object := dict "new" "object" "old" "oldObject" }}
+  - {name: {{ $name }}Hash, expression: "{{ $object }}.metadata.?labels[?'pod-template-hash'].orValue('')"}
+  - {name: {{ $name }}Saved, expression: "{{ $object }}.metadata.?annotations[?'last-call/released'].orValue('')"}
+  - {name: {{ $name }}Options, expression: "{{ $object }}.metadata.?annotations[?'argocd.argoproj.io/sync-options'].orValue('')"}
+  {{- end }}
 validations:
   - expression: >-
-      {{ include "last-call.policy.unchanged" (list "labels" "variables.labels") }}
+      {{ include "last-call.policy.unchanged" (list "labels" "['pod-template-hash']") }}
     reason: Forbidden
     message: last-call may change no label of a pod but pod-template-hash
   - expression: >-
-      {{ include "last-call.policy.unchanged" (list "annotations" "['last-call/deadline', 'last-call/released']") }}
+      (variables.newHash == variables.oldHash
+        || variables.newHash == '' && variables.newSaved == variables.oldHash && variables.mayDetach
+        || variables.oldHash == '' && variables.newHash == variables.oldSaved)
+      && variables.newSaved in ['', variables.oldSaved, variables.oldHash]
+    reason: Forbidden
+    message: last-call may only move pod-template-hash to last-call/released and back; see the chart's replace.enabled
+  - expression: >-
+      {{ include "last-call.policy.unchanged" (list "annotations" "['last-call/deadline', 'last-call/released', 'argocd.argoproj.io/sync-options']") }}
     reason: Forbidden
     message: last-call may change no annotation of a pod but its own
   - expression: >-
-      (variables.isStatus || object.spec == oldObject.spec) && {{ include "last-call.policy.sameOwners" . }}
+      variables.newOptions == variables.oldOptions
+      || variables.newSaved != '' && variables.newOptions == 'Prune=false' + (variables.oldOptions == '' ? '' : ',') + variables.oldOptions
+      || variables.oldSaved != '' && variables.oldOptions == 'Prune=false' + (variables.newOptions == '' ? '' : ',') + variables.newOptions
+    reason: Forbidden
+    message: last-call may only put Prune=false ahead of a released pod's sync options, and take it off again
+  - expression: >-
+      (request.?subResource.orValue('') == 'status' || object.spec == oldObject.spec) && {{ include "last-call.policy.sameOwners" . }}
     reason: Forbidden
     message: last-call may not change a pod's spec, finalizers or owners
   - expression: >-

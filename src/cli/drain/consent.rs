@@ -44,7 +44,7 @@ impl Flags {
     async fn confirm(&self, drains: &Drains, fleet: &Fleet, deadline: Moment) -> Result<Moment, Failure> {
         let (rules, mut confirmed) = (self.rules(), None::<(Moment, Vec<Plan>)>);
         loop {
-            let surveys = drains.survey(fleet.lookup_timeout).await?;
+            let surveys = drains.survey_for_plans(fleet.lookup_timeout).await?;
             self.check(&surveys)?;
             let now = Moment::now();
             let plans = |shown_at| -> Vec<_> {

@@ -142,7 +142,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
         drains.drainers.iter().map(|drainer| &drainer.reporter).chain([reporter]).for_each(Reporter::close);
     };
     if flags.dry_run.mode.is_some() {
-        let surveys = drains.survey(fleet.lookup_timeout).await?;
+        let surveys = drains.survey_for_plans(fleet.lookup_timeout).await?;
         flags.check(&surveys)?;
         begin();
         let (reports, text) = Box::pin(rehearse(&drains, &surveys)).await;

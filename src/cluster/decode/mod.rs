@@ -1,10 +1,12 @@
-//! Decodes the fields of pods, budgets and Jobs that last-call needs.
+//! Decodes the fields of objects that last-call needs.
 //!
 //! `k8s-openapi` would decode every field. That costs memory for each, and one that it cannot read, such as a
 //! date in the year 9999, would hide the whole object.
 
+mod placement;
 mod pod;
 mod pre_stop;
+mod workload;
 
 use std::collections::BTreeMap;
 
@@ -12,7 +14,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+pub use self::placement::NodeSelector;
 pub use self::pod::{pod, pod_by_metadata};
+pub use self::workload::{deployment, replica_set, service};
 use super::pods::CONDITION;
 use crate::model::{BuiltIn, Controller, Job, OwnerKind, PackedBudget, Uid};
 
@@ -28,6 +32,7 @@ pub struct Object<Spec, Status> {
 pub struct Metadata {
     pub namespace: String,
     pub name: String,
+    generate_name: String,
     uid: Uid,
     resource_version: String,
     pub labels: BTreeMap<String, String>,

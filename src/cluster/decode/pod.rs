@@ -1,10 +1,12 @@
 //! A pod.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::placement::{Affinity, Topology};
 use super::pre_stop::Lifecycle;
 use super::{Metadata, Object};
 use crate::cluster::pods::{CONDITION, OVERRIDE, REASON};
@@ -18,6 +20,9 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     node_name: String,
+    node_selector: BTreeMap<String, String>,
+    affinity: Affinity,
+    topology_spread_constraints: Vec<Topology>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     priority: i32,
@@ -122,15 +127,24 @@ struct PodStatus {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct ContainerStatus {
     name: String,
+    #[serde(default)]
+    restart_count: u32,
     #[serde(default)]
     state: ContainerState,
 }
 
 #[derive(Default, Deserialize)]
 struct ContainerState {
+    waiting: Option<Waiting>,
     terminated: Option<Terminated>,
+}
+
+#[derive(Deserialize)]
+struct Waiting {
+    reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -141,6 +155,12 @@ struct Terminated {
 }
 
 impl ContainerStatus {
+    fn is_failing(&self) -> bool {
+        let reason = self.state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
+        self.restart_count > 0
+            || reason.is_some_and(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason))
+    }
+
     fn exit(&self) -> Option<(String, i32)> {
         // The kubelet makes up a code for a container that never ran.
         let ran = |terminated: &&Terminated| terminated.reason.as_deref() != Some("ContainerStatusUnknown");
@@ -174,11 +194,15 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         .filter_map(ContainerStatus::exit)
         .filter(|(_, code)| *code != 0);
     let mark = status.conditions.get_true(CONDITION).filter(|condition| condition.reason == REASON);
+    let (ready, scheduled) = (status.conditions.get_true("Ready"), status.conditions.get("PodScheduled"));
     let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
     let lifecycles = spec.containers.iter().chain(&spec.init_containers).flat_map(|it| &it.lifecycle);
     Pod {
         pre_stop_sleep: lifecycles.filter_map(Lifecycle::pre_stop_sleep).max(),
+        is_pinned: spec.affinity.is_pinned_to(&spec.node_name, &spec.node_selector),
+        repels_widely: spec.affinity.repels_widely(&spec.topology_spread_constraints),
         node: spec.node_name,
+        generate_name: metadata.generate_name,
         revision: metadata.resource_version,
         labels: metadata.labels,
         acts_as_daemon: metadata.annotations.get(DAEMON_ANNOTATION).is_some_and(|value| value == "true"),
@@ -204,7 +228,14 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             .filter_map(ContainerStatus::exit)
             .chain(failed_inits)
             .collect(),
-        ready: status.conditions.get_true("Ready").is_some(),
+        ready: ready.is_some(),
+        ready_since: ready.and_then(|ready| ready.last_transition_time.as_ref()?.parse().ok()),
+        is_failing: status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses)
+            .any(ContainerStatus::is_failing),
+        is_unschedulable: scheduled.is_some_and(|it| it.status == "False" && it.reason == "Unschedulable"),
         was_shut_down: status.reason == "Terminated",
         grace_ends: metadata.deletion_timestamp.as_ref().and_then(|time| time.parse().ok()),
         terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds)),

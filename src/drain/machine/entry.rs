@@ -54,7 +54,9 @@ impl Entry {
             self.request.goal(&self.pod.id, matches!(state, Some(State::HandingOver { .. })), by_hand);
         let deadline = self.announcement.goal(&self.pod).filter(|_| !self.is_gone);
         let removal = self.removal().map(|removal| removal.goals(&self.pod, explanation)).unwrap_or_default();
-        removal.into_iter().chain([request, deadline]).flatten()
+        let replacement =
+            self.removal().map(|it| it.replacement_goals(&self.pod, explanation)).unwrap_or_default();
+        replacement.into_iter().chain(removal).chain([request, deadline]).flatten()
     }
 
     pub fn handle_write(&mut self, feedback: Feedback, now: Moment, news: &mut News) {
@@ -69,8 +71,10 @@ impl Entry {
     pub fn settle_request(&mut self) {
         let has_stopped = self.is_gone || self.pod.has_stopped();
         let state = self.removal().map(|removal| removal.state);
-        let may_hand_over =
-            matches!(state, Some(State::Waiting | State::HandingOver { .. } | State::Terminating));
+        let may_hand_over = matches!(
+            state,
+            Some(State::Waiting | State::Pinned | State::HandingOver { .. } | State::Terminating)
+        );
         if has_stopped || !may_hand_over {
             self.request.retract(has_stopped);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::entry::{Entry, Role};
 use super::hand_over::HandOver;
-use super::removal::{PodRemoval, State};
+use super::removal::{Advice, Outlook, PodRemoval, State};
 use super::replacements::Replacements;
 use super::stages::Round;
 use super::{Need, News};
@@ -48,7 +48,16 @@ impl Ledger {
         let pods: Vec<_> =
             self.entries.values().filter(counts).map(|entry| &entry.pod).chain(newcomers).collect();
         let budgets = self.budgets_of(&pods);
-        Planner { rules: &self.rules, spec, pods: &pods, budgets: budgets.as_deref() }.plan(now)
+        self.planner(spec, &pods, budgets.as_deref()).plan(now)
+    }
+
+    fn planner<'a>(
+        &'a self,
+        spec: &'a DrainSpec,
+        pods: &'a [&Pod],
+        budgets: Option<&'a [Budget]>,
+    ) -> Planner<'a> {
+        Planner { rules: &self.rules, spec, pods, budgets, workloads: &self.replacements.workloads }
     }
 
     /// Gives each pod the role that `plan` has for it.
@@ -75,8 +84,9 @@ impl Ledger {
         kept.map(|entry| entry.pod.id.uid.clone()).take(MAX_RECORDED).collect()
     }
 
-    /// Forgets the pods that have gone, and returns the replacements, so that a new drain begins with a clean slate.
+    /// Forgets the pods that have gone and what has been read, and returns the replacements, so that a new drain begins with a clean slate.
     pub fn forget(&mut self) -> Vec<Pod> {
+        self.replacements = Replacements::default();
         self.entries.retain(|_, entry| !entry.is_gone);
         let replacements =
             self.entries.extract_if(.., |_, entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
@@ -134,11 +144,10 @@ impl Ledger {
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {
         let has_requests = self.entries.values().any(|entry| matches!(entry.request, HandOver::Open(_)));
-        self.replacements
-            .followed()
-            .cloned()
-            .map(Need::Replicas)
-            .chain(has_requests.then_some(Need::Requests))
+        let pinned = self.remaining().filter(|(_, removal)| removal.state == State::Pinned);
+        let volumes = pinned.filter_map(|(pod, _)| self.replacements.workloads.is_pinned(pod).err());
+        let lookups = self.replacements.needs.iter().cloned().chain(volumes.map(Need::Lookup));
+        lookups.chain(has_requests.then_some(Need::Requests))
     }
 
     fn update(&mut self, pod: Pod, is_absent: bool, spec: &DrainSpec, now: Moment, news: &mut News) {
@@ -187,8 +196,7 @@ impl Ledger {
             Ok(tier) => {
                 news.push(Progress::PodAdded { pod: pod.id.clone(), tier });
                 let budgets = self.budgets_of(&[pod]);
-                let planner = Planner { rules: &self.rules, spec, pods: &[], budgets: budgets.as_deref() };
-                Role::drained(planner.plan_late(pod, tier))
+                Role::drained(self.planner(spec, &[], budgets.as_deref()).plan_late(pod, tier))
             }
             Err(skip) => {
                 news.push(Progress::PodSkipped { pod: pod.id.clone(), skip });
@@ -242,18 +250,29 @@ impl Ledger {
                 removal.plan.evict |= may_have_new_budget;
                 removal.begin(pod, plan.schedule, round.is_overdue, now, news);
             }
-            removal.await_replacement(pod, &mut self.replacements, now, news);
+            if removal.state == State::Pinned {
+                removal.stay_put(pod, self.replacements.workloads.is_pinned(pod).ok(), now, news);
+            }
         }
-        let awaited =
-            self.entries.values().filter_map(|entry| Some((&entry.pod, entry.removal()?.awaited()?)));
-        self.replacements.follow(awaited);
+    }
+
+    /// Call it once every tier that is due has begun, so that no pod is detached which goes at once.
+    pub fn replace_first(&mut self, spec: &DrainSpec, may_detach: bool, now: Moment, news: &mut News) {
+        let mut advice = self.replacements.advise(&self.entries, spec, now, news);
+        for (uid, entry) in self.entries.iter_mut().filter(|(_, entry)| !entry.is_gone) {
+            if let Role::Drained(removal) = &mut entry.role {
+                let advice = advice.remove(uid).unwrap_or(Advice::new(Outlook::Unneeded));
+                removal.follow(advice, &entry.pod, may_detach, now, news);
+            }
+        }
     }
 
     /// The times at which [`Self::drive`] must be called.
     pub fn timers(&self, spec: &DrainSpec) -> impl Iterator<Item = Option<Moment>> {
         let announcements = self.running().map(|entry| entry.announcement.delays_until);
         let stuck = self.remaining().map(|(pod, _)| self.rules.gives_up_on(pod, spec));
-        self.remaining().flat_map(|(_, removal)| removal.timers()).chain(announcements).chain(stuck)
+        let removals = self.remaining().flat_map(|(_, removal)| removal.timers());
+        removals.chain(announcements).chain(stuck).chain([self.replacements.changes_at])
     }
 
     /// Whether a pod may be under a budget that is not known.

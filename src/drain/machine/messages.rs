@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::cluster::{Change, EvictionRequest, Written};
 use crate::drain::queue::{Feedback, WriteEvent};
-use crate::model::{Budgets, DrainSpec, DrainState, HookId, Pod, ReplicaSet, Uid};
+use crate::model::{Budgets, DrainSpec, DrainState, HookId, ObjectName, Pod, Uid};
+use crate::plan::{Found, Lookup};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
@@ -27,7 +28,7 @@ pub enum DrainInput {
     /// The cordon, and all that goes with it, has been written or refused.
     Cordoned,
     Requests(Change<EvictionRequest>),
-    Replicas(ReplicaSet, Change<Pod>),
+    Found(Found),
     Volumes(Volumes),
     /// The hook that was running has finished or failed.
     HookEnded,
@@ -42,6 +43,7 @@ impl DrainInput {
                 event: WriteEvent::Sent(_) | WriteEvent::Answered(Written::Accepted),
                 ..
             }) | Self::Pods(Change::Changed(_) | Change::Removed(_))
+                | Self::Found(Found::Replicas(..))
         )
     }
 }
@@ -61,8 +63,10 @@ pub enum Need {
     Connections(usize),
     /// A watch of the node's EvictionRequests.
     Requests,
-    /// A watch of the pods that this ReplicaSet has elsewhere.
-    Replicas(ReplicaSet),
+    /// One answer, or for replicas a new one whenever they change.
+    Lookup(Lookup),
+    /// This ReplicaSet and its Deployment, again and again.
+    Recheck(ObjectName),
     /// A watch of the node, until it uses no volume but these.
     Volumes(Serial, Staying),
     Hook(HookId),
@@ -74,15 +78,9 @@ pub type Serial = u32;
 /// The volumes of the pods that stay for now.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Staying {
-    pub claims: BTreeSet<Claim>,
+    pub claims: BTreeSet<ObjectName>,
     /// How many are written into a pod's spec. Only their plugin can work out their names.
     pub inline: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Claim {
-    pub namespace: String,
-    pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use self::hooks::{HookLimits, HookQueue};
 use self::ledger::Ledger;
-pub use self::messages::{Claim, DrainInput, Need, Staying, Terms, Volumes};
+pub use self::messages::{DrainInput, Need, Staying, Terms, Volumes};
 use self::result::Reported;
 use self::stages::{Gates, REPORTING_TIME, Round};
 pub use self::view::BUDGETS_WAIT;
@@ -126,7 +126,11 @@ impl Machine {
             None => [self.view.plans_at(&self.spec), None],
             Some(round) => [round.next_cut_off(&self.gates), round.plan.spec.deadline],
         };
-        let timers = own.into_iter().chain([self.result_due(), self.gates.hooks.stops_at]);
+        let timers = own.into_iter().chain([
+            self.result_due(),
+            self.gates.hooks.stops_at,
+            self.gates.detaching_begins,
+        ]);
         timers.chain(self.ledger.timers(&self.spec)).flatten().filter(|time| *time > self.now).min()
     }
 
@@ -135,9 +139,12 @@ impl Machine {
         HookCall { id, cause: self.spec.cause.clone(), result: reported.and_then(|last| last.report.clone()) }
     }
 
-    /// Whether a pod that is still there may have been taken out of its ReplicaSet.
+    /// Whether a pod that is still there may have been marked early, or taken out of its ReplicaSet.
     pub fn may_have_detached(&self) -> bool {
-        self.ledger.remaining().any(|(_, removal)| removal.plan.replace.is_some())
+        self.ledger.running().any(|entry| {
+            let may_be_replaced = entry.removal().is_some_and(|removal| removal.plan.may_replace());
+            entry.pod.is_active() && (may_be_replaced || entry.pod.saved_hash().is_some())
+        })
     }
 
     /// Whether it has not ended, or has reported another round as begun since.
@@ -164,7 +171,7 @@ impl Machine {
             }
             DrainInput::Cordoned => self.gates.cordoned(now),
             DrainInput::Requests(change) => self.ledger.apply_requests(change),
-            DrainInput::Replicas(set, change) => self.ledger.replacements.apply(&set, change, now),
+            DrainInput::Found(found) => self.ledger.replacements.workloads.insert(found),
             DrainInput::Volumes(volumes) => self.gates.volumes = volumes,
             DrainInput::HookEnded => self.state.finished_hooks.extend(self.gates.hooks.end()),
             DrainInput::Write(feedback) => {

@@ -1,84 +1,188 @@
-//! The pods that each ReplicaSet has elsewhere, by which a detached pod knows that its replacement is Ready.
+//! Advises each pod whether to wait for a replacement, from what the cluster shows of its Deployment.
+//!
+//! A pod is marked before its replicas are counted, and they are counted only in a view that shows that mark. Of two
+//! drains on two nodes, the later one therefore sees the other's mark, and never counts on its pod.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use super::entry::{Entry, Role};
+use super::removal::{Advice, Outlook, PodRemoval};
+use super::{Need, News};
 use crate::clock::Moment;
-use crate::cluster::{ApiError, Change, FORBIDDEN_TIMEOUT};
-use crate::model::{Pod, ReplicaSet, Uid};
+use crate::model::{DrainSpec, Pod, ReplacementPlan, ReplicaSelector, Skip, Uid};
+use crate::plan::{Candidate, Census, Lookup, NO_DEPLOYMENT, Prospect, Unknown, Workloads, cannot_create};
+use crate::progress::Progress;
+
+/// How long a quota, or the scheduler, gets to make use of the room that a pod has left.
+const ROOM_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Replacements(BTreeMap<ReplicaSet, Replicas>);
-
-#[derive(Default)]
-struct Replicas {
-    /// `None` until they have been listed.
-    pods: Option<BTreeMap<Uid, Pod>>,
-    /// The first of the refusals to list them, and when it becomes final.
-    refusal: Option<(ApiError, Moment)>,
-    /// How many of the ReplicaSet's pods on this node are detached, and waiting.
-    detached: usize,
-    /// A pod has its replacement when more than this many are Ready. It begins as the number that were Ready
-    /// before the first was detached, and grows by one for each pod that goes.
-    baseline: Option<usize>,
+pub struct Replacements {
+    pub workloads: Workloads,
+    /// What the latest advice depends on.
+    pub needs: BTreeSet<Need>,
+    /// When that advice changes by the clock alone.
+    pub changes_at: Option<Moment>,
+    /// A right that is missing is missing for every pod, and is worth one warning.
+    has_warned: bool,
 }
 
-/// What a pod that waits for a replacement can expect.
-pub enum ReplacementState {
-    NotKnownYet,
-    Hidden(ApiError),
-    NoneReady,
-    /// One more is Ready, and now counts as this pod's.
-    Ready,
+/// A pod whose replicas matter.
+struct Member<'a> {
+    pod: &'a Pod,
+    removal: &'a PodRemoval,
+    plan: &'a ReplacementPlan,
+    candidate: Candidate<'a>,
+}
+
+/// One look at all pods.
+struct Review<'a> {
+    entries: &'a BTreeMap<Uid, Entry>,
+    workloads: &'a Workloads,
+    spec: &'a DrainSpec,
+    now: Moment,
+    advice: BTreeMap<Uid, Advice>,
+    needs: BTreeSet<Need>,
+    timers: Vec<Moment>,
+    /// A read that was refused, and has cost a pod its replacement.
+    refusal: Option<String>,
 }
 
 impl Replacements {
-    /// Follows the ReplicaSets that these pods wait for, and no others.
-    pub fn follow<'a>(&mut self, awaited: impl Iterator<Item = (&'a Pod, &'a ReplicaSet)>) {
-        let mut detached = BTreeMap::<_, usize>::new();
-        for (pod, set) in awaited {
-            *detached.entry(set).or_default() += usize::from(pod.is_detached());
+    /// A pod that gets no advice has nothing to wait for.
+    pub fn advise(
+        &mut self,
+        entries: &BTreeMap<Uid, Entry>,
+        spec: &DrainSpec,
+        now: Moment,
+        news: &mut News,
+    ) -> BTreeMap<Uid, Advice> {
+        let (advice, needs, timers, refusal) = Default::default();
+        let mut review =
+            Review { entries, workloads: &self.workloads, spec, now, advice, needs, timers, refusal };
+        for (selector, mut members) in review.deployments() {
+            members.sort_by_key(|member| {
+                (member.pod.ready, member.removal.is_before_eviction(), &member.pod.id.uid)
+            });
+            review.advise_all(&selector, &members);
         }
-        self.0.retain(|set, _| detached.contains_key(set));
-        for (set, count) in detached {
-            self.0.entry(set.clone()).or_default().detached = count;
+        let Review { advice, needs, timers, refusal, .. } = review;
+        if let Some(why) = refusal.filter(|_| !self.has_warned) {
+            news.push(Progress::Warning(format!("a pod cannot be replaced first, as {why}")));
+            self.has_warned = true;
         }
+        self.workloads.retain_replicas(|it| needs.contains(&Need::Lookup(Lookup::Replicas(it.clone()))));
+        (self.needs, self.changes_at) = (needs, timers.into_iter().min());
+        advice
+    }
+}
+
+impl<'a> Review<'a> {
+    /// Advises the pods whose replicas do not matter, and returns the others.
+    fn deployments(&mut self) -> BTreeMap<ReplicaSelector, Vec<Member<'a>>> {
+        let mut deployments = BTreeMap::<_, Vec<_>>::new();
+        for entry in self.entries.values() {
+            let (pod, Some(removal)) = (&entry.pod, entry.removal()) else { continue };
+            let Some(plan) = removal.follows_replicas(pod) else { continue };
+            let advice = match self.workloads.prospect(pod, plan) {
+                Ok(Prospect::Candidate(candidate)) => {
+                    let members = deployments.entry(candidate.selector.clone()).or_default();
+                    members.push(Member { pod, removal, plan, candidate });
+                    continue;
+                }
+                Ok(Prospect::Unneeded) => continue,
+                Ok(Prospect::Orphaned) => Advice::new(Outlook::Orphaned),
+                Ok(Prospect::NoDeployment) => Advice::against(NO_DEPLOYMENT.into()),
+                Err(Unknown::Refused(why)) => {
+                    if removal.plan.may_replace() {
+                        self.refusal = Some(why.clone());
+                    }
+                    Advice::against(why)
+                }
+                Err(Unknown::Unread(lookup)) => {
+                    self.needs.insert(Need::Lookup(lookup));
+                    Advice::new(Outlook::Unread)
+                }
+            };
+            self.advice.insert(pod.id.uid.clone(), advice);
+        }
+        deployments
     }
 
-    pub fn followed(&self) -> impl Iterator<Item = &ReplicaSet> {
-        self.0.keys()
-    }
-
-    pub fn apply(&mut self, set: &ReplicaSet, change: Change<Pod>, now: Moment) {
-        let Some(replicas) = self.0.get_mut(set) else { return };
-        match (change, &mut replicas.pods) {
-            (Change::Failed(error), _) if error.is_transient() => replicas.refusal = None,
-            (Change::Failed(error), _) => {
-                let final_at = if error.is_forbidden() { now + FORBIDDEN_TIMEOUT } else { now };
-                replicas.refusal.get_or_insert((error, final_at));
+    /// `members` are one Deployment's, in the order in which they go.
+    fn advise_all(&mut self, selector: &ReplicaSelector, members: &[Member]) {
+        let Some(first) = members.first() else { return };
+        let replicas = self.workloads.replicas(selector);
+        let census =
+            replicas.as_ref().ok().map(|all| Census::take(&first.candidate, all, &first.pod.node, self.now));
+        self.timers.extend(census.as_ref().and_then(|census| census.next_available));
+        let mut later = members.iter().filter(|member| member.pod.ready).count();
+        for member @ Member { pod, removal, plan, candidate } in members {
+            later -= usize::from(pod.ready);
+            let mut advice = Advice {
+                obstacle: candidate.obstacle.map(String::from),
+                has_local_traffic: candidate.has_local_traffic,
+                ..Advice::new(Outlook::Uncounted)
+            };
+            if candidate.obstacle.is_none() || !removal.is_before_eviction() {
+                self.needs.insert(Need::Lookup(Lookup::Replicas(selector.clone())));
             }
-            (change @ Change::Listed(_), pods) => change.apply_to(pods.get_or_insert_default()),
-            (change, Some(pods)) => change.apply_to(pods),
-            (_, None) => {}
+            match (&replicas, &census) {
+                (Err(Unknown::Refused(why)), _) => advice.obstacle = Some(why.clone()),
+                (Ok(replicas), Some(census)) if removal.may_count(pod, replicas) => {
+                    let patience = census.patience(later, plan.wish);
+                    advice.outlook = Outlook::Counted(patience);
+                    let is_last = pod.ready && later == 0 && !census.has_ready;
+                    advice.shrinks = is_last && candidate.has_cluster_ip && census.has_starting;
+                    if advice.obstacle.is_none() && (patience.is_some() || !removal.is_before_eviction()) {
+                        advice.obstacle = self.futility(member, members, census);
+                    }
+                    if pod.is_detached() && !census.adds_up() {
+                        self.needs.insert(Need::Recheck(plan.replica_set.clone()));
+                    }
+                }
+                _ => {}
+            }
+            self.advice.insert(pod.id.uid.clone(), advice);
         }
     }
 
-    pub fn state(&mut self, set: &ReplicaSet, is_detached: bool, now: Moment) -> ReplacementState {
-        let (pods, detached, baseline) = match self.0.get_mut(set) {
-            Some(Replicas { pods: Some(pods), detached, baseline, .. }) => (pods, *detached, baseline),
-            Some(Replicas { refusal: Some((error, final_at)), .. }) if *final_at <= now => {
-                return ReplacementState::Hidden(error.clone());
-            }
-            _ => return ReplacementState::NotKnownYet,
+    /// Why no replacement will come for as long as this pod waits.
+    fn futility(&mut self, member: &Member, members: &[Member], census: &Census) -> Option<String> {
+        let Member { pod, candidate, .. } = member;
+        if census.has_coming {
+            return None;
+        }
+        if census.has_unschedulable && self.spec.may_be_reboot {
+            return Some("no other node has room for its replacement".into());
+        }
+        let is_other = |entry: &&Entry| {
+            entry.pod.id.namespace == pod.id.namespace
+                && entry.pod.deployment_name() == pod.deployment_name()
+                && !members.iter().any(|member| member.pod.id.uid == entry.pod.id.uid)
         };
-        let active = || pods.values().filter(|pod| pod.is_active());
-        let ready = active().filter(|pod| pod.ready).count();
-        // After a restart, the replacements of pods that were detached before it are among the active ones.
-        let baseline = baseline.get_or_insert_with(|| ready.min(active().count().saturating_sub(detached)));
-        if is_detached && ready > *baseline {
-            *baseline += 1;
-            ReplacementState::Ready
-        } else {
-            ReplacementState::NoneReady
+        let others: Vec<_> = self.entries.values().filter(is_other).collect();
+        if others.iter().any(|entry| !entry.is_gone && matches!(entry.role, Role::Skipped(Skip::Replacement)))
+        {
+            return Some("its replacement was put on this node again".into());
         }
+        let why = match candidate.failure {
+            Some(failure) if census.is_short() => cannot_create(failure),
+            _ if census.has_unschedulable && pod.repels_widely => {
+                "its replacement cannot be scheduled, and its own anti-affinity or spread may be the cause"
+                    .into()
+            }
+            _ => return None,
+        };
+        // Each pod that goes may make the room, so they give way one at a time.
+        let is_first = members.first().is_some_and(|first| first.pod.id == pod.id);
+        let makes_room = |entry: &Entry| {
+            let Role::Drained(removal) = &entry.role else { return false };
+            let until = removal.history.gone_at.map(|gone| gone + ROOM_DELAY);
+            self.timers.extend(until.filter(|until| *until > self.now));
+            !self.now.is_past(until)
+        };
+        (is_first && !others.into_iter().any(makes_room)).then_some(why)
     }
 }

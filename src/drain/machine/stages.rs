@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::entry::{Entry, Role};
 use super::hooks::HookQueue;
 use super::ledger::Ledger;
-use super::{Claim, Need, News, Staying, Volumes};
+use super::{Need, News, Staying, Volumes};
 use crate::clock::Moment;
 use crate::format::span;
 use crate::model::{Plan, Tier};
@@ -16,6 +16,8 @@ use crate::progress::Progress;
 pub const REPORTING_TIME: Duration = Duration::from_millis(500);
 /// How long the pods wait for the cordon, which keeps their replacements off the node.
 const CORDON_WAIT: Duration = Duration::from_millis(500);
+/// How long a replacement waits for it. One that lands on this node again is of no use.
+const DETACH_WAIT: Duration = Duration::from_secs(2);
 /// How long the pause for load balancers waits for their label, from which it is counted.
 const LABEL_WAIT: Duration = Duration::from_secs(5);
 /// With no deadline to end it, how long a volume that is stuck may delay the drain.
@@ -86,6 +88,8 @@ pub struct Gates {
     is_cordoned: bool,
     /// `None` until the first plan.
     pause_begins: Option<Moment>,
+    /// When pods may be detached. `None` until the first plan.
+    pub detaching_begins: Option<Moment>,
     pub deregistration_delay: Duration,
     /// Whether pods could be missing from the ledger.
     pub may_lag: bool,
@@ -100,11 +104,12 @@ impl Gates {
     }
 
     pub fn cordon_is_due(&mut self, now: Moment) {
-        self.pause_begins = Some(now + LABEL_WAIT);
+        (self.pause_begins, self.detaching_begins) = (Some(now + LABEL_WAIT), Some(now + DETACH_WAIT));
     }
 
     pub fn cordoned(&mut self, now: Moment) {
         (self.is_cordoned, self.pause_begins) = (true, self.pause_begins.min(Some(now)));
+        self.detaching_begins = self.detaching_begins.min(Some(now));
     }
 
     fn pause_end(&self) -> Option<Moment> {
@@ -173,6 +178,7 @@ impl Round {
                 }
             }
         }
+        ledger.replace_first(&self.plan.spec, now.is_past(gates.detaching_begins), now, news);
     }
 
     fn watch_volumes(&mut self, tier: Tier, ledger: &Ledger, gates: &mut Gates, now: Moment) {
@@ -246,8 +252,7 @@ fn staying(tier: Tier, ledger: &Ledger, now: Moment) -> Staying {
     let mut staying = Staying::default();
     for Entry { pod, role, .. } in ledger.running() {
         if !matches!(role, Role::Drained(removal) if removal.plan.tier <= tier && !removal.is_stuck(now)) {
-            let claim = |name: &String| Claim { namespace: pod.id.namespace.clone(), name: name.clone() };
-            staying.claims.extend(pod.volume_claims.iter().map(claim));
+            staying.claims.extend(pod.volume_claims.iter().map(|claim| pod.beside(claim)));
             staying.inline += pod.inline_disks;
         }
     }

@@ -16,10 +16,14 @@ pub enum Goal {
     Request { by_hand: bool },
     /// This EvictionRequest is withdrawn and deleted.
     Retract(EvictionRequest),
-    /// Its ReplicaSet has let go of it, and starts a replacement.
-    Detach { template_hash: String },
-    /// Its ReplicaSet owns it again.
+    /// Its ReplicaSet has let go of it, and starts a replacement. `sync_options` are its own, for Argo CD.
+    Detach { template_hash: String, sync_options: Option<String> },
+    /// It has its label back, so that its ReplicaSet can adopt it.
     Reattach { template_hash: String },
+    /// Its annotations are as they were before it was detached, unless it has changed since this revision.
+    Tidy { revision: String, sync_options: Option<String> },
+    /// It has the condition `DisruptionTarget` while it still serves, so that no other drain counts on it.
+    MarkEarly { explanation: Arc<str> },
     /// It has the condition `DisruptionTarget`, which says whether its budget is overridden.
     Mark { explanation: Arc<str>, overrides: bool },
     /// That condition is taken off, unless the pod has changed since this revision.
@@ -55,8 +59,8 @@ impl Goal {
         match self {
             Self::Deadline(_) => Subject::Deadline,
             Self::Request { .. } | Self::Retract(_) => Subject::Request,
-            Self::Detach { .. } | Self::Reattach { .. } => Subject::Owner,
-            Self::Mark { .. } | Self::Unmark { .. } => Subject::Mark,
+            Self::Detach { .. } | Self::Reattach { .. } | Self::Tidy { .. } => Subject::Owner,
+            Self::MarkEarly { .. } | Self::Mark { .. } | Self::Unmark { .. } => Subject::Mark,
             Self::Evict(..) => Subject::Eviction,
             Self::Delete(_) => Subject::Deletion,
         }
@@ -125,7 +129,7 @@ impl Feedback {
     pub fn warning(&self) -> Option<String> {
         let WriteEvent::Refused { error, is_first: true, .. } = &self.event else { return None };
         match self.goal {
-            Goal::Mark { .. } => {
+            Goal::MarkEarly { .. } | Goal::Mark { .. } => {
                 Some(format!("pod {} was not marked with DisruptionTarget: {error}", self.pod))
             }
             Goal::Deadline(_) => Some(format!("pod {} was not told its deadline: {error}", self.pod)),

@@ -164,9 +164,10 @@ impl Queue {
         let (mut began, mut is_late_mark, mut has_slot) = (now, false, false);
         let mut lanes = match &job.goal {
             Goal::Evict(_, Peers::Budget(name)) => vec![Lane::Evictions, Lane::Budget(name.clone())],
-            Goal::Mark { .. } | Goal::Unmark { .. } | Goal::Retract(_) | Goal::Reattach { .. } => {
+            Goal::Mark { .. } | Goal::Unmark { .. } | Goal::Retract(_) | Goal::Tidy { .. } => {
                 vec![Lane::Background]
             }
+            Goal::MarkEarly { .. } | Goal::Detach { .. } | Goal::Reattach { .. } => vec![Lane::Replacements],
             _ => vec![Lane::Removals],
         };
         if let (Goal::Delete(timing), Some(mark)) = (&job.goal, of_pod(Subject::Mark)) {

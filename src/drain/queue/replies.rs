@@ -52,7 +52,8 @@ impl Queue {
         // The delete that follows a late mark needs the slot at once, and will show how the server is.
         let failure = reply.as_ref().err().filter(|error| error.is_transient() && !request.is_late_mark);
         let is_throttled = failure.is_some_and(ApiError::is_throttled);
-        let counts = matches!(request.lanes.first(), Some(Lane::Removals | Lane::Evictions));
+        let counts =
+            matches!(request.lanes.first(), Some(Lane::Removals | Lane::Evictions | Lane::Replacements));
         if counts && is_throttled {
             self.slots.limit.adapt(Sample::Throttled, request.began, now);
         } else if counts && failure.is_none() && !matches!(request.goal, Goal::Mark { .. }) {
@@ -60,7 +61,9 @@ impl Queue {
         }
         for lane in request.lanes.iter().cloned() {
             match lane {
-                Lane::Removals | Lane::Evictions if is_throttled => self.slots.cool_down(lane, now),
+                Lane::Removals | Lane::Evictions | Lane::Replacements if is_throttled => {
+                    self.slots.cool_down(lane, now);
+                }
                 Lane::Retries | Lane::Background if failure.is_some() => self.slots.cool_down(lane, now),
                 lane => self.slots.free(lane),
             }

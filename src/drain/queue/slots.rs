@@ -33,6 +33,8 @@ pub enum Lane {
     /// Evictions under the budget of this name. They all write its status, and the server makes each that
     /// loses the race wait for half a second.
     Budget(String),
+    /// The writes that start a replacement. They must not delay a pod that has none to wait for.
+    Replacements,
     /// Writes that no SIGTERM waits for.
     Background,
     /// The retry budget. With the cool-down, its size is the most retries that can fail in a second.
@@ -52,7 +54,7 @@ pub struct Slots {
     taken: BTreeMap<Lane, usize>,
     /// Each with the time at which it is free again.
     cooling: VecDeque<(Moment, Lane)>,
-    /// The size of both `Removals` and `Evictions`.
+    /// The size of each of `Removals`, `Evictions` and `Replacements`.
     pub limit: Limit,
 }
 
@@ -68,7 +70,7 @@ impl Slots {
 
     pub fn have_room(&self, lanes: &[Lane]) -> bool {
         let size = |lane: &Lane| match lane {
-            Lane::Removals | Lane::Evictions => self.limit.value,
+            Lane::Removals | Lane::Evictions | Lane::Replacements => self.limit.value,
             Lane::Budget(_) | Lane::Background => 4,
             Lane::Retries => 16,
         };

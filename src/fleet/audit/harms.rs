@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::format::span;
-use crate::model::{Budget, Grace, Harm, HarmKind, Job, Method, Pod, Step};
-use crate::plan::{Rules, source_of_replacement};
+use crate::model::{Budget, Grace, Harm, HarmKind, Job, Method, Plan, Pod, Step};
+use crate::plan::Rules;
 
 /// One pod in the plan of its node.
 pub struct Case<'a> {
     pub pod: &'a Pod,
     pub step: &'a Step,
+    pub plan: &'a Plan,
     pub start: Moment,
     pub rules: &'a Rules,
     /// All pods of its node, and their budgets.
@@ -49,18 +50,21 @@ impl Case<'_> {
     fn outage(&self) -> Option<Harm> {
         let Self { pod, replicas, .. } = self;
         let serves = pod.is_serving() && !pod.is_bare() && !pod.is_daemon() && !pod.can_complete;
+        let is_replaced =
+            |step: &Step| step.method == Method::Replace && replicas.iter().any(|it| it.id == step.pod);
         if !serves
-            || self.step.method == Method::Replace
             || replicas.iter().any(|other| other.node != pod.node)
+            || self.plan.steps.iter().any(is_replaced)
         {
             return None;
         }
-        let (detail, remedy) = match (replicas.len(), source_of_replacement(pod)) {
-            (1, Ok(_)) => (
+        let may_ask = self.step.removal_plan.may_replace() && self.step.obstacle.is_none();
+        let (detail, remedy): (String, _) = match (replicas.len(), may_ask) {
+            (1, true) => (
                 "its only replica stops before another is Ready".into(),
                 "run a second replica on another node, or annotate its pods with last-call/removal: replace",
             ),
-            (1, Err(_)) => (
+            (1, false) => (
                 "its only replica stops before another is Ready".into(),
                 "run a second replica on another node",
             ),
@@ -69,7 +73,8 @@ impl Case<'_> {
                 "spread them with topologySpreadConstraints, and add a PodDisruptionBudget with maxUnavailable: 1",
             ),
         };
-        Some(self.harm(HarmKind::Outage, replicas.len(), detail, remedy))
+        let obstacle = self.step.obstacle.as_ref().map(|why| format!(", as {why}")).unwrap_or_default();
+        Some(self.harm(HarmKind::Outage, replicas.len(), detail + &obstacle, remedy))
     }
 
     fn lost(&self) -> Option<Harm> {
@@ -131,8 +136,8 @@ impl Case<'_> {
     }
 
     fn grace(&self) -> Option<Harm> {
-        let [gets, asks] =
-            [self.step.grace, Grace::within(self.step.removal_plan.grace_asked)].map(Grace::seconds);
+        let [gets, asks] = [self.step.grace_if_prompt, Grace::within(self.step.removal_plan.grace_asked)]
+            .map(Grace::seconds);
         let lost = usize::try_from(asks.saturating_sub(gets)).unwrap_or(usize::MAX);
         let detail = format!("it may get only {gets}s of its {asks}s to stop");
         let remedy = format!("make it stop within {gets}s, and set terminationGracePeriodSeconds to that");

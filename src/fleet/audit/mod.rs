@@ -1,5 +1,6 @@
 //! What a notice would cost each workload, by the real planner. Each node is taken away by itself.
 
+mod catalog;
 mod harms;
 
 use std::cmp::Reverse;
@@ -7,13 +8,15 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
+use self::catalog::Catalog;
 use self::harms::Case;
 use crate::clock::Moment;
 use crate::cluster::{Fleet, NodeError};
 use crate::model::{
     Audit, AuditedWorkload, Budget, DrainSpec, Harm, HarmKind, Job, Node, Pod, Uid, Workload,
 };
-use crate::plan::{Planner, Rules};
+use crate::plan::{Planner, Rules, Workloads};
+use crate::progress::Reporter;
 
 /// The whole cluster, as a workload's other replicas may be on any node.
 pub struct Inventory {
@@ -21,16 +24,24 @@ pub struct Inventory {
     /// By namespace.
     budgets: BTreeMap<String, Vec<Budget>>,
     jobs: BTreeMap<Uid, Job>,
+    catalog: Catalog,
 }
 
 impl Inventory {
-    pub async fn take(fleet: &Fleet) -> Result<Self, NodeError> {
-        let (pods, listed, jobs) = tokio::try_join!(fleet.pods(), fleet.budgets(), fleet.jobs())?;
+    pub async fn take(fleet: &Fleet, reporter: &Reporter) -> Result<Self, NodeError> {
+        let catalog = async { Ok(Catalog::take(fleet, reporter).await) };
+        let (pods, listed, jobs, catalog) =
+            tokio::try_join!(fleet.pods(), fleet.budgets(), fleet.jobs(), catalog)?;
         let mut budgets = BTreeMap::<_, Vec<_>>::new();
         for budget in listed.unpack() {
             budgets.entry(budget.namespace.clone()).or_default().push(budget);
         }
-        Ok(Self { pods, budgets, jobs: jobs.into_iter().map(|job| (job.uid.clone(), job)).collect() })
+        Ok(Self {
+            pods,
+            budgets,
+            jobs: jobs.into_iter().map(|job| (job.uid.clone(), job)).collect(),
+            catalog,
+        })
     }
 
     /// With a `namespace`, only its workloads are reported.
@@ -41,10 +52,22 @@ impl Inventory {
         let by_node = group(&self.pods, |pod| pod.node.as_str());
         let replicas = group(self.pods.iter().filter(|pod| pod.is_serving()), |pod| self.workload(pod));
         let (mut found, mut count) = (BTreeMap::<_, BTreeMap<_, _>>::new(), 0);
+        let by_deployment = group(&self.pods, |pod| pod.deployment_name().map(|name| pod.beside(name)));
+        let mut workloads = Workloads::default();
         for pods in nodes.iter().filter_map(|node| by_node.get(node.metadata.name.as_str())) {
             count += pods.iter().filter(|pod| is_wanted(pod)).count();
             let budgets = self.budgets_of(pods);
-            let plan = Planner { rules, spec: &spec, pods, budgets: Some(&budgets) }.forecast(now);
+            let plan = loop {
+                let planner =
+                    Planner { rules, spec: &spec, pods, budgets: Some(&budgets), workloads: &workloads };
+                let unread = planner.lookups(now);
+                if unread.is_empty() {
+                    break planner.forecast(now);
+                }
+                for lookup in unread {
+                    workloads.insert(self.catalog.find(lookup, &by_deployment, now));
+                }
+            };
             for step in &plan.steps {
                 let Some(pod) =
                     pods.iter().find(|pod| pod.id == step.pod && pod.is_active() && is_wanted(pod))
@@ -57,6 +80,7 @@ impl Inventory {
                     step,
                     start: now,
                     rules,
+                    plan: &plan,
                     neighbours: pods,
                     budgets: &budgets,
                     replicas: replicas.get(&workload).map_or(&[], Vec::as_slice),
@@ -92,9 +116,7 @@ impl Inventory {
 
     fn workload(&self, pod: &Pod) -> Workload {
         let owner = pod.controller.as_ref().map(|owner| (owner.kind.name(), owner.name.as_str()));
-        let deployment = || {
-            Some(("Deployment", owner?.1.strip_suffix(&pod.replica_set()?.template_hash)?.strip_suffix('-')?))
-        };
+        let deployment = || Some(("Deployment", pod.deployment_name()?));
         let cron_job = || Some(("CronJob", self.job_of(pod)?.cron_job_name.as_deref()?));
         let (kind, name) = deployment().or_else(cron_job).or(owner).unwrap_or(("Pod", &pod.id.name));
         Workload { namespace: pod.id.namespace.clone(), name: name.into(), kind: kind.into() }

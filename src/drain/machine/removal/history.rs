@@ -34,6 +34,8 @@ pub struct History {
     pub is_overriding: bool,
     /// Its replacement was Ready before it was told to stop.
     pub was_replaced: bool,
+    /// Why it goes without the replacement that it should have had.
+    pub not_replaced: Option<String>,
     deletion: Option<Deletion>,
     pub stopped_at: Option<Moment>,
     pub gone_at: Option<Moment>,
@@ -114,6 +116,7 @@ impl PodRemoval {
             grace_seconds: deletion.map(|deletion| deletion.grace),
             grace_asked_seconds: Some(Grace::within(self.plan.grace_asked)),
             reason: history.gone_at.is_none().then(|| self.reason(pod)),
+            not_replaced: history.not_replaced.clone().or(self.plan.obstacle.map(String::from)),
             budget_overridden: match method {
                 Some(Method::Delete) => self.is_under_a_closed_budget(),
                 Some(Method::Wait) => deletion.is_some_and(|deletion| deletion.was_marked_as_override),
@@ -128,10 +131,10 @@ impl PodRemoval {
         }
     }
 
-    /// Whether it is being kept alive, by a budget or until it has a replacement.
+    /// Whether it is being kept alive, by a budget or until it has a replacement, and needs the node's traffic.
     pub fn is_protected(&self) -> bool {
         let is_going = self.is_deleted() || matches!(self.state, State::Deleting { .. });
-        self.awaited().is_some() || (self.is_under_a_closed_budget() && !is_going)
+        self.needs_node_for_traffic() || (self.is_under_a_closed_budget() && !is_going)
     }
 
     pub(super) fn is_under_a_closed_budget(&self) -> bool {

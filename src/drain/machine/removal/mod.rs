@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::history::History;
+use self::replace::Replacement;
+pub use self::replace::{Advice, Outlook};
 use super::News;
 use super::hand_over::HandOver;
 use crate::clock::Moment;
@@ -28,10 +30,12 @@ const TERMINATION_TIMEOUT: Duration = Duration::from_mins(1);
 pub enum State {
     /// Its tier has not begun.
     Waiting,
+    /// It may be unable to run anywhere else, and is left alone while the deadline is far.
+    Pinned,
     /// An EvictionRequest asks its own operator to remove it.
     HandingOver { answer_by: Moment, until: Moment },
-    /// It serves on until it has a replacement. It is detached once the other replicas have been counted.
-    Replacing { until: Moment, is_counted: bool },
+    /// It serves on until enough replicas stay.
+    Replacing { since: Moment },
     /// It is left to complete.
     Finishing,
     /// The Eviction API is asked, until the pod is deleted instead, if it ever is.
@@ -50,18 +54,20 @@ pub struct PodRemoval {
     pub plan: RemovalPlan,
     pub state: State,
     pub history: History,
+    replacement: Replacement,
     /// `None` until its tier has begun for the first time.
     timing: Option<Timing>,
 }
 
 impl PodRemoval {
     pub fn new(plan: RemovalPlan) -> Self {
-        Self { plan, state: State::Waiting, history: History::default(), timing: None }
+        let (history, replacement) = Default::default();
+        Self { plan, state: State::Waiting, history, replacement, timing: None }
     }
 
     /// The writes that its state calls for, as far as the watch has not shown them.
     pub fn goals(&self, pod: &Pod, explanation: &Arc<str>) -> [Option<Goal>; 3] {
-        let Some(timing) = self.timing else { return Default::default() };
+        let Some(timing) = self.timing_of_grace() else { return Default::default() };
         let overrides = self.is_under_a_closed_budget();
         let mark = || Goal::Mark { explanation: explanation.clone(), overrides };
         // A mark still counts after the delete, until the pod has stopped. An eviction sets its own.
@@ -72,18 +78,15 @@ impl PodRemoval {
             let budget = self.plan.budget.clone().map(Peers::Budget);
             Goal::Evict(timing, budget.unwrap_or_else(|| Peers::Owner(owner.clone())))
         };
-        match (self.state, &self.plan.replace) {
-            (State::Replacing { is_counted: true, .. }, Some(set)) if !pod.is_detached() => {
-                [Some(Goal::Detach { template_hash: set.template_hash.clone() }), None, None]
-            }
-            (State::Evicting { .. }, _) => [(!self.eviction_is_barred()).then(evict), None, None],
-            (State::Deleting { also_evicts }, _) => {
+        match self.state {
+            State::Evicting { .. } => [(!self.eviction_is_barred()).then(evict), None, None],
+            State::Deleting { also_evicts } => {
                 let is_marked = pod.marked && pod.marked_as_override == overrides;
                 [(!is_marked).then(mark), Some(Goal::Delete(timing)), also_evicts.then(evict)]
             }
-            (State::Accepted(Method::Delete), _) => [late_mark(), Some(Goal::Delete(timing)), None],
-            (State::Accepted(_), _) => [late_mark(), Some(evict()), None],
-            (State::Terminating, _) => [late_mark(), None, None],
+            State::Accepted(Method::Delete) => [late_mark(), Some(Goal::Delete(timing)), None],
+            State::Accepted(_) => [late_mark(), Some(evict()), None],
+            State::Terminating => [late_mark(), None, None],
             _ => Default::default(),
         }
     }
@@ -113,7 +116,8 @@ impl PodRemoval {
     pub fn timers(&self) -> [Option<Moment>; 2] {
         match self.state {
             State::HandingOver { answer_by, until } => [Some(answer_by), Some(until)],
-            State::Replacing { until, .. } => [Some(until), None],
+            State::Pinned => [self.limit(Timing::stays_until), None],
+            State::Replacing { since } => [Some(self.replacing_until(since)), None],
             State::Finishing => [self.fits_until(), None],
             State::Evicting { until } => [self.stuck_at(), until],
             _ => [self.stuck_at(), None],
@@ -125,7 +129,7 @@ impl PodRemoval {
     }
 
     fn waits_until(&self) -> Option<Moment> {
-        self.timing?.waits_until().filter(|_| self.plan.may_override)
+        self.limit(Timing::waits_until).filter(|_| self.plan.may_override)
     }
 
     /// An eviction would get round the denial of its delete, so it only waits out its budget's time.
@@ -140,11 +144,31 @@ impl PodRemoval {
         if let Some(objection) = self.plan.objection {
             self.state = State::GivenUp;
             self.explain(pod, objection.to_string(), news);
+        } else if self.plan.may_stay_put && self.limit(Timing::stays_until).is_some_and(|until| now < until) {
+            self.state = State::Pinned;
         } else {
-            // Every other way would get round the denial of a delete, or has had its turn.
-            let has_waited = self.history.is_denied || self.history.was_replaced;
-            self.proceed(pod, if has_waited { Method::Evict } else { Method::Request }, now, news);
+            self.set_off(pod, now, news);
         }
+    }
+
+    /// For a pod in [`State::Pinned`]. `is_pinned` is `None` while its volumes are being read.
+    pub fn stay_put(&mut self, pod: &Pod, is_pinned: Option<bool>, now: Moment, news: &mut News) {
+        if is_pinned == Some(false) || now.is_past(self.limit(Timing::stays_until)) {
+            self.history.reason = None;
+            self.set_off(pod, now, news);
+        } else if is_pinned.is_some() {
+            self.explain(
+                pod,
+                "it can run on this node only, and stays until the deadline is near".into(),
+                news,
+            );
+        }
+    }
+
+    fn set_off(&mut self, pod: &Pod, now: Moment, news: &mut News) {
+        // Every other way would get round the denial of a delete, or has had its turn.
+        let has_waited = self.history.is_denied || self.replacement.is_over;
+        self.proceed(pod, if has_waited { Method::Evict } else { Method::Request }, now, news);
     }
 
     /// Takes the first way that is open, from `gentlest` down.
@@ -155,7 +179,7 @@ impl PodRemoval {
                 let until = timing.fits_until().unwrap_or(now + HAND_OVER_TIMEOUT);
                 self.state = State::HandingOver { answer_by: now + ANSWER_TIMEOUT, until };
             }
-            Method::Replace => self.replace(now),
+            Method::Replace => self.state = State::Replacing { since: now },
             Method::Finish => {
                 self.state = State::Finishing;
                 self.explain(pod, "it is left to finish".into(), news);
@@ -173,7 +197,11 @@ impl PodRemoval {
         if !self.plan.evict || needs_no_answer || has_nothing_to_wait_for {
             self.delete(pod, news);
         } else {
-            let until = if has_no_time { Some(now + LAST_RESORT) } else { self.waits_until() };
+            // The delete that may follow must still be ahead of the next tier's.
+            let latest = self.limit(Timing::cut_off).map(|cut_off| cut_off - LAST_RESORT / 2);
+            let answer_by =
+                latest.into_iter().filter(|latest| now < *latest).chain([now + LAST_RESORT]).min();
+            let until = if has_no_time { answer_by } else { self.waits_until() };
             self.state = State::Evicting { until };
         }
     }

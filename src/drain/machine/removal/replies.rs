@@ -19,7 +19,15 @@ impl PodRemoval {
             (Goal::Evict(timing, _), _) => (Method::Evict, Some(timing)),
             (Goal::Delete(timing), _) => (Method::Delete, Some(timing)),
             (Goal::Detach { .. }, WriteEvent::Refused { error, is_final: true, .. }) => {
-                return self.detachment_refused(pod, error, now, news);
+                return self.give_up_replacing(
+                    pod,
+                    format!("its label cannot be changed: {error}"),
+                    now,
+                    news,
+                );
+            }
+            (Goal::MarkEarly { .. }, WriteEvent::Refused { .. }) => {
+                return self.replacement.is_mark_refused = true;
             }
             _ => return,
         };

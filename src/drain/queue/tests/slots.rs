@@ -85,3 +85,15 @@ fn marks_after_the_delete_go_four_at_a_time_and_are_no_removals() {
 
     assert!(bench.requests.len() == 4 && !bench.queue.is_removing());
 }
+
+#[test]
+fn the_writes_that_start_replacements_leave_the_other_pods_their_slots() {
+    let detach = Goal::Detach { template_hash: "abc".into(), sync_options: None };
+    let mut bench = Bench::new(0, &[]);
+    bench.want_each((0..60).map(|pod| (pod, if pod < 40 { detach.clone() } else { delete() })));
+
+    bench.run_until(0.1, |_| None);
+
+    let count = |subject| bench.subjects().iter().filter(|sent| **sent == subject).count();
+    assert_eq!([count(Subject::Owner), count(Subject::Deletion)], [16, 16]);
+}

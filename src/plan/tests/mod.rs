@@ -1,3 +1,5 @@
+mod replicas;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -5,7 +7,7 @@ use proptest::prelude::*;
 use strum::VariantArray;
 
 use super::*;
-use crate::model::{Controller, DrainSpec, Method, OwnerKind, Phase, Plan, PodId};
+use crate::model::{Controller, DrainSpec, Method, OwnerKind, Phase, Plan, PodId, Step};
 
 const START: Moment = Moment::TEST;
 
@@ -49,12 +51,13 @@ pub fn budget(id: &str, disruptions_allowed: usize) -> Budget {
 }
 
 pub fn plan_for(pods: &[Pod], budgets: &[Budget], rules: &Rules, spec: &DrainSpec) -> Plan {
-    Planner { rules, spec, pods: &pods.iter().collect::<Vec<_>>(), budgets: Some(budgets) }.plan(spec.start)
+    let (pods, workloads) = (&pods.iter().collect::<Vec<_>>(), &Workloads::default());
+    Planner { rules, spec, pods, budgets: Some(budgets), workloads }.plan(spec.start)
 }
 
 impl Rules {
     pub fn for_tests() -> Self {
-        Self { system_namespaces: vec!["kube-system".into()], ..Self::default() }
+        Self { system_namespaces: vec!["kube-system".into()], replace: true, ..Self::default() }
     }
 }
 
@@ -78,7 +81,8 @@ fn cut_offs(window: u64, system: u64, node: u64, reserve: Option<u64>) -> [u128;
 #[test]
 fn a_plan_is_much_worse_once_a_pod_has_lost_a_quarter_of_its_grace() {
     let (pod, rules, spec) = (pod("shop/web", 600), Rules::for_tests(), within(Duration::from_secs(42)));
-    let planner = Planner { rules: &rules, spec: &spec, pods: &[&pod], budgets: Some(&[]) };
+    let workloads = &Workloads::default();
+    let planner = Planner { rules: &rules, spec: &spec, pods: &[&pod], budgets: Some(&[]), workloads };
     let is_worse =
         |seconds| planner.plan(START + Duration::from_secs(seconds)).is_much_worse_than(&planner.plan(START));
     assert_eq!([0, 10, 11].map(is_worse), [false, false, true]);

@@ -1,4 +1,4 @@
-//! An upgrade from the first release's own binary.
+//! Upgrades from earlier releases' own binaries.
 
 use std::process::Command;
 
@@ -33,5 +33,30 @@ fn an_upgrade_in_mid_drain_resumes_with_the_first_deadline_and_later_restores_th
             && dns.noted(&scene, "sigterm") > web.noted(&scene, "finished")
     );
     cloud.withdraw();
+    scene.wait_for_marks(&found);
+}
+
+#[test]
+#[ignore = "it needs that release built, which scripts/test-release does"]
+fn an_upgrade_with_a_pod_detached_goes_on_waiting_and_later_puts_it_back() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    let (web, found) = (App::asking(&scene), scene.marks());
+    // That release needs `patch` on pods.
+    scene.bind("cluster-admin");
+    let mut old = scene.aim(Command::new(std::env::var("LAST_RELEASE_BINARY").unwrap()));
+    let old =
+        old.arg("run").args(cloud.flags().split(' ')).args(["--window", "preemption=4m"]).start().armed();
+    cloud.preempt(240.0);
+    web.wait_until_detached(1);
+    let replacement = web.unscheduled();
+
+    drop(old);
+    scene.bind(scene::SHIPPED_ROLE);
+    let new = scene.agent(&cloud, "");
+
+    new.wait_for_log("it serves on until a replacement is Ready");
+    assert!(web.deleted() == 0 && !replacement.is_deleted());
+    cloud.withdraw();
+    web.wait_until_put_back();
     scene.wait_for_marks(&found);
 }

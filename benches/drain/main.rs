@@ -9,6 +9,7 @@ mod footprint;
 mod lists;
 mod outage;
 mod overview;
+mod replace;
 mod speed;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/mod.rs"]
@@ -22,8 +23,12 @@ static MISSED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 12] = [
-        ("outage", outage::outage),
+    let measures: [(&str, fn()); 17] = [
+        ("outage-web", outage::web),
+        ("outage-slow", outage::slow),
+        ("outage-pool", outage::pool),
+        ("outage-state", outage::state),
+        ("outage-jobs", outage::jobs),
         ("idle", footprint::idle),
         ("soak", footprint::soak),
         ("drain", speed::drain),
@@ -34,16 +39,17 @@ fn main() -> ExitCode {
         ("crowd", speed::crowd),
         ("survival", speed::survival),
         // Last, as their objects stay.
+        ("replace", replace::replace),
         ("overview", overview::overview),
         ("lists", lists::lists),
     ];
+    let names = |word: &str, name: &str| name == word || name.split('-').next() == Some(word);
     assert!(
-        chosen.iter().all(|word| measures.iter().any(|(name, _)| name == word)),
+        chosen.iter().all(|word| measures.iter().any(|(name, _)| names(word, name))),
         "unknown measure in {chosen:?}"
     );
-    for (name, measure) in
-        measures.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
-    {
+    let is_chosen = |name| chosen.is_empty() || chosen.iter().any(|word| names(word, name));
+    for (name, measure) in measures.into_iter().filter(|(name, _)| is_chosen(name)) {
         println!("\n{name}");
         measure();
     }

@@ -1,4 +1,4 @@
-//! What a client and seven workloads suffer when their machine goes, under each way of handling the notice.
+//! Jobs, a volume and slow stoppers, played by small scripts that note what becomes of them.
 
 use crate::judge;
 use crate::support::outage::{Handler, Harm, Outage};
@@ -6,7 +6,7 @@ use crate::support::outage::{Handler, Harm, Outage};
 /// How long the client goes on after the machine has gone.
 const AFTERMATH: f64 = 20.0;
 
-pub fn outage() {
+pub fn jobs() {
     println!("  notice  handler        failed requests  pods killed  work lost  StatefulSet back");
     for window in [30.0, 120.0] {
         let handlers = [

@@ -19,11 +19,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::runtime::{Builder, RngSeed};
 
+use self::deployments::App;
 use self::director::Director;
 use self::rules::Judge;
-use self::scenario::{Fault, Incident, Kind, START, Scenario, Trouble};
+use self::scenario::{Fault, Incident, Kind, START, Scenario, Trouble, Workload};
 use self::world::World;
-use crate::model::Outcome;
+use crate::model::{Outcome, Tier};
 
 fn run(scenario: &Scenario, seed: u64, traces: bool) -> Judge {
     let mut runtime = Builder::new_current_thread();
@@ -156,6 +157,32 @@ fn a_list_that_fails_during_the_hook_after_a_drain_by_hand_leaves_its_result() {
 
     assert!(judge.calls(&[Kind::ListPods]).any(|list| list.code == Some(403)));
     assert!(matches!(judge.state.results[..], [(_, Outcome::Drained)]));
+}
+
+#[test]
+fn terminating_pods_that_a_cache_lacked_are_not_taken_for_replacements() {
+    let stale = Trouble { fault: Fault::StaleCache(3.0), calls: None, share: 1.0 };
+    let app = App {
+        name: "app".into(),
+        tier: Tier::Regular,
+        placed: [3, 0, 0],
+        starts_in: 0.01,
+        has_service: false,
+        asks: false,
+        is_at_quota: false,
+    };
+    let pods = app.pods_here(0, &mut fastrand::Rng::with_seed(0));
+    let scenario = Scenario {
+        pods: pods.into_iter().map(|pod| Workload { needs: Some(3.0), ..pod }).collect(),
+        apps: vec![app],
+        chronic: None,
+        incidents: vec![(START - 0.5, Incident::RollOut), (START - 0.1, Incident::Trouble(stale, 5.0))],
+        ..Scenario::full_node(stale)
+    };
+
+    let judge = run(&scenario, 0, false);
+
+    assert!(judge.state.pods.values().all(|life| life.deleted < Some(START) && !life.was_on_record));
 }
 
 #[test]

@@ -166,7 +166,8 @@ impl Ledger {
                 && (entry.is_gone || entry.pod.terminating.is_some() || entry.pod.is_detached())
                 && entry.pod.shares_owner_with(&pod)
         };
-        let gaps = self.entries.values_mut().filter(left_a_gap);
+        // One that is leaving already has been here all along, and a cache has lacked it.
+        let gaps = self.entries.values_mut().filter(|_| pod.terminating.is_none()).filter(left_a_gap);
         let generation = gaps.min_by_key(|entry| entry.generation).map_or(0, |earlier| {
             earlier.is_replaced = true;
             earlier.generation + 1

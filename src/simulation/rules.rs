@@ -154,7 +154,7 @@ impl Judge {
             matches!(
                 write.fault,
                 Some(Fault::Status(400..500) | Fault::Denial(_) | Fault::NotFound("resourcequotas"))
-            )
+            ) || (write.kind == Kind::Delete && write.fault == Some(Fault::NotFound("poddisruptionbudgets")))
         };
         self.scenario.window.is_none()
             && (self.removals().filter(is_refusal).any(|write| write.at + patience(write) <= time)
@@ -282,7 +282,10 @@ impl Judge {
         if !self.is_plain() || self.may_have_given_up(end) || !is_calm_in_time || is_slowed {
             return true;
         }
-        let known = || self.should_go().filter(|life| life.created < end - 1.0);
+        // A watch that was throttled resumes up to 2 s after the fault.
+        let is_unseen =
+            |life: &Life| (START..self.state.calm).contains(&life.created) && end < self.state.calm + 2.0;
+        let known = || self.should_go().filter(|life| life.created < end - 1.0 && !is_unseen(life));
         let have_gone = self.should_go().all(|life| life.created > end || by(life.gone, end - 0.1));
         let must_be_drained = have_gone || self.scenario.window.is_none();
         known().all(|life| by(life.deleted, end)) && (outcome == Outcome::Drained || !must_be_drained)

@@ -39,8 +39,18 @@ impl Judge {
         let is_refused = calls.any(|call| {
             matches!(call.code, Some(400..500)) && call.fault.is_some_and(|fault| fault != Fault::Throttle)
         });
+        // A pod is put back when its drain is called off, although a slow delete may still land.
+        let was_in_flight = |at: f64| {
+            let mut ends = self.story.standing.iter().map(|(_, end)| *end);
+            ends.any(|end| {
+                self.removals()
+                    .any(|write| write.sent < end && (end..=at).contains(&write.at) && by(Some(at), write.at))
+            })
+        };
         let has_waited = |app: &App, at: f64| {
-            if app.has_service && self.is_calm() && self.scenario.window.is_some() {
+            if was_in_flight(at) {
+                true
+            } else if app.has_service && self.is_calm() && self.scenario.window.is_some() {
                 by(Some(self.deadline(at) - LAST_PODS_LEAD), at)
             } else {
                 self.may_have_waited_enough(at) || at >= START + 600.0

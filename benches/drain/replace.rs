@@ -4,10 +4,9 @@ use serde_json::json;
 
 use crate::footprint::memory;
 use crate::support::cloud::Cloud;
-use crate::support::kubelet::Kubelet;
 use crate::support::pod::Pod;
 use crate::support::scene::Scene;
-use crate::support::{api, now, sleep, wait_until};
+use crate::support::{api, kubelet, now, sleep, wait_until};
 use crate::{at_most, show};
 
 const FULL_NODE: usize = 110;
@@ -60,19 +59,20 @@ fn add_others(count: usize) {
 }
 
 /// Binds each pod that waits for a node, until `node` has them all.
-fn schedule(scene: &Scene, node: &str) {
+fn schedule(scene: &Scene, node: &str) -> Vec<Pod> {
     let pods = |node| {
         api::list(&format!("/api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName={node}", scene.name))
     };
-    let mut bound = 0;
+    let mut bound = Vec::new();
     wait_until("the pods", || {
         for pod in pods("").iter().map(Pod::of) {
             let binding = json!({"metadata": {"name": pod.name}, "target": {"kind": "Node", "name": node}});
             api::create(&format!("{}/binding", pod.path()), &binding);
-            bound += 1;
+            bound.push(pod);
         }
-        bound == FULL_NODE
+        bound.len() == FULL_NODE
     });
+    bound
 }
 
 fn drain() -> Cost {
@@ -94,8 +94,7 @@ fn drain() -> Cost {
     let began = now();
     cloud.preempt(120.0);
     // No replacement is Ready before the last has been created, so that all watches are open at once.
-    schedule(&scene, &elsewhere);
-    let _kubelet = Kubelet::play(&elsewhere);
+    schedule(&scene, &elsewhere).iter().for_each(kubelet::run);
 
     let result = agent.result();
     assert!(result["pods"].as_array().unwrap().iter().all(|pod| pod["method"] == "replace"), "{result}");

@@ -4,7 +4,7 @@ use super::cloud::Cloud;
 use super::pod::Pod;
 use super::scene::Scene;
 use super::vm::packaged;
-use super::{api, tool, try_tool, wait_for};
+use super::{api, tool, try_tool, wait_for, wait_until};
 
 pub fn helm(words: &str) -> Result<String, String> {
     try_tool("helm", &words.split_whitespace().collect::<Vec<_>>())
@@ -38,18 +38,16 @@ impl<'a> Release<'a> {
         .unwrap();
     }
 
-    /// The agent's pod, once it is ready and is not `earlier`.
+    /// The agent's pod, once it is ready and `earlier` is gone. A DaemonSet replaces a pod that has stopped and is still there.
     pub fn agent(&self, earlier: Option<&Pod>) -> Pod {
+        wait_until("the earlier agent to go", || earlier.is_none_or(Pod::is_gone));
         wait_for("a ready agent", || {
-            let agents = self
+            let mut agents = self
                 .scene
                 .pods_here()
                 .into_iter()
                 .filter(|pod| pod["metadata"]["labels"]["app.kubernetes.io/name"] == "last-call");
-            agents
-                .filter(|pod| api::condition(pod, "Ready")["status"] == "True")
-                .map(|pod| Pod::of(&pod))
-                .find(|pod| Some(pod) != earlier)
+            agents.find(|pod| api::condition(pod, "Ready")["status"] == "True").map(|pod| Pod::of(&pod))
         })
     }
 }

@@ -153,6 +153,10 @@ impl RemovalPlan {
     pub fn may_replace(&self) -> bool {
         self.replace.as_ref().is_some_and(|plan| plan.wish != Wish::Declined)
     }
+
+    pub fn asks_to_be_replaced(&self) -> bool {
+        self.replace.as_ref().is_some_and(|plan| plan.wish == Wish::Asked)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

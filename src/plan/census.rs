@@ -27,7 +27,7 @@ pub struct Census {
     /// Those that a ReplicaSet owns, wherever they are.
     owned: usize,
     /// One that no drain has marked is Ready on another node, though perhaps not for `minReadySeconds` yet.
-    pub has_ready: bool,
+    has_ready: bool,
     /// One is bound to another node, is not Ready yet, and has had no restart and no pull error.
     pub has_starting: bool,
     /// One may yet come to stay, with no help from this node.
@@ -82,9 +82,17 @@ impl Census {
         }
     }
 
-    /// Whether a ReplicaSet may be trying to create a pod. In a rollout that is stuck, a failing pod makes up the number.
-    pub fn is_short(&self) -> bool {
-        self.owned < self.wanted || self.has_failing
+    /// Whether this pod's clients would have nowhere to go without it. `later` is as for [`Self::patience`].
+    pub fn is_last_behind_cluster_ip(&self, candidate: &Candidate, later: usize) -> bool {
+        candidate.has_cluster_ip && later == 0 && !self.has_ready
+    }
+
+    /// What stops the pod's ReplicaSet, such as a quota, if that may be trying to create a pod.
+    pub fn creation_failure(&self, candidate: &Candidate) -> Option<String> {
+        // In a rollout that is stuck, a failing pod makes up the number.
+        let is_short = self.owned < self.wanted || self.has_failing;
+        let failure = candidate.failure.filter(|_| is_short)?;
+        Some(format!("its ReplicaSet cannot create another pod: {failure}"))
     }
 
     /// If not, the Deployment may have changed, or a ReplicaSet have failed.

@@ -3,11 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    Census, Lookup, NO_DEPLOYMENT, Patience, Planner, Prospect, Timing, Unknown, annotations, cannot_create,
-};
+use super::{Census, Lookup, NO_DEPLOYMENT, Patience, Planner, Prospect, Timing, Unknown, annotations};
 use crate::clock::Moment;
-use crate::model::{Grace, Method, Pod, RemovalPlan, ReplicaSelector, Schedule, Step, Uid, Wish};
+use crate::model::{Grace, Method, Pod, RemovalPlan, ReplicaSelector, Schedule, Step, Uid};
 
 /// What the workloads say about one pod, as far as they have been read.
 #[derive(Default)]
@@ -38,12 +36,11 @@ impl Planner<'_> {
         active.sort_by_key(|(pod, _)| Reverse(&pod.id.uid));
         let (mut expectations, mut behind) = (BTreeMap::new(), BTreeMap::new());
         for (pod, plan) in active {
-            let is_asked = plan.replace.as_ref().is_some_and(|plan| plan.wish == Wish::Asked);
             let mut expected = match self.expectation(pod, plan, &mut behind, now) {
                 Ok(expected) => expected,
                 Err(Unknown::Refused(why)) => Expectation { obstacle: Some(why), ..Expectation::default() },
                 Err(Unknown::Unread(lookup)) => Expectation {
-                    may_detach: is_asked,
+                    may_detach: plan.asks_to_be_replaced(),
                     patience: Some(Patience::AsForBudget),
                     unread: Some(lookup),
                     ..Expectation::default()
@@ -74,13 +71,12 @@ impl Planner<'_> {
             Prospect::Unneeded | Prospect::Orphaned => return Ok(Expectation::default()),
         };
         let census = Census::take(&candidate, self.workloads.replicas(&candidate.selector)?, &pod.node, now);
-        let failure = candidate.failure.filter(|_| census.is_short()).map(cannot_create);
-        let obstacle = candidate.obstacle.map(String::from).or(failure);
-        let later = behind.entry(candidate.selector).or_default();
+        let obstacle = candidate.obstacle.map(String::from).or_else(|| census.creation_failure(&candidate));
+        let later = behind.entry(candidate.selector.clone()).or_default();
         let expected = Expectation {
             may_detach: plan.may_replace() && obstacle.is_none(),
             patience: census.patience(*later, replace.wish),
-            may_shrink: candidate.has_cluster_ip && *later == 0 && !census.has_ready,
+            may_shrink: census.is_last_behind_cluster_ip(&candidate, *later),
             obstacle,
             ..Expectation::default()
         };

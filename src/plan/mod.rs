@@ -23,7 +23,7 @@ pub use self::census::{Census, Patience};
 pub use self::rules::{DaemonSets, NO_DEPLOYMENT, PodName, Removal, Rules};
 pub use self::timing::{LAST_RESORT, Timing};
 pub use self::webhooks::needed_by_webhooks;
-pub use self::workloads::{Candidate, Found, Lookup, Prospect, Unknown, Workloads, cannot_create};
+pub use self::workloads::{Candidate, Found, Lookup, Prospect, Unknown, Workloads};
 use crate::clock::Moment;
 use crate::model::{
     Budget, BuiltIn, DrainSpec, Grace, Method, PerTier, Plan, Pod, PodId, RemovalPlan, Schedule, Skip, Tier,

@@ -163,8 +163,3 @@ fn obstacle(pod: &Pod, wish: Wish, deployment: &Deployment, services: &[&Service
     ];
     obstacles.into_iter().find_map(|(applies, why)| applies.then_some(why))
 }
-
-/// Words a ReplicaSet's `failure` as an obstacle.
-pub fn cannot_create(failure: &str) -> String {
-    format!("its ReplicaSet cannot create another pod: {failure}")
-}

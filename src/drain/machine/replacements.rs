@@ -11,7 +11,7 @@ use super::removal::{Advice, Outlook, PodRemoval};
 use super::{Need, News};
 use crate::clock::Moment;
 use crate::model::{DrainSpec, Pod, ReplacementPlan, ReplicaSelector, Skip, Uid};
-use crate::plan::{Candidate, Census, Lookup, NO_DEPLOYMENT, Prospect, Unknown, Workloads, cannot_create};
+use crate::plan::{Candidate, Census, Lookup, NO_DEPLOYMENT, Prospect, Unknown, Workloads};
 use crate::progress::Progress;
 
 /// How long a quota, or the scheduler, gets to make use of the room that a pod has left.
@@ -133,8 +133,9 @@ impl<'a> Review<'a> {
                 (Ok(replicas), Some(census)) if removal.may_count(pod, replicas) => {
                     let patience = census.patience(later, plan.wish);
                     advice.outlook = Outlook::Counted(patience);
-                    let is_last = pod.ready && later == 0 && !census.has_ready;
-                    advice.shrinks = is_last && candidate.has_cluster_ip && census.has_starting;
+                    advice.shrinks = pod.ready
+                        && census.has_starting
+                        && census.is_last_behind_cluster_ip(candidate, later);
                     if advice.obstacle.is_none() && (patience.is_some() || !removal.is_before_eviction()) {
                         advice.obstacle = self.futility(member, members, census);
                     }
@@ -162,18 +163,18 @@ impl<'a> Review<'a> {
                 && entry.pod.deployment_name() == pod.deployment_name()
                 && !members.iter().any(|member| member.pod.id.uid == entry.pod.id.uid)
         };
-        let others: Vec<_> = self.entries.values().filter(is_other).collect();
-        if others.iter().any(|entry| !entry.is_gone && matches!(entry.role, Role::Skipped(Skip::Replacement)))
-        {
+        let is_back =
+            |entry: &&Entry| !entry.is_gone && matches!(entry.role, Role::Skipped(Skip::Replacement));
+        if self.entries.values().filter(is_back).any(|entry| is_other(&entry)) {
             return Some("its replacement was put on this node again".into());
         }
-        let why = match candidate.failure {
-            Some(failure) if census.is_short() => cannot_create(failure),
-            _ if census.has_unschedulable && pod.repels_widely => {
+        let why = match census.creation_failure(candidate) {
+            Some(failure) => failure,
+            None if census.has_unschedulable && pod.repels_widely => {
                 "its replacement cannot be scheduled, and its own anti-affinity or spread may be the cause"
                     .into()
             }
-            _ => return None,
+            None => return None,
         };
         // Each pod that goes may make the room, so they give way one at a time.
         let is_first = members.first().is_some_and(|first| first.pod.id == pod.id);
@@ -183,6 +184,6 @@ impl<'a> Review<'a> {
             self.timers.extend(until.filter(|until| *until > self.now));
             !self.now.is_past(until)
         };
-        (is_first && !others.into_iter().any(makes_room)).then_some(why)
+        (is_first && !self.entries.values().filter(is_other).any(makes_room)).then_some(why)
     }
 }

@@ -9,7 +9,7 @@ use super::{PodRemoval, State};
 use crate::clock::Moment;
 use crate::drain::machine::News;
 use crate::drain::queue::Goal;
-use crate::model::{Method, Pod, ReplacementPlan, Replica, Wish};
+use crate::model::{Method, Pod, ReplacementPlan, Replica};
 use crate::plan::{Patience, Timing};
 use crate::progress::Progress;
 
@@ -117,12 +117,11 @@ impl PodRemoval {
     /// Whether load balancers must keep the node while it waits. Other nodes pass on its traffic, unless that is local.
     pub(super) fn needs_node_for_traffic(&self) -> bool {
         let Replacement { outlook, has_local_traffic, .. } = self.replacement;
-        let is_asked = self.plan.replace.as_ref().is_some_and(|plan| plan.wish == Wish::Asked);
         let may_wait = !matches!(outlook, Outlook::Unneeded | Outlook::Orphaned | Outlook::Counted(None));
         self.is_before_eviction()
             && self.may_be_replaced()
             && may_wait
-            && (is_asked || has_local_traffic || outlook == Outlook::Unread)
+            && (self.plan.asks_to_be_replaced() || has_local_traffic || outlook == Outlook::Unread)
     }
 
     pub fn replacement_goals(&self, pod: &Pod, explanation: &Arc<str>) -> [Option<Goal>; 2] {
@@ -217,8 +216,7 @@ impl PodRemoval {
         if !self.plan.may_replace() || self.is_deleted() || self.replacement.given_up_at.is_some() {
             return;
         }
-        let is_asked = self.plan.replace.as_ref().is_some_and(|plan| plan.wish == Wish::Asked);
-        if is_asked || self.replacement.detaches {
+        if self.plan.asks_to_be_replaced() || self.replacement.detaches {
             news.push(Progress::Warning(format!("pod {}: it cannot be replaced first, as {why}", pod.id)));
         }
         (self.history.not_replaced, self.replacement.given_up_at) = (Some(why), Some(now));

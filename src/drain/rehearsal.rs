@@ -56,16 +56,9 @@ impl Survey {
 
     /// Reads what such a drain would about the pods' Services, replicas and volumes. Its plan then foresees their waits.
     pub async fn read_workloads(&mut self, cluster: &Cluster, rules: &Rules, spec: &DrainSpec) {
-        let (lookups, pods) = (Lookups::new(cluster), self.pods.iter().collect::<Vec<_>>());
+        let lookups = Lookups::new(cluster);
         loop {
-            let planner = Planner {
-                rules,
-                spec,
-                pods: &pods,
-                budgets: self.budgets.as_deref(),
-                workloads: &self.workloads,
-            };
-            let unread = planner.lookups(Moment::now());
+            let unread = self.ask_planner(rules, spec, |planner| planner.lookups(Moment::now()));
             if unread.is_empty() {
                 return;
             }
@@ -86,9 +79,18 @@ impl Survey {
     }
 
     pub fn plan(&self, rules: &Rules, spec: &DrainSpec) -> Plan {
+        self.ask_planner(rules, spec, |planner| planner.forecast(Moment::now()))
+    }
+
+    fn ask_planner<T>(&self, rules: &Rules, spec: &DrainSpec, ask: impl FnOnce(Planner) -> T) -> T {
         let pods: Vec<_> = self.pods.iter().collect();
-        Planner { rules, spec, pods: &pods, budgets: self.budgets.as_deref(), workloads: &self.workloads }
-            .forecast(Moment::now())
+        ask(Planner {
+            rules,
+            spec,
+            pods: &pods,
+            budgets: self.budgets.as_deref(),
+            workloads: &self.workloads,
+        })
     }
 }
 

@@ -38,11 +38,19 @@ pub struct Undo {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Leftover {
+pub enum Leftover {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error("no ReplicaSet has adopted pod {0} yet")]
     NotAdopted(PodId),
+    #[error("the API server does not evict pod {0}")]
+    NotEvictable(PodId),
+}
+
+impl Leftover {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_conflict())
+    }
 }
 
 /// Undoes all that last-call did to the node and its pods. `None` if some is left, or the time is up.
@@ -73,7 +81,7 @@ impl Undo {
         requests.is_ok() && pods.is_ok()
     }
 
-    async fn retract(self, cluster: &Cluster) -> Result<(), ApiError> {
+    async fn retract(self, cluster: &Cluster) -> Result<(), Leftover> {
         if self.requests.is_empty() {
             return Ok(());
         }
@@ -89,8 +97,11 @@ impl Undo {
 
     /// Looks at the pods again for as long as one has changed under a write, or has yet to be adopted.
     async fn restore_pods(mut self, cluster: &Cluster) -> Result<(), Leftover> {
+        if !self.pods {
+            return Ok(());
+        }
         let (mut delays, mut end) = (backoff(FIRST_BACKOFF, MAX_BACKOFF), None);
-        while self.pods {
+        loop {
             let list =
                 || async { if self.from_cache { cluster.cached_pods().await } else { cluster.pods().await } };
             let pods = cluster.client.retry_forbidden(TIMEOUT, list).await?;
@@ -107,12 +118,11 @@ impl Undo {
             let may_settle = awaited.is_some() || errors.iter().any(|(_, error)| error.is_conflict());
             if !may_settle || Moment::now() >= *end.get_or_insert(Moment::now() + ADOPTION_TIMEOUT) {
                 let not_adopted = awaited.map(|pod| Leftover::NotAdopted(pod.id.clone()));
-                return errors.pop().map(|(_, error)| error.into()).or(not_adopted).map_or(Ok(()), Err);
+                return errors.pop().map(|(_, error)| error).or(not_adopted).map_or(Ok(()), Err);
             }
             self.from_cache = false;
             sleep(delays()).await;
         }
-        Ok(())
     }
 
     fn goals(self, pod: &Pod) -> impl Iterator<Item = (PodId, Goal)> {
@@ -161,7 +171,7 @@ async fn find_orphans<'a>(
 }
 
 /// Evicts them, or else deletes them: a budget that selects only pods with no owner never opens.
-async fn remove(cluster: &Cluster, orphans: &[&Pod]) -> Vec<(PodId, ApiError)> {
+async fn remove(cluster: &Cluster, orphans: &[&Pod]) -> Vec<(PodId, Leftover)> {
     let evict = |pod: &&Pod| {
         (pod.id.clone(), Goal::Evict(Timing::unhurried(pod.grace), Peers::Owner(pod.id.uid.clone())))
     };
@@ -176,7 +186,7 @@ async fn remove(cluster: &Cluster, orphans: &[&Pod]) -> Vec<(PodId, ApiError)> {
 
 /// Works on each goal until it is accepted, is refused for good or has failed for 10 s, and returns the errors.
 /// The goals of one pod must be adjacent, and are reached in order. It also waits for detachments in flight.
-pub async fn reach(mut driver: Driver, mut goals: Vec<(PodId, Goal)>) -> Vec<(PodId, ApiError)> {
+pub async fn reach(mut driver: Driver, mut goals: Vec<(PodId, Goal)>) -> Vec<(PodId, Leftover)> {
     let (end, mut errors) = (Moment::now() + WRITE_TIMEOUT, Vec::new());
     while !goals.is_empty() || driver.queue.is_detaching() {
         let firsts = goals.chunk_by(|(one, _), (other, _)| one == other).filter_map(<[_]>::first);
@@ -185,13 +195,15 @@ pub async fn reach(mut driver: Driver, mut goals: Vec<(PodId, Goal)>) -> Vec<(Po
             match event {
                 WriteEvent::Answered(Written::Blocked(error))
                 | WriteEvent::Refused { error, is_final: true, .. } => {
-                    errors.push((pod.clone(), error));
+                    errors.push((pod.clone(), error.into()));
                 }
                 WriteEvent::Answered(Written::SeveralBudgets | Written::NamespaceTerminating) => {
-                    errors.push((pod.clone(), ApiError::Undone));
+                    errors.push((pod.clone(), Leftover::NotEvictable(pod.clone())));
                 }
                 WriteEvent::Answered(_) => {}
-                WriteEvent::Failed { error, .. } if end <= Moment::now() => errors.push((pod.clone(), error)),
+                WriteEvent::Failed { error, .. } if end <= Moment::now() => {
+                    errors.push((pod.clone(), error.into()))
+                }
                 _ => continue,
             }
             goals.retain(|(id, other)| *id != pod || *other != goal);

@@ -40,9 +40,7 @@ fn each_fault_is_found_by_workload_with_the_worst_first_and_sound_workloads_are_
             draft.set(&["metadata", "name"], format!("{name}-{node}")).start();
         }
     }
-    let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", scene.name);
-    let spec = json!({"minAvailable": 2, "selector": {"matchLabels": {"app": "strict"}}});
-    api::create(&budgets, &json!({"metadata": {"name": "strict"}, "spec": spec}));
+    scene.add_budget("strict", "strict", json!({"minAvailable": 2}));
     let audit = |words: &str| scene.command(&format!("audit {} {other} {words}", scene.node)).run();
 
     let report = audit("--strict --chunk-size 7 -o json").with_status(3).json();

@@ -14,9 +14,7 @@ fn fill_quota(scene: &Scene, pods: usize) {
 fn under_a_full_quota_the_pod_is_given_back_which_opens_its_budget() {
     let scene = Scene::new();
     let web = App::serving(&scene, 1);
-    let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", scene.name);
-    let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}});
-    api::create(&budgets, &json!({"metadata": {"name": "web"}, "spec": spec}));
+    scene.add_budget("web", "web", json!({"maxUnavailable": 1}));
     fill_quota(&scene, 1);
 
     let result = scene.command("drain --deadline 4m -o json").run().with_status(0).json();

@@ -264,9 +264,7 @@ fn the_last_pod_keeps_only_five_seconds_while_a_replacement_is_starting_also_und
 fn a_pod_that_its_budget_blocks_gets_a_replacement_which_opens_it() {
     let scene = Scene::new();
     let web = App::deploy(&scene, scene.pod("web"), json!({"replicas": 4}), 3).exposed(&json!({}));
-    let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", scene.name);
-    let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": "web"}}});
-    api::create(&budgets, &json!({"metadata": {"name": "web"}, "spec": spec}));
+    scene.add_budget("web", "web", json!({"maxUnavailable": 0}));
     let drain = scene.command("drain --deadline 4m -o json").start();
 
     web.start_one_elsewhere();

@@ -95,11 +95,8 @@ impl Outage {
             );
             wait_until(service, || traffic::addresses(&scene.name, service).len() == replicas);
         }
-        for (app, spec) in [("web", "maxUnavailable"), ("primary", "minAvailable")] {
-            let budgets = path(&scene, "apis/policy/v1", "poddisruptionbudgets");
-            let spec = json!({spec: 1, "selector": {"matchLabels": {"app": app}}});
-            api::create(&budgets, &json!({"metadata": {"name": app}, "spec": spec}));
-        }
+        scene.add_budget("web", "web", json!({"maxUnavailable": 1}));
+        scene.add_budget("primary", "primary", json!({"minAvailable": 1}));
         let doomed = api::list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", machine.name));
         let doomed: Vec<_> = doomed.iter().map(Pod::of).collect();
         assert_eq!(doomed.len(), 9);

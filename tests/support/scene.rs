@@ -190,13 +190,18 @@ impl Scene {
 
     /// A budget over the pods of one app, which must be running. Returns its path once its status is worked out.
     pub fn budget(&self, name: &str, app: &str, min_available: u32) -> String {
-        let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.name);
-        let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
-        api::create(&budgets, &json!({"metadata": {"name": name}, "spec": spec}));
-        let path = format!("{budgets}/{name}");
+        let path = self.add_budget(name, app, json!({"minAvailable": min_available}));
         let running = self.pods_here().iter().filter(|pod| pod["metadata"]["labels"]["app"] == app).count();
         wait_until("the budget's status", || api::get(&path)["status"]["currentHealthy"] == running);
         path
+    }
+
+    /// `spec` has the limit. Returns the budget's path.
+    pub fn add_budget(&self, name: &str, app: &str, mut spec: Value) -> String {
+        let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.name);
+        spec["selector"] = json!({"matchLabels": {"app": app}});
+        api::create(&budgets, &json!({"metadata": {"name": name}, "spec": spec}));
+        format!("{budgets}/{name}")
     }
 
     pub fn node_path(&self) -> String {

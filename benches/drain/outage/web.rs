@@ -99,12 +99,7 @@ fn deploy(pool: &Pool, shapes: impl IntoIterator<Item = Shape>) -> Vec<(String, 
             }
             pool.deploy(pod, "Deployment", json!({"replicas": shape.replicas}));
             if shape.has_budget {
-                let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});
-                pool.create(
-                    "apis/policy/v1",
-                    "poddisruptionbudgets",
-                    &json!({"metadata": {"name": name}, "spec": spec}),
-                );
+                pool.scene.add_budget(&name, &name, json!({"minAvailable": 1}));
             }
             services.push((name.clone(), pool.expose(&name, 80)));
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use crate::model::{
-    ActiveNotice, DrainReport, Ending, NodeMark, Origin, Plan, PodId, PodReport, Response, Skip, SourceState,
-    Tier,
+    Ability, ActiveNotice, DrainReport, Ending, Kind, NodeMark, Origin, Plan, PodId, PodReport, Response,
+    Skip, SourceState, Tier, Unarmed,
 };
 
 /// How long a command that is done waits for its last writes, Events and webhooks.
@@ -24,10 +24,17 @@ pub enum Progress {
         origin: Origin,
         labels: BTreeMap<String, String>,
     },
-    /// Whether the agent could drain its node, and if not, why.
-    Armed(Result<(), String>),
-    /// The agent is set up so that a preemption drains nothing, for this reason.
-    Passive(String),
+    /// Whether the API server would let the agent drain its node, and if not, why. Each self-check says so anew.
+    MayDrain(Result<(), String>),
+    /// What its credential does not allow, of all that is optional.
+    Lacks(Vec<Ability>),
+    /// Whether a notice would arrive and drain the node.
+    Armed(Result<(), Unarmed>),
+    /// From now on a notice of these kinds may come from this source.
+    Listening {
+        source: &'static str,
+        kinds: Vec<Kind>,
+    },
     Source {
         name: &'static str,
         state: SourceState,

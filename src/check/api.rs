@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use crate::cluster::{ApiError, Cluster, GET_OWNERS, LIST_SERVICES, LOOKUP_TIMEOUT, Permission, Scope};
-use crate::model::{Finding, Verdict};
+use crate::model::{Ability, Finding, Verdict};
 use crate::node::Marking;
 use crate::plan::{Removal, Rules};
 
@@ -19,15 +19,13 @@ const ESSENTIAL: [Permission; 3] = [
     may("watch", "pods", Scope::PodsOfOwnNode),
     may("delete", "pods", Scope::Any),
 ];
+const MARK: Permission = may("patch", "pods/status", Scope::Any);
 const EVICT: Permission = may("create", "pods/eviction", Scope::Any);
 const REPLACE: [Permission; 3] = [LIST_SERVICES, GET_OWNERS[0], GET_OWNERS[1]];
 const REQUESTS: &str = "evictionrequests.lifecycle.k8s.io";
 /// Each with what is lost without it.
 const OPTIONAL: [(&[Permission], &str); 10] = [
-    (
-        &[may("patch", "pods/status", Scope::Any)],
-        "pods get no DisruptionTarget, so Jobs count the disruption as a failure",
-    ),
+    (&[MARK], "pods get no DisruptionTarget, so Jobs count the disruption as a failure"),
     (&[EVICT], "a pod that would be evicted waits until its time runs out, and is then deleted"),
     (&[may("patch", "nodes", Scope::OwnNode)], "the node is not cordoned, and a restart forgets the drain"),
     (
@@ -73,6 +71,23 @@ pub async fn may_drain(cluster: &Cluster) -> Result<(), String> {
     }
 }
 
+/// What the agent tells `audit` that it cannot do.
+pub async fn lacks(cluster: &Cluster) -> Result<Vec<Ability>, ApiError> {
+    let may_mark = missing(cluster, &[MARK]).await?.is_empty();
+    let may_replace = may_mark && missing(cluster, &REPLACE).await?.is_empty();
+    let abilities = [
+        (Ability::Mark, may_mark),
+        (Ability::Replace, may_replace),
+        (Ability::Taint, !is_kubelet(cluster).await),
+    ];
+    Ok(abilities.into_iter().filter_map(|(ability, has)| (!has).then_some(ability)).collect())
+}
+
+async fn is_kubelet(cluster: &Cluster) -> bool {
+    let user = cluster.client.retry_with_timeout(LOOKUP_TIMEOUT, || cluster.user_name()).await;
+    user.is_ok_and(|user| user.starts_with("system:node:"))
+}
+
 pub async fn permissions(cluster: &Cluster, rules: &Rules, marking: &Marking) -> Vec<Finding> {
     let essential = ESSENTIAL.iter().map(|permission| (std::slice::from_ref(permission), None));
     let optional = OPTIONAL.iter().map(|(permissions, loss)| {
@@ -85,12 +100,7 @@ pub async fn permissions(cluster: &Cluster, rules: &Rules, marking: &Marking) ->
     let asked =
         essential.chain(optional).chain(replace).map(|(permissions, loss)| ask(cluster, permissions, loss));
     let mut findings = join_all(asked).await;
-    let is_kubelet = cluster
-        .client
-        .retry_with_timeout(LOOKUP_TIMEOUT, || cluster.user_name())
-        .await
-        .is_ok_and(|user| user.starts_with("system:node:"));
-    findings.extend((is_kubelet && marking.taint.is_some()).then(|| {
+    findings.extend((marking.taint.is_some() && is_kubelet(cluster).await).then(|| {
         let answer =
             "not with the kubelet's credential, so DaemonSet pods are started once more after their removal";
         Finding::bad(

@@ -23,11 +23,8 @@ pub async fn shutdown(action: Action) -> Vec<Finding> {
     let (delay, holders, lock) = match asked.await {
         Ok(answers) => answers,
         Err(error) => {
-            let lock = unavailable(
-                error,
-                "run on a host with logind; a pod needs the host's /run/dbus, and under SELinux the chart's seLinuxOptions",
-            );
-            return vec![lock, Finding::ok(KUBELET, "cannot be seen without logind")];
+            let remedy = "run on a host with logind; a pod needs the host's /run/dbus, and under SELinux the chart's seLinuxOptions";
+            return vec![unavailable(error, remedy)];
         }
     };
     let lock = match lock {
@@ -38,15 +35,18 @@ pub async fn shutdown(action: Action) -> Vec<Finding> {
         Ok(()) => Finding::ok(LOCK, format!("available, and delays a shutdown by up to {}", span(delay))),
     };
     let kubelet = if holders.iter().any(|who| who == "kubelet") {
-        "on, so in a shutdown with no earlier notice pods stop at once, whatever their budgets"
+        let answer = "on, so in a shutdown with no earlier notice pods stop at once, whatever their budgets";
+        Finding::ok(KUBELET, answer)
     } else {
-        "off"
+        Finding::bad(
+            Verdict::Warning,
+            KUBELET,
+            "off, so nothing stops the pods if the API server is away in a shutdown",
+            "where the control plane can go down with this node, set the kubelet's shutdownGracePeriod",
+        )
     };
     let version = host::systemd_version().await;
-    [lock, Finding::ok(KUBELET, kubelet)]
-        .into_iter()
-        .chain(version.as_deref().and_then(old_systemd))
-        .collect()
+    [lock, kubelet].into_iter().chain(version.as_deref().and_then(old_systemd)).collect()
 }
 
 fn old_systemd(version: &str) -> Option<Finding> {

@@ -1,10 +1,14 @@
 //! The questions behind `last-call check` and the agent's self-check. Asking them changes nothing.
 
 pub mod api;
+mod hearing;
 mod holds;
 mod pods;
 mod sources;
 
+use std::time::Duration;
+
+pub use self::hearing::{Hearing, NO_SOURCE};
 use crate::agent::Policy;
 use crate::clock::Moment;
 use crate::cluster::{Cluster, Credentials, LOOKUP_TIMEOUT};
@@ -14,8 +18,8 @@ use crate::hook::Hooks;
 use crate::host;
 use crate::model::{Action, DrainSpec, DryRun, Finding, Kind, SourceError, Verdict};
 use crate::node::Marking;
+use crate::notice::CloudSettings;
 use crate::notice::node::NodeRule;
-use crate::notice::{Cloud, CloudSettings};
 use crate::plan::Rules;
 use crate::progress::Reporter;
 
@@ -29,6 +33,23 @@ pub struct Settings {
     pub rules: Rules,
     pub hooks: Hooks,
     pub marking: Marking,
+}
+
+#[cfg(test)]
+impl Settings {
+    /// With no cloud.
+    pub fn for_tests() -> Self {
+        let provider = crate::notice::ProviderChoice::Named(None);
+        Self {
+            policy: Policy::default(),
+            cloud: CloudSettings { provider, metadata_url: None, poll_interval: None },
+            notice_on: Vec::new(),
+            aws: None,
+            rules: Rules::for_tests(),
+            hooks: Hooks::default(),
+            marking: Marking::default(),
+        }
+    }
 }
 
 /// Whether an agent with these settings would work on node `name`.
@@ -59,23 +80,22 @@ pub async fn ask_all(
             findings.push(Finding::bad(Verdict::Failure, "API server", answer, remedy));
         }
     }
-    findings.push(match settings.policy.passivity(dry_run) {
-        Some(why) => {
-            Finding::bad(Verdict::Warning, "preemptions", why, "remove that setting unless it is intended")
-        }
-        None => Finding::ok("preemptions", "are drained"),
-    });
+    let (hearing, provider) = (Hearing::new(settings, dry_run), cloud.as_ref().map(|cloud| cloud.provider));
+    findings.extend(hearing.findings(provider));
     let heeds_preemptions = settings.policy.response(Kind::Preemption).action != Action::Ignore;
-    findings.extend(
-        sources::metadata(cloud.as_ref(), !settings.cloud.detects_provider(), heeds_preemptions).await,
-    );
+    match &cloud {
+        Some(cloud) => findings.extend(sources::metadata(cloud, heeds_preemptions).await),
+        None => findings.push(sources::no_cloud(&hearing, &settings.cloud, provider_id).await),
+    }
     if let Some(aws) = &settings.aws {
         findings.push(holds::lifecycle_hook(aws, cloud.as_ref()).await);
     }
     findings.extend(holds::shutdown(settings.policy.response(Kind::Shutdown).action).await);
     findings.extend(about_hooks(&settings.hooks));
     if let Ok((cluster, _)) = &reached {
-        findings.extend(about_pods(cluster, cloud.as_ref(), settings).await);
+        let window = provider.map(|provider| hearing.window(provider));
+        let window = window.or(settings.policy.window(Kind::Shutdown)).unwrap_or_default();
+        findings.extend(about_pods(cluster, &settings.rules, window).await);
     }
     Ok(findings)
 }
@@ -92,7 +112,7 @@ fn about_hooks(hooks: &Hooks) -> impl Iterator<Item = Finding> {
     })
 }
 
-async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Settings) -> Vec<Finding> {
+async fn about_pods(cluster: &Cluster, rules: &Rules, window: Duration) -> Vec<Finding> {
     let mut survey = match Survey::take(cluster, LOOKUP_TIMEOUT).await {
         Ok(survey) => survey,
         Err(error) => {
@@ -105,12 +125,7 @@ async fn about_pods(cluster: &Cluster, cloud: Option<&Cloud>, settings: &Setting
             )];
         }
     };
-    let policy = &settings.policy;
-    let window = match cloud {
-        Some(cloud) => cloud.provider.preemption_window.or(policy.window(Kind::Preemption)),
-        None => policy.window(Kind::Shutdown),
-    };
-    let (rules, window, now) = (&settings.rules, window.unwrap_or_default(), Moment::now());
+    let now = Moment::now();
     survey.read_workloads(cluster, rules, &DrainSpec::manual(now, Some(now + window))).await;
     [pods::other_handlers(&survey)].into_iter().chain(pods::fit(&survey, rules, window)).collect()
 }

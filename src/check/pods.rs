@@ -67,8 +67,13 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 4] {
             Finding::bad(Verdict::Warning, question, found.join(", "), remedy)
         }
     };
-    let budgets_fine =
-        if survey.knows_budgets() { "none would be overridden" } else { "unknown, as they cannot be listed" };
+    let budgets = if survey.knows_budgets() {
+        let remedy = "add replicas on other nodes, or loosen the budget";
+        finding("budgets overridden", overridden.collect(), "none would be overridden", remedy)
+    } else {
+        let remedy = "let it list PodDisruptionBudgets, or run last-call audit";
+        finding("budgets overridden", vec!["unknown, as they cannot be listed".into()], "", remedy)
+    };
     [
         Finding::ok(format!("waits in a window of {}", span(window)), waits.unwrap_or("no pod waits".into())),
         Finding::ok("pods that cannot be replaced first", obstacles.unwrap_or("none".into())),
@@ -78,11 +83,6 @@ pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 4] {
             "every pod gets its whole terminationGracePeriodSeconds",
             "lower terminationGracePeriodSeconds, or move the pod to another kind of node",
         ),
-        finding(
-            "budgets overridden",
-            overridden.collect(),
-            budgets_fine,
-            "add replicas on other nodes, or loosen the budget",
-        ),
+        budgets,
     ]
 }

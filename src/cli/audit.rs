@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::flags::PodFlags;
 use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
+use super::pod_flags::PodFlags;
 use super::{ExitStatus, Failure, names, values};
 use crate::fleet::audit::Inventory;
 use crate::progress::Reporter;

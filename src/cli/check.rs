@@ -5,11 +5,12 @@ use std::process::Command;
 
 use serde_json::json;
 
+use super::parse::unknown_variables;
 use super::run::Flags;
 use super::{ExitStatus, Failure, variable};
 use crate::check;
 use crate::host::{self, UNIT};
-use crate::model::Verdict;
+use crate::model::{Finding, Verdict};
 use crate::progress::Reporter;
 use crate::report::{self, Context, Format, output};
 
@@ -31,8 +32,17 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     flags.output.display(&name).show(reporter);
     flags.webhook.receiver()?;
     let settings = flags.settings(&Context::new(&name))?;
-    let findings =
+    let mut findings =
         check::ask_all(flags.cluster.kubeconfig.credentials(), &name, &settings, flags.dry_run.mode).await?;
+    findings.extend(unknown_variables().map(|name| {
+        let remedy = "correct its name; docs/reference.md lists them";
+        Finding::bad(
+            Verdict::Warning,
+            format!("variable {name}"),
+            "ignored, as there is no such setting",
+            remedy,
+        )
+    }));
 
     let verdict = findings.iter().map(|finding| finding.verdict).max();
     match flags.output.output {

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use kube::core::Selector;
 use reqwest::Url;
 
 use super::values::{self, Maybe};
@@ -15,11 +14,10 @@ use crate::agent::Policy;
 use crate::cluster::Credentials;
 use crate::hold::AwsSettings;
 use crate::host;
-use crate::model::{Kind, Response, Taint, Tier};
+use crate::model::{Kind, Response, Taint};
 use crate::node::Marking;
 use crate::notice::node::NodeRule;
 use crate::notice::{CloudSettings, ProviderChoice};
-use crate::plan::{DaemonSets, PodName, Removal, Rules};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
@@ -141,86 +139,6 @@ impl NoticeFlags {
             provider: self.provider,
             metadata_url: self.metadata_url.clone(),
             poll_interval: self.poll_interval,
-        }
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Pods")]
-pub struct PodFlags {
-    /// Time kept at the end for system and node pods, up to half of the window. auto is what they ask for,
-    /// up to a third of the window and 30s
-    #[arg(long, value_name = "DURATION", default_value = "auto", value_parser = values::duration_or_auto)]
-    system_pod_grace_period: Maybe<Duration>,
-
-    /// Namespaces whose pods go in the system tier
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "kube-system", value_parser = names::namespace)]
-    system_namespaces: Vec<String>,
-
-    /// Put the pods that match a label selector in a tier: regular, system or node. Repeat the flag, or use ';'
-    #[arg(long, value_name = "TIER=SELECTOR", value_delimiter = ';', value_parser = names::tier)]
-    tier: Vec<(Tier, Selector)>,
-
-    /// What happens to DaemonSet pods: last stops them after the others, and keep leaves them running
-    /// [default: last with a deadline, keep without]
-    #[arg(long, value_name = "WHEN", value_parser = values::choice::<DaemonSets>)]
-    daemonsets: Option<DaemonSets>,
-
-    /// Pods to leave alone, as NAMESPACE/NAME or NAME:NAMESPACE
-    #[arg(long, value_name = "PODS", value_delimiter = ',', value_parser = names::pod)]
-    exclude_pods: Vec<PodName>,
-
-    /// Leave alone the pods that match this label selector
-    #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
-    exclude_selector: Option<Selector>,
-
-    /// A pod stops waiting for its PodDisruptionBudget when only this much time is left for it to stop.
-    /// auto is half of the time that it had
-    #[arg(long, value_name = "DURATION", default_value = "auto", value_parser = values::duration_or_auto)]
-    min_grace: Maybe<Duration>,
-
-    /// How to treat PodDisruptionBudgets: auto honours one until only --min-grace is left; delete ignores them;
-    /// evict never overrides one
-    #[arg(long, value_name = "HOW", default_value = "auto", value_parser = values::choice::<Removal>)]
-    removal: Removal,
-
-    /// With a deadline, keep a Deployment's pod serving until a replacement is Ready, if its Service would
-    /// otherwise run short. false turns all replacing off
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_value = "true", default_missing_value = "true")]
-    #[arg(action = clap::ArgAction::Set, value_parser = values::boolean)]
-    replace: bool,
-
-    /// Also replace the Deployments' pods that match this label selector first, with or without a deadline
-    #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
-    replace_selector: Option<Selector>,
-
-    /// A pause for load balancers before the first delete. It is shortened if it would leave a pod less than
-    /// its minimum grace
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
-    deregistration_delay: Duration,
-}
-
-impl PodFlags {
-    pub fn rules(&self) -> Rules {
-        Rules {
-            reserve: self.system_pod_grace_period,
-            system_namespaces: self.system_namespaces.clone(),
-            tiers: self.tier.clone(),
-            daemonsets: self.daemonsets,
-            excluded_pods: self.exclude_pods.clone(),
-            excluded_labels: self.exclude_selector.clone(),
-            pod_selector: None,
-            agent: variable("POD_NAMESPACE")
-                .zip(variable("POD_NAME"))
-                .map(|(namespace, name)| PodName { namespace, name }),
-            removal: self.removal,
-            replace: self.replace,
-            replace_selector: self.replace_selector.clone(),
-            grace: None,
-            min_grace: self.min_grace,
-            deregistration_delay: self.deregistration_delay,
-            terminating_timeout: None,
-            objections: Vec::new(),
         }
     }
 }

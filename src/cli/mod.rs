@@ -10,6 +10,7 @@ mod operator;
 mod other_handlers;
 mod output;
 mod parse;
+mod pod_flags;
 mod restore;
 mod run;
 mod simulate;

@@ -3,10 +3,9 @@
 use kube::core::{Expression, Selector};
 
 use super::values::{Maybe, choice, is};
-use crate::model::{Taint, Tier};
+use crate::model::{ObjectName, Taint, Tier};
 use crate::node;
 use crate::notice::node::{NodeRule, Place};
-use crate::plan::PodName;
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
@@ -28,13 +27,13 @@ pub fn namespace(text: &str) -> Result<String, String> {
 }
 
 /// The second form is that of Google's handler.
-pub fn pod(text: &str) -> Result<PodName, String> {
+pub fn pod(text: &str) -> Result<ObjectName, String> {
     let text = text.trim();
     let parts =
         text.split_once('/').or_else(|| text.split_once(':').map(|(name, namespace)| (namespace, name)));
     let parts = parts.filter(|(namespace, name)| is_subdomain(namespace) && is_subdomain(name));
     let (namespace, name) = parts.ok_or("expected NAMESPACE/NAME or NAME:NAMESPACE")?;
-    Ok(PodName { namespace: namespace.into(), name: name.into() })
+    Ok(ObjectName { namespace: namespace.into(), name: name.into() })
 }
 
 pub fn tier(text: &str) -> Result<(Tier, Selector), String> {

@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 
 use clap::Args;
 
-use super::flags::{ClusterFlags, NodeFlags, NoticeFlags, PodFlags};
+use super::flags::{ClusterFlags, NodeFlags, NoticeFlags};
 use super::hooks::HookFlags;
 use super::output::{DryRunFlag, OutputFlags, add_remote_sinks};
+use super::pod_flags::PodFlags;
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{ExitStatus, Failure};
@@ -55,7 +56,8 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     let context = Context::new(&name);
     let settings = flags.settings(&context)?;
     let cluster = flags.connect(&name, context, reporter).await?;
-    let outcome = Box::pin(daemon::run(settings, cluster, signals, reporter)).await?;
+    let pod_flags = flags.pods.departures_from_defaults();
+    let outcome = Box::pin(daemon::run(settings, pod_flags, cluster, signals, reporter)).await?;
     Ok(outcome.map_or(ExitStatus::Done, ExitStatus::from))
 }
 

@@ -5,21 +5,22 @@ use std::time::Duration;
 use clap::Args;
 use futures::StreamExt;
 
-use super::flags::PodFlags;
 use super::operator::ConnectionFlags;
 use super::output::OutputFlags;
+use super::pod_flags::PodFlags;
 use super::{ExitStatus, Failure, confirm, interrupts, names, program, values};
 use crate::clock::Moment;
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::Survey;
-use crate::fleet::{GameDay, Selection};
+use crate::fleet::{Agents, GameDay, Selection};
 use crate::format::span;
 use crate::model::{DrainSpec, Kind, Plan, Simulation};
+use crate::plan::Rules;
 use crate::progress::Reporter;
 use crate::report::{self, Format, output};
 
 pub const EXAMPLES: &str = "\
-The node's pods really go, by the agent's own settings. The flags for pods only shape the plan that is shown.
+The node's pods really go, by the agent's own settings. Flags for pods only change the plan that is shown.
 
 Examples:
   last-call simulate node-1
@@ -60,7 +61,9 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     let fleet = flags.connection.connect(reporter).await?;
     let cluster = fleet.node(name, reporter);
     let node = cluster.find_node(fleet.lookup_timeout).await.map_err(Selection::explain)?;
-    let mut game_day = GameDay::new(&cluster, &node, flags.kind, reporter)?;
+    let agents = Agents::find(&fleet, std::slice::from_ref(&node), reporter).await;
+    let mut game_day = GameDay::new(&cluster, &node, &agents, flags.kind, reporter)?;
+    let rules = flags.pods.rules_of(&agents.profile(&node).unwrap_or_default());
     if !flags.yes {
         if !output::is_interactive() {
             return Err(Failure::Usage(
@@ -68,14 +71,18 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
             ));
         }
         let mut context = report::wrap("Cluster: ", cluster.client.target());
-        context.extend(report::timeline(name, &flags.plan(&cluster, fleet.lookup_timeout).await?, None));
+        context.extend(report::timeline(
+            name,
+            &flags.plan(&cluster, &rules, fleet.lookup_timeout).await?,
+            None,
+        ));
         confirm(
             context,
             format!("The machine stays, but these pods really go.\nSend the notice to node {name}?"),
         )
         .await?;
     }
-    let plan = flags.plan(&cluster, fleet.lookup_timeout).await?;
+    let plan = flags.plan(&cluster, &rules, fleet.lookup_timeout).await?;
 
     display.show(reporter);
     let mut signals = interrupts()?;
@@ -102,7 +109,12 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
 
 impl Flags {
     /// For a notice that is sent now.
-    async fn plan(&self, cluster: &Cluster, lookup_timeout: Duration) -> Result<Plan, NodeError> {
+    async fn plan(
+        &self,
+        cluster: &Cluster,
+        rules: &Rules,
+        lookup_timeout: Duration,
+    ) -> Result<Plan, NodeError> {
         let mut survey =
             Survey::take(cluster, lookup_timeout).await.map_err(|error| NodeError::new(cluster, error))?;
         let now = Moment::now();
@@ -113,8 +125,8 @@ impl Flags {
             may_be_reboot: self.kind == Kind::Shutdown,
             ..DrainSpec::manual(now, Some(now + self.deadline))
         };
-        let (rules, spec) = (self.pods.rules(), cluster.with_kept_pods(spec).await);
-        survey.read_workloads(cluster, &rules, &spec).await;
-        Ok(survey.plan(&rules, &spec))
+        let spec = cluster.with_kept_pods(spec).await;
+        survey.read_workloads(cluster, rules, &spec).await;
+        Ok(survey.plan(rules, &spec))
     }
 }

@@ -7,7 +7,7 @@ use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
 use super::{ExitStatus, Failure};
 use crate::clock::Moment;
-use crate::fleet;
+use crate::fleet::{self, Agents};
 use crate::progress::Reporter;
 use crate::report::{self, Format, output};
 
@@ -29,10 +29,13 @@ pub struct Flags {
 }
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
-    let _display = flags.output.display("");
+    let display = flags.output.display("");
     let fleet = flags.connection.connect(reporter).await?;
     let nodes = flags.nodes.selection().find(&fleet).await?;
-    let nodes: Vec<_> = nodes.iter().map(|node| fleet::summarize(node, fleet.client().now())).collect();
+    display.show(reporter);
+    let agents = Agents::find(&fleet, &nodes, reporter).await;
+    reporter.close();
+    let nodes: Vec<_> = nodes.iter().map(|node| fleet::summarize(node, &agents)).collect();
     match flags.output.output {
         Format::Text => output::print(report::status(&nodes, Moment::now(), output::is_terminal())),
         Format::Json => output::print_json(&json!({ "nodes": nodes })),

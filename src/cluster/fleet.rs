@@ -12,9 +12,10 @@ use kube::core::Selector;
 
 use super::list::Query;
 use super::{
-    Client, Cluster, Connection, Credentials, CredentialsError, Limits, NodeError, api, decode, node_path,
+    ApiError, Client, Cluster, Connection, Credentials, CredentialsError, Limits, NodeError, api, decode,
+    node_path,
 };
-use crate::model::{Budgets, Deployment, DryRun, Job, Node, Pod, ReplicaSet, Service};
+use crate::model::{Budgets, Deployment, DryRun, Job, Node, Pod, ReplicaSet, Service, keys};
 use crate::progress::Reporter;
 
 pub struct Fleet {
@@ -76,6 +77,19 @@ impl Fleet {
         let params =
             ListParams::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
         self.list(Query::new(api::<core::Pod>(None), ["list pods"; 2], params, decode::pod)).await
+    }
+
+    /// One namespace's, or only those that are labelled as agents. A refusal is final at once, as they are optional.
+    pub async fn pods_in(&self, namespace: &str, only_agents: bool) -> Result<Vec<Pod>, ApiError> {
+        let label_selector = only_agents.then(|| format!("{}={}", keys::APP_NAME, keys::AGENT));
+        let params = ListParams { label_selector, ..ListParams::default() };
+        let query = Query::new(api::<core::Pod>(Some(namespace)), ["list pods"; 2], params, decode::pod);
+        Ok(self
+            .cluster
+            .client
+            .retry_with_timeout(self.lookup_timeout, || self.cluster.list(&query))
+            .await?
+            .items)
     }
 
     pub async fn budgets(&self) -> Result<Budgets, NodeError> {

@@ -7,59 +7,15 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::arming::{Armed, Arming};
 use crate::cluster::{ApiError, Cluster, LOOKUP_TIMEOUT};
-use crate::model::{Condition, Exposure, Protection, SourceState};
-use crate::notice::Provider;
-use crate::progress::{Progress, Reporter, Sink};
+use crate::model::{Exposure, Profile, Protection, Unarmed};
+use crate::progress::Reporter;
 
 /// The least time between two writes. A source that flaps on every node must not flood the API server.
 const MIN_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the last write may keep the process from ending.
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// `None` is armed.
-type Verdict = Option<(Exposure, String)>;
-
-#[derive(Default)]
-struct Known {
-    armed: Option<Result<(), String>>,
-    passive: Option<String>,
-    /// The source of the cloud's preemptions, if there is a cloud.
-    source: Option<(&'static str, SourceState)>,
-}
-
-impl Known {
-    /// `None` until all has been heard.
-    fn verdict(&self) -> Option<Verdict> {
-        Some(match (self.armed.as_ref()?, &self.passive, &self.source) {
-            (Err(why), ..) => Some((Exposure::CannotDrain, why.clone())),
-            (_, Some(why), _) => Some((Exposure::PreemptionsNotDrained, why.clone())),
-            (.., Some((name, SourceState::Unknown(why)))) => {
-                Some((Exposure::PreemptionSourceDown, format!("source {name} cannot be read: {why}")))
-            }
-            (.., Some((_, SourceState::Starting))) => return None,
-            _ => None,
-        })
-    }
-}
-
-struct Listening(watch::Sender<Known>);
-
-impl Sink for Listening {
-    fn take(&mut self, progress: &Progress) {
-        match progress {
-            // It comes with each self-check, changed or not, and so makes the heartbeat.
-            Progress::Armed(armed) => self.0.send_modify(|known| known.armed = Some(armed.clone())),
-            Progress::Passive(why) => self.0.send_modify(|known| known.passive = Some(why.clone())),
-            Progress::Source { name, state } if Provider::announces_preemptions(name) => {
-                let source = Some((*name, state.clone()));
-                self.0
-                    .send_if_modified(|known| std::mem::replace(&mut known.source, source.clone()) != source);
-            }
-            _ => {}
-        }
-    }
-}
 
 pub struct Heartbeat {
     cluster: Cluster,
@@ -67,34 +23,32 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// Call it ahead of whatever reports on the agent's readiness.
-    pub fn start(cluster: &Cluster, reporter: &Reporter) -> Self {
-        let (sender, known) = watch::channel(Known::default());
-        reporter.add(Listening(sender));
-        let task = tokio::spawn(beat(cluster.clone(), known, reporter.clone()));
+    pub fn start(cluster: &Cluster, arming: watch::Receiver<Arming>, reporter: &Reporter) -> Self {
+        let task = tokio::spawn(beat(cluster.clone(), arming, reporter.clone()));
         Self { cluster: cluster.clone(), task: AbortOnDropHandle::new(task) }
     }
 
-    /// Says that the agent has gone, which would otherwise show only once the heartbeat is stale.
+    /// Says that the agent has gone. An uninstall takes its rights away first, so `status` also looks for its pod.
     pub async fn stop(self) {
         drop(self.task);
-        let stopped = Some((Exposure::AgentStopped, "the agent has stopped".into()));
-        timeout(LAST_WRITE_TIMEOUT, write(&self.cluster, &stopped, true)).await.ok();
+        let stopped = Err(Unarmed { exposure: Exposure::AgentStopped, why: "the agent has stopped".into() });
+        timeout(LAST_WRITE_TIMEOUT, write(&self.cluster, &stopped, &Profile::default(), true)).await.ok();
     }
 }
 
-async fn beat(cluster: Cluster, mut known: watch::Receiver<Known>, reporter: Reporter) {
+async fn beat(cluster: Cluster, mut arming: watch::Receiver<Arming>, reporter: Reporter) {
     let (mut was_armed, mut has_warned) = (None, false);
-    while known.changed().await.is_ok() {
-        let Some(verdict) = known.borrow_and_update().verdict() else { continue };
-        let is_transition = was_armed != Some(verdict.is_none());
+    while arming.changed().await.is_ok() {
+        let Some(verdict) = arming.borrow_and_update().verdict() else { continue };
+        let profile = arming.borrow().profile();
+        let is_transition = was_armed != Some(verdict.is_ok());
         match cluster
             .client
-            .retry_forbidden(LOOKUP_TIMEOUT, || write(&cluster, &verdict, is_transition))
+            .retry_forbidden(LOOKUP_TIMEOUT, || write(&cluster, &verdict, &profile, is_transition))
             .await
         {
-            Ok(()) => was_armed = Some(verdict.is_none()),
-            Err(error) if error.is_transient() => known.mark_changed(),
+            Ok(()) => was_armed = Some(verdict.is_ok()),
+            Err(error) if error.is_transient() => arming.mark_changed(),
             Err(error) if !std::mem::replace(&mut has_warned, true) => reporter.warn(format!(
                 "last-call status will not see this agent, as {} cannot be written: {error}",
                 Protection::CONDITION
@@ -105,12 +59,17 @@ async fn beat(cluster: Cluster, mut known: watch::Receiver<Known>, reporter: Rep
     }
 }
 
-async fn write(cluster: &Cluster, verdict: &Verdict, is_transition: bool) -> Result<(), ApiError> {
+async fn write(
+    cluster: &Cluster,
+    verdict: &Armed,
+    profile: &Profile,
+    is_transition: bool,
+) -> Result<(), ApiError> {
     let (status, reason, message) = match verdict {
-        None => ("True", "Armed".into(), "a notice would drain this node"),
-        Some((exposure, why)) => ("False", exposure.to_string(), why.as_str()),
+        Ok(()) => ("True", "Armed".into(), "a notice would drain this node"),
+        Err(Unarmed { exposure, why }) => ("False", exposure.to_string(), why.as_str()),
     };
-    let (message, now) = (format!("{}{message}", Condition::SIGNATURE), cluster.now());
+    let (message, now) = (profile.after(message), cluster.now());
     let mut condition = json!({
         "type": Protection::CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now,
     });
@@ -128,7 +87,9 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::check::{Hearing, Settings};
     use crate::cluster::{Connection, Transport};
+    use crate::progress::Progress;
 
     /// A cluster that accepts every write, and the conditions that it has been sent.
     fn recording_cluster(reporter: &Reporter) -> (Cluster, Arc<Mutex<Vec<Value>>>) {
@@ -154,10 +115,12 @@ mod tests {
     async fn each_self_check_makes_a_heartbeat_and_only_a_change_moves_the_transition_time() {
         let reporter = Reporter::default();
         let (cluster, conditions) = recording_cluster(&reporter);
-        let _heartbeat = Heartbeat::start(&cluster, &reporter);
+        let arming =
+            Arming::follow(Hearing::new(&Settings::for_tests(), None), Profile::default(), &reporter);
+        let _heartbeat = Heartbeat::start(&cluster, arming, &reporter);
 
         for armed in [Ok(()), Ok(()), Err("may not delete pods".into())] {
-            reporter.emit(Progress::Armed(armed));
+            reporter.emit(Progress::MayDrain(armed));
             sleep(Duration::from_mins(3)).await;
         }
 

@@ -1,5 +1,6 @@
 //! The running agent: its loop, its effects, the ways in which it ends, and its self-check.
 
+mod arming;
 mod effects;
 mod heartbeat;
 mod self_check;
@@ -15,18 +16,20 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook_tokio::Signals;
 use tokio::sync::mpsc;
 
+use self::arming::Arming;
 use self::effects::Effects;
 use self::heartbeat::Heartbeat;
 use self::watchdog::Watchdog;
 use crate::agent::{Agent, Boot, Input, Policy};
-use crate::check::Settings;
+use crate::check::{Hearing, Settings};
 use crate::clock::{Moment, until};
 use crate::cluster::{Cluster, NodeError};
 use crate::drain::{Drainer, OtherDrains};
 use crate::hold::{Approval, AwsSettings, Hold, LifecycleHook, ShutdownLock};
 use crate::host::{self, Service};
 use crate::model::{
-    Action, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Reading, Record, Simulation, SourceError,
+    Action, FlagValues, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Profile, Reading, Record,
+    Simulation, SourceError,
 };
 use crate::node::NodeReconciler;
 use crate::notice::node::NodeRule;
@@ -54,15 +57,21 @@ pub fn catch_signals() -> std::io::Result<Signals> {
 }
 
 /// Acts on notices until it is asked to end. Returns the outcome of a drain that was under way then.
+///
+/// `flags` are those that gave the settings' rules.
 pub async fn run(
     settings: Settings,
+    flags: FlagValues,
     cluster: Cluster,
     signals: Signals,
     reporter: &Reporter,
 ) -> Result<Option<Outcome>, Error> {
-    let heartbeat = cluster.dry_run().is_none().then(|| Heartbeat::start(&cluster, reporter));
-    if let Some(why) = settings.policy.passivity(cluster.dry_run()) {
-        reporter.emit(Progress::Passive(why));
+    let (pod, taint) = (settings.rules.agent.clone(), settings.marking.taint.clone());
+    let profile = Profile { pod, taint, flags, ..Profile::default() };
+    let arming = Arming::follow(Hearing::new(&settings, cluster.dry_run()), profile, reporter);
+    let heartbeat = cluster.dry_run().is_none().then(|| Heartbeat::start(&cluster, arming, reporter));
+    for (source, kinds) in notice::host_kinds(&settings.notice_on) {
+        reporter.emit(Progress::Listening { source, kinds });
     }
     let mut daemon =
         Daemon::new(settings, cluster, Boot { id: host::boot_id(), at: host::booted_at() }, reporter);
@@ -257,9 +266,7 @@ impl Daemon {
             self.watch_cloud(node.spec.provider_id.as_deref())?;
         }
         if self.agent.is_none() && self.cloud.get().is_none() && self.cloud_settings.detects_provider() {
-            self.reporter.warn(
-                "no cloud was detected, so only OS shutdowns and signals start a drain; set --provider",
-            );
+            self.reporter.warn("no cloud was detected, so no preemption would be heard; set --provider");
         }
         let record = Record::of(&node);
         if let (Err(error), None) = (&record, &self.agent) {

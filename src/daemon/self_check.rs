@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::backoff;
 use crate::check::api;
+use crate::clock::Moment;
 use crate::cluster::{Cluster, LOOKUP_TIMEOUT, NodeError};
 use crate::model::Node;
 use crate::progress::{Progress, Reporter};
@@ -16,6 +17,8 @@ use crate::progress::{Progress, Reporter};
 const ARMED_INTERVAL: Duration = Duration::from_mins(3);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
+/// How often the optional rights are reviewed. They seldom change without a restart, and only forecasts go by them.
+const REVIEW_INTERVAL: Duration = Duration::from_hours(1);
 
 /// Yields the Node once the API server has answered, and then whenever it changes or a self-check reads it.
 pub fn follow_node(cluster: Cluster, reporter: Reporter) -> impl Stream<Item = Result<Node, NodeError>> {
@@ -44,7 +47,7 @@ async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node, Nod
         let pause = tokio::time::sleep(FIRST_BACKOFF);
         match cluster.find_node(LOOKUP_TIMEOUT).await {
             Err(error @ NodeError::Unreachable { .. }) => {
-                reporter.emit(Progress::Armed(Err(error.to_string())));
+                reporter.emit(Progress::MayDrain(Err(error.to_string())));
             }
             found => return found,
         }
@@ -56,15 +59,22 @@ async fn first_contact(cluster: Cluster, reporter: Reporter) -> Result<Node, Nod
 async fn run(cluster: Cluster, seen: mpsc::Sender<Node>, reporter: Reporter) {
     let mut interval = backoff(ARMED_INTERVAL, ARMED_INTERVAL);
     let mut retry = backoff(FIRST_BACKOFF, MAX_BACKOFF);
-    let mut armed = api::may_drain(&cluster).await;
+    let (mut armed, mut reviewed_at) = (api::may_drain(&cluster).await, None);
     loop {
+        if armed.is_ok()
+            && reviewed_at.is_none_or(|at| Moment::now().since(at) > REVIEW_INTERVAL)
+            && let Ok(lacks) = api::lacks(&cluster).await
+        {
+            reporter.emit(Progress::Lacks(lacks));
+            reviewed_at = Some(Moment::now());
+        }
         let pause = if armed.is_ok() {
             retry = backoff(FIRST_BACKOFF, MAX_BACKOFF);
             interval()
         } else {
             retry()
         };
-        reporter.emit(Progress::Armed(armed));
+        reporter.emit(Progress::MayDrain(armed));
         tokio::time::sleep(pause).await;
         // A reload would take a drain's warm connections away. Its own failures renew them.
         if cluster.client.drains.is_empty() {

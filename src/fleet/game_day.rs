@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::timeout;
 
+use super::Agents;
 use super::observer::Observer;
 use crate::clock::until;
 use crate::cluster::{ApiError, Cluster, LOOKUP_TIMEOUT, Watch};
@@ -53,10 +54,11 @@ impl GameDay {
     pub fn new(
         cluster: &Cluster,
         node: &Node,
+        agents: &Agents,
         kind: Kind,
         reporter: &Reporter,
     ) -> Result<Self, GameDayError> {
-        if let Protection::NoAgent(why) = Protection::of(node, cluster.client.now()) {
+        if let Protection::NoAgent(why) = agents.protection(node) {
             return Err(GameDayError::NoAgent(why));
         }
         if !Record::of(node).is_ok_and(|record| record.marks.is_empty()) {

@@ -1,15 +1,12 @@
 //! What a Node says about its agent, its notices and its drain.
 
-use jiff::Timestamp;
-
-use crate::model::{
-    ActiveNotice, DrainSummary, Node, NodeSummary, NoticeSummary, Outcome, Protection, Record,
-};
+use super::Agents;
+use crate::model::{ActiveNotice, DrainSummary, Node, NodeSummary, NoticeSummary, Outcome, Record};
 use crate::node;
 
-/// `now` is by the API server's clock.
-pub fn summarize(node: &Node, now: Timestamp) -> NodeSummary {
-    let reason = Protection::of(node, now).problem().map(String::from);
+pub fn summarize(node: &Node, agents: &Agents) -> NodeSummary {
+    let reason = agents.protection(node).problem().map(String::from);
+    let sources = agents.profile(node).map(|profile| profile.sources);
     let record = Record::of(node).ok();
     let drain = record.as_ref().map_or(Some(DrainSummary::Unknown), |record| drain_state(node, record));
     let mut notices = record.unwrap_or_default().state.notices;
@@ -21,7 +18,7 @@ pub fn summarize(node: &Node, now: Timestamp) -> NodeSummary {
         deadline: notice.deadline,
     };
     let notices = notices.into_iter().map(summary).collect();
-    NodeSummary { node: node.metadata.name.clone(), armed: reason.is_none(), reason, notices, drain }
+    NodeSummary { node: node.metadata.name.clone(), armed: reason.is_none(), reason, sources, notices, drain }
 }
 
 fn drain_state(node: &Node, record: &Record) -> Option<DrainSummary> {

@@ -13,6 +13,10 @@ pub const DETACHED: &str = "last-call/released";
 /// The label that ties a pod to one of its Deployment's ReplicaSets.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
+/// The label, and its value, by which an agent's pod is known.
+pub const APP_NAME: &str = "app.kubernetes.io/name";
+pub const AGENT: &str = "last-call";
+
 /// Cluster API's label.
 pub const CLUSTER_API_DRAIN: &str = "cluster.x-k8s.io/drain";
 /// Karpenter's annotation.

@@ -34,7 +34,7 @@ pub use self::plan::{
     Schedule, Skip, Step, Tier, Wish,
 };
 pub use self::pod::{Phase, Pod, PodId, Uid};
-pub use self::protection::{Exposure, Protection};
+pub use self::protection::{Ability, Exposure, FlagValues, Profile, Protection, Unarmed};
 pub use self::record::{
     ActiveNotice, AgentState, Drain, DrainState, Entry, Lease, NodeMark, Record, Served, Taint,
 };

@@ -11,6 +11,8 @@ pub struct NodeSummary {
     pub armed: bool,
     /// Why it is not.
     pub reason: Option<String>,
+    /// Those that its agent hears, beside signals. `None` if no agent says.
+    pub sources: Option<Vec<String>>,
     /// The earliest deadline first.
     pub notices: Vec<NoticeSummary>,
     pub drain: Option<DrainSummary>,

@@ -4,12 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use kube::core::{Selector, SelectorExt};
+use serde::{Deserialize, Serialize};
 
 use super::{Pod, Uid};
 use crate::clock::{Moment, Skew};
 
 /// Names an object in a namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectName {
     pub namespace: String,
     pub name: String,

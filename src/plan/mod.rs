@@ -20,7 +20,7 @@ use std::time::Duration;
 use strum::VariantArray;
 
 pub use self::census::{Census, Patience};
-pub use self::rules::{DaemonSets, NO_DEPLOYMENT, PodName, Removal, Rules};
+pub use self::rules::{DaemonSets, NO_DEPLOYMENT, Removal, Rules};
 pub use self::timing::{LAST_RESORT, Timing};
 pub use self::webhooks::needed_by_webhooks;
 pub use self::workloads::{Candidate, Found, Lookup, Prospect, Unknown, Workloads};

@@ -6,7 +6,7 @@ use kube::core::{Selector, SelectorExt};
 
 use super::annotations;
 use crate::clock::Moment;
-use crate::model::{DrainSpec, Method, Objection, Pod, ReplacementPlan, Skip, Tier, Wish};
+use crate::model::{DrainSpec, Method, ObjectName, Objection, Pod, ReplacementPlan, Skip, Tier, Wish, keys};
 
 /// The priority of `system-cluster-critical`.
 const CLUSTER_CRITICAL: i32 = 2_000_000_000;
@@ -46,12 +46,6 @@ pub enum Removal {
     Evict,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodName {
-    pub namespace: String,
-    pub name: String,
-}
-
 /// The operator's settings for a drain.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
@@ -62,11 +56,11 @@ pub struct Rules {
     pub tiers: Vec<(Tier, Selector)>,
     /// `None` takes them only if there is a deadline.
     pub daemonsets: Option<DaemonSets>,
-    pub excluded_pods: Vec<PodName>,
+    pub excluded_pods: Vec<ObjectName>,
     pub excluded_labels: Option<Selector>,
     /// Pods that do not match are excluded.
     pub pod_selector: Option<Selector>,
-    pub agent: Option<PodName>,
+    pub agent: Option<ObjectName>,
     pub removal: Removal,
     /// Whether any pod is replaced first.
     pub replace: bool,
@@ -88,13 +82,13 @@ impl Rules {
         let daemon = pod.is_daemon();
         let keep_daemons =
             self.daemonsets.map_or(spec.deadline.is_none(), |chosen| chosen == DaemonSets::Keep);
-        let is_named = |name: &PodName| name.namespace == pod.id.namespace && name.name == pod.id.name;
+        let is_named = |name: &ObjectName| name.namespace == pod.id.namespace && name.name == pod.id.name;
         let excluded = self.excluded_pods.iter().any(is_named)
             || self.excluded_labels.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
             || self.pod_selector.as_ref().is_some_and(|selector| !selector.matches(&pod.labels))
             || (spec.deadline.is_some() && annotations::foreign_skip(pod).is_some());
         let is_agent = self.agent.as_ref().is_some_and(is_named)
-            || (daemon && pod.label("app.kubernetes.io/name") == Some("last-call"));
+            || (daemon && pod.label(keys::APP_NAME) == Some(keys::AGENT));
         // A stopped pod that is still terminating is waited for: a StatefulSet does the same.
         let is_leaving = pod.terminating.is_some() || (spec.kubelet_is_stopping && pod.was_shut_down);
         let finished = pod.has_stopped() && (!is_leaving || pod.is_held_only_by_finalizers());

@@ -27,7 +27,6 @@ pub(super) fn in_background(to: impl Write + Send + 'static) -> (NonBlocking, Wo
 #[derive(Default)]
 pub(super) struct News {
     sources: HashMap<&'static str, SourceState>,
-    armed: Option<Result<(), String>>,
     failures: HashMap<&'static str, Instant>,
 }
 
@@ -38,7 +37,6 @@ impl News {
             Progress::Source { name, state } => {
                 self.sources.insert(name, state.clone()).as_ref() != Some(state)
             }
-            Progress::Armed(armed) => self.armed.replace(armed.clone()).as_ref() != Some(armed),
             Progress::ApiFailed { operation, .. } => {
                 self.failures.retain(|_, told| told.elapsed() < FAILURE_INTERVAL);
                 !self.failures.contains_key(operation)

@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::clock::Moment;
-use crate::model::{Method, Outcome, PodOutcome, PodReport, SourceState, Uid};
+use crate::model::{Exposure, Kind, Method, Outcome, PodOutcome, PodReport, SourceState, Tier, Uid};
 use crate::progress::Progress;
 
 type Labels = Vec<(&'static str, String)>;
@@ -40,11 +40,7 @@ impl Metrics {
     pub fn new() -> Self {
         let metrics = Self::default();
         let mut registry = Registry::with_prefix("last_call");
-        registry.register(
-            "armed",
-            "Whether the API server would let the agent drain its node",
-            metrics.armed.clone(),
-        );
+        registry.register("armed", "Whether a notice would arrive and drain the node", metrics.armed.clone());
         registry.register(
             "passive",
             "Whether the agent is set up to drain nothing on a preemption",
@@ -72,17 +68,41 @@ impl Metrics {
         );
         registry.register("drain_duration_seconds", "Duration of the latest drain", metrics.duration.clone());
         registry.register("api_errors", "Failed requests to the API server", metrics.api_errors.clone());
-        // `increase()` misses the first step of a series that did not exist before it.
-        for outcome in Outcome::VARIANTS {
-            drop(metrics.drains.get_or_create(&vec![("outcome", outcome.to_string())]));
-        }
+        metrics.start_at_zero();
         Self { registry, ..metrics }
+    }
+
+    /// `increase()` misses the first step of a series that did not exist before it, and most agents drain only once.
+    fn start_at_zero(&self) {
+        for outcome in Outcome::VARIANTS {
+            drop(self.drains.get_or_create(&vec![("outcome", outcome.to_string())]));
+        }
+        let add = |tier, method, outcome| drop(self.pods.get_or_create(&pod_labels(tier, method, outcome)));
+        add(None, None, PodOutcome::Skipped);
+        add(None, Some(Method::Finish), PodOutcome::Skipped);
+        for &tier in Tier::VARIANTS {
+            add(Some(tier), None, PodOutcome::NotRemoved);
+            for method in [Method::Wait, Method::Request, Method::Replace, Method::Evict, Method::Delete] {
+                add(Some(tier), Some(method), PodOutcome::Gone);
+                add(Some(tier), Some(method), PodOutcome::NotConfirmedGone);
+            }
+        }
     }
 
     pub fn take(&mut self, progress: &Progress) {
         match progress {
-            Progress::Armed(armed) => _ = self.armed.set(armed.is_ok().into()),
-            Progress::Passive(_) => _ = self.passive.set(1),
+            Progress::Armed(armed) => {
+                self.armed.set(armed.is_ok().into());
+                // It follows from the settings, and so outlasts a fault that hides it.
+                if armed.as_ref().is_err_and(|unarmed| unarmed.exposure == Exposure::PreemptionsNotDrained) {
+                    self.passive.set(1);
+                }
+            }
+            Progress::Listening { source, kinds } => {
+                for kind in kinds {
+                    drop(self.notices.get_or_create(&notice_labels(*kind, source)));
+                }
+            }
             Progress::Source { name, state } => {
                 let labels = vec![("source", (*name).to_owned())];
                 match state {
@@ -93,12 +113,7 @@ impl Metrics {
                 }
             }
             Progress::Noticed(notice, _) => {
-                self.notices
-                    .get_or_create(&vec![
-                        ("kind", notice.kind.to_string()),
-                        ("source", notice.source.clone()),
-                    ])
-                    .inc();
+                self.notices.get_or_create(&notice_labels(notice.kind, &notice.source)).inc();
             }
             Progress::Planned(plan) => {
                 self.draining.set(1);
@@ -142,12 +157,7 @@ impl Metrics {
     }
 
     fn count(&self, pod: &PodReport) {
-        let labels = vec![
-            ("tier", pod.tier.map_or("none".into(), |tier| tier.to_string())),
-            ("method", pod.method.map_or("none".into(), |method| method.to_string())),
-            ("outcome", pod.outcome.to_string()),
-        ];
-        self.pods.get_or_create(&labels).inc();
+        self.pods.get_or_create(&pod_labels(pod.tier, pod.method, pod.outcome)).inc();
     }
 
     /// In Prometheus's own text format, which every scraper and `promtool` read.
@@ -160,4 +170,16 @@ impl Metrics {
         let text = open_metrics.replace("# EOF\n", "");
         counters.fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
     }
+}
+
+fn notice_labels(kind: Kind, source: &str) -> Labels {
+    vec![("kind", kind.to_string()), ("source", source.into())]
+}
+
+fn pod_labels(tier: Option<Tier>, method: Option<Method>, outcome: PodOutcome) -> Labels {
+    vec![
+        ("tier", tier.map_or("none".into(), |tier| tier.to_string())),
+        ("method", method.map_or("none".into(), |method| method.to_string())),
+        ("outcome", outcome.to_string()),
+    ]
 }

@@ -2,19 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::SourceState;
+use crate::model::{Exposure, SourceState};
 use crate::progress::Progress;
 
 #[derive(Default)]
 pub struct Readiness {
-    armed: Option<Result<(), String>>,
+    may_drain: Option<Result<(), String>>,
+    /// Why it has no source, if so.
+    deafness: Option<String>,
     sources: BTreeMap<&'static str, SourceState>,
 }
 
 impl Readiness {
     pub fn take(&mut self, progress: &Progress) {
         match progress {
-            Progress::Armed(armed) => self.armed = Some(armed.clone()),
+            Progress::MayDrain(answer) => self.may_drain = Some(answer.clone()),
+            Progress::Armed(armed) => {
+                let deaf = armed.as_ref().err().filter(|unarmed| unarmed.exposure == Exposure::NoSource);
+                self.deafness = deaf.map(|unarmed| unarmed.why.clone());
+            }
             Progress::Source { name, state } => drop(self.sources.insert(name, state.clone())),
             _ => {}
         }
@@ -22,15 +28,16 @@ impl Readiness {
 
     /// What would keep the agent from draining.
     pub fn of_cluster(&self) -> impl Iterator<Item = String> {
-        self.armed.clone().unwrap_or(Err("the API server has not answered yet".into())).err().into_iter()
+        self.may_drain.clone().unwrap_or(Err("the API server has not answered yet".into())).err().into_iter()
     }
 
     /// What would keep the agent from hearing a notice.
     pub fn of_sources(&self) -> impl Iterator<Item = String> {
-        self.sources.iter().filter_map(|(name, state)| match state {
+        let down = self.sources.iter().filter_map(|(name, state)| match state {
             SourceState::Starting => Some(format!("source {name} has not answered yet")),
             SourceState::Unknown(why) => Some(format!("source {name} is unknown: {why}")),
             SourceState::Up | SourceState::Off(_) => None,
-        })
+        });
+        down.chain(self.deafness.clone())
     }
 }

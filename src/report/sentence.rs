@@ -7,19 +7,19 @@ use super::text::deadline;
 use crate::clock::Moment;
 use crate::format::{count, span};
 use crate::model::{
-    Action, ActiveNotice, Method, NodeMark, Outcome, PodId, PodReport, Response, SourceState,
+    Action, ActiveNotice, Exposure, Method, NodeMark, Outcome, PodId, PodReport, Response, SourceState,
 };
 use crate::progress::Progress;
 
 impl Progress {
     pub fn level(&self) -> Level {
         match self {
-            Self::Armed(Err(_)) => Level::ERROR,
+            Self::Armed(Err(unarmed)) if unarmed.exposure == Exposure::CannotDrain => Level::ERROR,
             Self::DrainEnded(report) if report.outcome == Outcome::Incomplete => Level::WARN,
             Self::PodGone(pod) if pod.killed => Level::WARN,
             Self::PodDeleted(pod) if pod.budget_overridden => Level::WARN,
             Self::Source { state: SourceState::Unknown(_), .. }
-            | Self::Passive(_)
+            | Self::Armed(Err(_))
             | Self::Noticed(..)
             | Self::Overriding(_)
             | Self::MayOverride(_)
@@ -48,6 +48,9 @@ impl Progress {
         Some(match self {
             Self::LoopRan
             | Self::NodeSeen { .. }
+            | Self::MayDrain(_)
+            | Self::Lacks(_)
+            | Self::Listening { .. }
             | Self::Causes(_)
             | Self::Source { state: SourceState::Starting, .. } => {
                 return None;
@@ -55,8 +58,7 @@ impl Progress {
             // Whoever made the call says what a refusal means.
             Self::ApiFailed { transient: false, .. } => return None,
             Self::Armed(Ok(())) => "armed".into(),
-            Self::Armed(Err(why)) => format!("not armed: {why}"),
-            Self::Passive(why) => format!("not protecting the node: {why}"),
+            Self::Armed(Err(unarmed)) => format!("not armed: {}", unarmed.why),
             Self::Source { name, state: SourceState::Up } => format!("source {name} is up"),
             Self::Source { name, state: SourceState::Unknown(why) } => {
                 format!("source {name} is unknown: {why}")

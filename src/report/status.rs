@@ -10,7 +10,8 @@ use crate::clock::Moment;
 use crate::format::{count, rough_span};
 use crate::model::NodeSummary;
 
-const HEADINGS: [&str; 5] = ["NODE", "ARMED", "NOTICE", "DEADLINE", "DRAIN"];
+const COLUMNS: usize = 6;
+const HEADINGS: [&str; COLUMNS] = ["NODE", "ARMED", "NOTICE", "DEADLINE", "DRAIN", "SOURCES"];
 const GAP: &str = "  ";
 /// The table has them all.
 const MAX_NAMED: usize = 5;
@@ -19,7 +20,7 @@ const MAX_NAMED: usize = 5;
 pub fn status(nodes: &[NodeSummary], now: Moment, must_fit: bool) -> Vec<String> {
     let rows: Vec<_> =
         [HEADINGS.map(String::from)].into_iter().chain(nodes.iter().map(|node| row(node, now))).collect();
-    let mut widths: [usize; 5] = std::array::from_fn(|column| {
+    let mut widths: [usize; COLUMNS] = std::array::from_fn(|column| {
         rows.iter()
             .filter_map(|row| row.get(column))
             .map(|cell| cell.chars().count())
@@ -29,7 +30,7 @@ pub fn status(nodes: &[NodeSummary], now: Moment, must_fit: bool) -> Vec<String>
     if let (true, [names, others @ ..]) = (must_fit, &mut widths) {
         *names = (*names).min(WIDTH.saturating_sub(others.iter().map(|width| width + GAP.len()).sum()));
     }
-    let line = |row: &[String; 5]| {
+    let line = |row: &[String; COLUMNS]| {
         let cells = row.iter().zip(widths).map(|(cell, width)| {
             let padded = style(format!("{:width$}", fit(cell, width)));
             if cell == "NO" { padded.red().bold() } else { padded }.to_string()
@@ -59,7 +60,7 @@ pub fn status(nodes: &[NodeSummary], now: Moment, must_fit: bool) -> Vec<String>
     lines
 }
 
-fn row(node: &NodeSummary, now: Moment) -> [String; 5] {
+fn row(node: &NodeSummary, now: Moment) -> [String; COLUMNS] {
     let notice = node.notices.first();
     let deadline = notice.and_then(|notice| notice.deadline).map(|deadline| {
         if deadline > now { format!("in {}", rough_span(deadline.since(now))) } else { "passed".into() }
@@ -70,6 +71,14 @@ fn row(node: &NodeSummary, now: Moment) -> [String; 5] {
         notice.map(|notice| format!("{}{}", notice.kind, if notice.simulated { "*" } else { "" })),
         deadline,
         node.drain.map(|drain| drain.to_string()),
+        node.sources.as_deref().map(sources),
     ]
     .map(|cell| cell.unwrap_or("-".into()))
+}
+
+/// A cloud's are shown as one: `aws` for `aws/spot` and `aws/rebalance`.
+fn sources(names: &[String]) -> String {
+    let mut brief: Vec<_> = names.iter().filter_map(|name| name.split('/').next()).collect();
+    brief.dedup();
+    if brief.is_empty() { "signals".into() } else { escape_control(&brief.join(",")) }
 }

@@ -12,7 +12,7 @@ use super::holds::{MachineHold, hooks};
 use super::network::connect;
 use super::scenario::START;
 use super::world::{NODE, TWIN, World, wait};
-use crate::agent::{Boot, Policy};
+use crate::agent::Boot;
 use crate::check::Settings;
 use crate::clock::Moment;
 use crate::cluster::Cluster;
@@ -21,7 +21,7 @@ use crate::drain::{Cut, Drainer};
 use crate::hook::Hooks;
 use crate::model::{DrainSpec, Listing, Notice, Observation, Reading, SourceError, Taint};
 use crate::node::{Marking, NodeReconciler};
-use crate::notice::{CloudSettings, ProviderChoice, Readings};
+use crate::notice::Readings;
 use crate::plan::Rules;
 use crate::progress::{Progress, Reporter, Sink};
 use crate::report::Events;
@@ -76,17 +76,7 @@ fn process(world: &World) -> (Cluster, Reporter, CancellationToken) {
 }
 
 fn daemon(world: &World, cluster: Cluster, hooks: Hooks, reporter: &Reporter) -> Daemon {
-    let no_cloud =
-        CloudSettings { provider: ProviderChoice::Named(None), metadata_url: None, poll_interval: None };
-    let settings = Settings {
-        policy: Policy::default(),
-        cloud: no_cloud,
-        notice_on: Vec::new(),
-        aws: None,
-        rules: rules(world),
-        hooks,
-        marking: marking(),
-    };
+    let settings = Settings { rules: rules(world), hooks, marking: marking(), ..Settings::for_tests() };
     let boot = Boot { id: "boot".into(), at: Moment::TEST - Duration::from_hours(1) };
     Daemon::new(settings, cluster, boot, reporter)
 }

@@ -2,11 +2,11 @@ groups:
   - name: last-call
     rules:
       - alert: LastCallNotArmed
-        expr: last_call_armed == 0 or up{job="last-call"} == 0
+        expr: (last_call_armed == 0 unless last_call_passive == 1) or up{job="last-call"} == 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: last-call could not drain {{ $labels.node }}. Its /readyz says why.
+          summary: last-call would not drain {{ $labels.node }}. last-call status says why.
       - alert: LastCallPassive
         expr: last_call_passive == 1
         for: 1h

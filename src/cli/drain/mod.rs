@@ -10,10 +10,11 @@ use clap::Args;
 use kube::core::Selector;
 
 use self::result::Printer;
-use super::flags::{ClusterFlags, NodeFlags, PodFlags};
+use super::flags::{ClusterFlags, NodeFlags};
 use super::hooks::HookFlags;
 use super::operator::{KubectlFlags, SelectionFlags};
 use super::output::{DryRunFlag, OutputFlags, add_remote_sinks};
+use super::pod_flags::PodFlags;
 use super::values::{self, Maybe};
 use super::webhook::WebhookFlags;
 use super::{ExitStatus, Failure, interrupts, names};

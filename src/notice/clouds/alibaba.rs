@@ -32,6 +32,7 @@ fn sources(metadata: &Metadata) -> Vec<Source> {
         Headers { lifetime: "X-aliyun-ecs-metadata-token-ttl-seconds", token: "X-aliyun-ecs-metadata-token" };
     vec![Source::new(
         PREEMPTION_SOURCE,
+        &[Kind::Preemption],
         PollInterval::Urgent(INTERVAL),
         Spot(Session::new(metadata, headers)),
     )]

@@ -38,10 +38,25 @@ pub(super) fn session(metadata: &Metadata) -> Arc<Session> {
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let session = session(metadata);
     vec![
-        Source::new(PREEMPTION_SOURCE, PollInterval::Urgent(SPOT_INTERVAL), Spot(session.clone())),
-        Source::new("aws/scheduled-events", PollInterval::Slow, ScheduledEvents(session.clone())),
-        Source::new("aws/rebalance", PollInterval::Slow, Rebalance(session.clone())),
-        Source::new(AUTO_SCALING, PollInterval::Slow, TargetState { session, was_in_service: false }),
+        Source::new(
+            PREEMPTION_SOURCE,
+            &[Kind::Preemption],
+            PollInterval::Urgent(SPOT_INTERVAL),
+            Spot(session.clone()),
+        ),
+        Source::new(
+            "aws/scheduled-events",
+            &[Kind::Maintenance],
+            PollInterval::Slow,
+            ScheduledEvents(session.clone()),
+        ),
+        Source::new("aws/rebalance", &[Kind::Rebalance], PollInterval::Slow, Rebalance(session.clone())),
+        Source::new(
+            AUTO_SCALING,
+            &[Kind::ScaleIn],
+            PollInterval::Slow,
+            TargetState { session, was_in_service: false },
+        ),
     ]
 }
 

@@ -34,7 +34,8 @@ const ACTIVATION_TIMEOUT: Duration = Duration::from_secs(130);
 
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let key = ScheduledEvents { metadata: metadata.clone(), own_name: None, activated: false };
-    vec![Source::new(PREEMPTION_SOURCE, PollInterval::Urgent(INTERVAL), key)]
+    let kinds = &[Kind::Preemption, Kind::Maintenance, Kind::ScaleIn, Kind::Rebalance, Kind::Pause];
+    vec![Source::new(PREEMPTION_SOURCE, kinds, PollInterval::Urgent(INTERVAL), key)]
 }
 
 fn request(metadata: &Metadata, method: Method, path: &str) -> RequestBuilder {

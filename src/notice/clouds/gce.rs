@@ -36,11 +36,26 @@ const SPOT_SHUTDOWN_WINDOW: Duration = Duration::from_secs(30);
 fn sources(metadata: &Metadata) -> Vec<Source> {
     let long_poll = |key, parse| LongPoll { metadata: metadata.clone(), key, parse, etag: None };
     vec![
-        Source::new(PREEMPTION_SOURCE, LONG_POLL, long_poll("preempted", preempted)),
+        Source::new(PREEMPTION_SOURCE, &[Kind::Preemption], LONG_POLL, long_poll("preempted", preempted)),
         // Google warns of a migration only if this very key has been read since the last one.
-        Source::new("gce/maintenance-event", LONG_POLL, long_poll("maintenance-event", maintenance_event)),
-        Source::new("gce/upcoming-maintenance", PollInterval::Slow, Upcoming(metadata.clone())),
-        Source::new("gce/graceful-shutdown", PollInterval::Slow, GracefulShutdown(metadata.clone())),
+        Source::new(
+            "gce/maintenance-event",
+            &[Kind::Maintenance, Kind::Pause],
+            LONG_POLL,
+            long_poll("maintenance-event", maintenance_event),
+        ),
+        Source::new(
+            "gce/upcoming-maintenance",
+            &[Kind::Maintenance, Kind::Pause],
+            PollInterval::Slow,
+            Upcoming(metadata.clone()),
+        ),
+        Source::new(
+            "gce/graceful-shutdown",
+            &[Kind::ScaleIn],
+            PollInterval::Slow,
+            GracefulShutdown(metadata.clone()),
+        ),
     ]
 }
 

@@ -51,8 +51,14 @@ impl Provider {
         Self::ALL.iter().find(|provider| provider.dmi.iter().any(holds))
     }
 
-    pub fn announces_preemptions(source: &str) -> bool {
-        Self::ALL.iter().any(|provider| provider.preemption_source == source)
+    /// The one whose preemptions this source announces.
+    pub fn from_source(source: &str) -> Option<&'static Self> {
+        Self::ALL.iter().find(|provider| provider.preemption_source == source)
+    }
+
+    /// `provider_id` is the Node's, once that has been read. The network is never probed.
+    pub fn detect(provider_id: Option<&str>) -> Option<&'static Self> {
+        Self::from_dmi(host::dmi).or_else(|| Self::from_provider_id(provider_id?))
     }
 
     pub fn from_provider_id(id: &str) -> Option<&'static Self> {
@@ -81,13 +87,11 @@ impl CloudSettings {
         matches!(self.provider, ProviderChoice::Auto)
     }
 
-    /// `provider_id` is the Node's, once that has been read. The network is never probed.
+    /// `provider_id` is as for [`Provider::detect`].
     pub fn cloud(&self, boot_id: &str, provider_id: Option<&str>) -> Result<Option<Cloud>, SourceError> {
         let provider = match self.provider {
             ProviderChoice::Named(provider) => provider,
-            ProviderChoice::Auto => {
-                Provider::from_dmi(host::dmi).or_else(|| Provider::from_provider_id(provider_id?))
-            }
+            ProviderChoice::Auto => Provider::detect(provider_id),
         };
         provider.map(|provider| Cloud::new(provider, self.metadata_url.as_ref(), boot_id)).transpose()
     }
@@ -111,6 +115,7 @@ impl Cloud {
     /// Polls every key in a task of its own, so that none can hold up another.
     pub fn watch(&self, urgent_interval: Option<Duration>, readings: &Readings, reporter: &Reporter) {
         for source in self.sources() {
+            reporter.emit(Progress::Listening { source: source.name, kinds: source.kinds.into() });
             reporter.emit(Progress::Source { name: source.name, state: SourceState::Starting });
             tokio::spawn(source.poll(urgent_interval, readings.clone(), reporter.clone()));
         }

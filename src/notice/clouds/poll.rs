@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::Readings;
-use crate::model::{Listing, Observation, Reading, SourceError, SourceState};
+use crate::model::{Kind, Listing, Observation, Reading, SourceError, SourceState};
 use crate::progress::{Progress, Reporter};
 
 /// For keys whose notices come minutes or days ahead.
@@ -29,13 +29,20 @@ pub enum PollInterval {
 
 pub struct Source {
     pub name: &'static str,
+    /// Those that it can announce.
+    pub kinds: &'static [Kind],
     pub interval: PollInterval,
     key: Box<dyn Key>,
 }
 
 impl Source {
-    pub fn new(name: &'static str, interval: PollInterval, key: impl Key + 'static) -> Self {
-        Self { name, interval, key: Box::new(key) }
+    pub fn new(
+        name: &'static str,
+        kinds: &'static [Kind],
+        interval: PollInterval,
+        key: impl Key + 'static,
+    ) -> Self {
+        Self { name, kinds, interval, key: Box::new(key) }
     }
 
     pub async fn observe(&mut self) -> Observation {

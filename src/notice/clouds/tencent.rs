@@ -18,7 +18,12 @@ pub const TENCENT: Provider = Provider {
     dmi: &[("sys_vendor", "Tencent Cloud")],
     owns_provider_id: |id| id.starts_with("qcloud://") || id.starts_with("tencentcloud://"),
     sources: |metadata| {
-        vec![Source::new(PREEMPTION_SOURCE, PollInterval::Urgent(INTERVAL), Spot(metadata.clone()))]
+        vec![Source::new(
+            PREEMPTION_SOURCE,
+            &[Kind::Preemption],
+            PollInterval::Urgent(INTERVAL),
+            Spot(metadata.clone()),
+        )]
     },
     preemption_source: PREEMPTION_SOURCE,
     shutdown_window: None,

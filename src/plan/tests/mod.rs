@@ -292,7 +292,10 @@ fn any_rules() -> impl Strategy<Value = Rules> {
             removal,
             min_grace,
             deregistration_delay: delay.unwrap_or_default(),
-            excluded_pods: vec![PodName { namespace: "shop".into(), name: format!("p{excluded}") }],
+            excluded_pods: vec![crate::model::ObjectName {
+                namespace: "shop".into(),
+                name: format!("p{excluded}"),
+            }],
             ..Rules::for_tests()
         },
     )

@@ -8,7 +8,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::model::{
     Ability, ActiveNotice, DrainReport, Ending, Kind, NodeMark, Origin, Plan, PodId, PodReport, Response,
-    Skip, SourceState, Tier, Unarmed,
+    Skip, SourceState, Tier, Unarmed, Workload,
 };
 
 /// How long a command that is done waits for its last writes, Events and webhooks.
@@ -76,6 +76,8 @@ pub enum Progress {
     PodDeleted(PodReport),
     PodGone(PodReport),
     JobCutShort(PodId),
+    /// The drain has left its Service with no Ready pod.
+    Outage(Workload),
     AwaitingVolumes(Vec<String>),
     DrainEnded(Arc<DrainReport>),
     DrainCalledOff,

@@ -231,9 +231,9 @@ impl Agent {
             }
             earlier => {
                 let mut state = earlier.map(|drain| drain.state).unwrap_or_default();
-                // A drain that follows one that has ended gives the replacements another try.
+                // A drain that follows one that has ended gives the replacements another try, and has its own result.
                 if state.outcome.take().is_some() {
-                    state.replacements.clear();
+                    state = DrainState { finished_hooks: state.finished_hooks, ..DrainState::default() };
                 }
                 (Drain { notices, start: now, deadline: triggers.deadline(now), state }, true)
             }

@@ -88,13 +88,18 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     let mut signals = interrupts()?;
     let played = Box::pin(game_day.play(plan, signals.next())).await;
     let is_kept = flags.keep && played.is_ok();
-    let withdrawn = if is_kept { Ok(()) } else { game_day.withdraw().await };
+    let withdrawn = if is_kept { Ok(true) } else { game_day.withdraw().await };
     reporter.close();
 
     let report = played?;
     let ending = if is_kept {
         let lapse = span(Simulation::LAPSE);
         format!("The notice stands until {lapse} after its deadline, or until: {} restore {name}", program())
+    } else if matches!(withdrawn, Ok(true)) {
+        format!(
+            "The notice is withdrawn. The node stays marked for another reason: see {} status {name}",
+            program()
+        )
     } else {
         "The notice is withdrawn, and its marks are off the node.".into()
     };

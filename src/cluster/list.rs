@@ -28,6 +28,14 @@ pub(super) struct List<T> {
     pub unreadable: usize,
     /// The version from which to watch.
     pub version: String,
+    /// About how many objects the later pages have. The server says so only for a list with no selector.
+    pub remaining: usize,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), unreadable: 0, version: String::new(), remaining: 0 }
+    }
 }
 
 impl<T> Query<T> {
@@ -47,6 +55,7 @@ pub(super) struct ListMetadata {
     pub resource_version: String,
     #[serde(rename = "continue")]
     continue_token: String,
+    remaining_item_count: usize,
 }
 
 /// What any object can be known by.
@@ -73,16 +82,24 @@ impl Cluster {
     pub(super) async fn list<T: Send>(&self, query: &Query<T>) -> Result<List<T>, ApiError> {
         let limit = self.client.limits.page_size.filter(|_| query.params.resource_version.is_none());
         let mut params = ListParams { limit, ..query.params.clone() };
-        let mut list = List { items: Vec::new(), unreadable: 0, version: String::new() };
-        loop {
-            let body = self.client.open(query.listing, query.api.list(&params)?).await?;
-            let page = self.read_page(query, body, &mut list).await;
-            let page = page.inspect_err(|error| self.client.failed(query.listing, error))?;
-            if page.continue_token.is_empty() {
-                return Ok(List { version: page.resource_version, ..list });
-            }
-            params.continue_token = Some(page.continue_token);
-        }
+        let mut list = List::default();
+        while self.next_page(query, &mut params, &mut list).await? {}
+        Ok(list)
+    }
+
+    /// Adds one page to `list`, and moves `params` on. Returns whether there is another.
+    pub(super) async fn next_page<T: Send>(
+        &self,
+        query: &Query<T>,
+        params: &mut ListParams,
+        list: &mut List<T>,
+    ) -> Result<bool, ApiError> {
+        let body = self.client.open(query.listing, query.api.list(params)?).await?;
+        let page = self.read_page(query, body, list).await;
+        let page = page.inspect_err(|error| self.client.failed(query.listing, error))?;
+        (list.version, list.remaining) = (page.resource_version, page.remaining_item_count);
+        params.continue_token = Some(page.continue_token).filter(|token| !token.is_empty());
+        Ok(params.continue_token.is_some())
     }
 
     async fn read_page<T: Send>(

@@ -35,7 +35,7 @@ pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
 pub use self::pods::Written;
 pub use self::requests::{EvictionRequest, RequestState, Requester};
 pub use self::watch::{Change, Watch};
-pub use self::workloads::{GET_OWNERS, LIST_SERVICES};
+pub use self::workloads::{GET_OWNERS, LIST_PODS, LIST_SERVICES};
 use crate::model::{DryRun, Origin};
 use crate::progress::Reporter;
 

@@ -4,10 +4,11 @@ use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{GetParams, ListParams};
 
-use super::list::Query;
+use super::list::{List, Query};
 use super::watch::WatchTimeouts;
 use super::{ApiError, Cluster, Permission, Scope, Watch, api, decode};
-use crate::model::{ObjectName, Owners, Pod, ReplicaSelector, ReplicaSet, Services};
+use crate::model::{ObjectName, Owners, Pod, ReplicaSelector, ReplicaSet, Service, Services, Workload};
+use crate::plan::Cover;
 
 /// What replacing a pod first needs, beside the rights of any drain.
 pub const LIST_SERVICES: Permission = Permission { verb: "list", resource: "services", scope: Scope::Any };
@@ -15,6 +16,11 @@ pub const GET_OWNERS: [Permission; 2] = [
     Permission { verb: "get", resource: "replicasets.apps", scope: Scope::Any },
     Permission { verb: "get", resource: "deployments.apps", scope: Scope::Any },
 ];
+
+/// A kubelet's credential may list only its own node's.
+pub const LIST_PODS: Permission = Permission { verb: "list", resource: "pods", scope: Scope::Any };
+/// The first page of a large Service nearly always has a Ready pod.
+const PAGE_SIZE: u32 = 100;
 
 impl Cluster {
     /// The list is current. A Service that a cache lacked would go dark.
@@ -49,6 +55,28 @@ impl Cluster {
     /// Begins with that same list.
     pub fn watch_replicas(&self, selector: &ReplicaSelector) -> Watch<Pod> {
         self.watch(replicas(selector), WatchTimeouts::SHORT)
+    }
+
+    /// Who serves the clients of one of the workload's Services, of the pods for which `serves` holds.
+    pub async fn cover(
+        &self,
+        workload: &Workload,
+        service: &Service,
+        serves: impl Fn(&Pod) -> bool,
+    ) -> Result<Cover, ApiError> {
+        let labels = service.selector.iter().map(|(key, value)| format!("{key}={value}"));
+        let mut params = ListParams::default().labels(&labels.collect::<Vec<_>>().join(",")).limit(PAGE_SIZE);
+        let api = api::<core::Pod>(Some(&workload.namespace));
+        let (query, mut cover) =
+            (Query::new(api, ["list replicas"; 2], params.clone(), decode::pod), Cover::Nobody);
+        loop {
+            let mut page = List::default();
+            let has_more = self.next_page(&query, &mut params, &mut page).await?;
+            cover = cover.max(Cover::by(page.items.iter().filter(|pod| serves(pod)), workload));
+            if !has_more || cover == Cover::SameWorkload {
+                return Ok(cover);
+            }
+        }
     }
 
     async fn find<K: kube::Resource<DynamicType = ()>, T>(

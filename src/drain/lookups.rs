@@ -8,15 +8,20 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::machine::Departure;
 use crate::backoff::backoff;
 use crate::clock::Moment;
-use crate::cluster::{ApiError, Change, Cluster, FORBIDDEN_TIMEOUT, GET_OWNERS, LIST_SERVICES, Permission};
-use crate::model::{ObjectName, Pod, Replica, ReplicaSelector, Uid};
+use crate::cluster::{
+    ApiError, Change, Cluster, FORBIDDEN_TIMEOUT, GET_OWNERS, LIST_PODS, LIST_SERVICES, Permission,
+};
+use crate::model::{ObjectName, Pod, Replica, ReplicaSelector, Service, Uid, Workload};
 use crate::open_files;
-use crate::plan::{Found, Lookup};
+use crate::plan::{Cover, Found, Lookup};
 
 /// As many as the pods that are removed at once.
 const CONCURRENCY: usize = 16;
+/// Outages are looked for in fewer, and in slots of their own, as no pod waits for that.
+const OUTAGE_CONCURRENCY: usize = 4;
 /// A read that has taken this long lets the next one begin.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 /// How long a pod waits to learn whether its volume is local.
@@ -39,6 +44,40 @@ pub struct Lookups {
 impl Lookups {
     pub fn new(cluster: &Cluster) -> Self {
         Self { cluster: cluster.clone(), slots: Arc::new(Semaphore::new(CONCURRENCY)) }
+    }
+
+    pub fn for_outages(cluster: &Cluster) -> Self {
+        Self { cluster: cluster.clone(), slots: Arc::new(Semaphore::new(OUTAGE_CONCURRENCY)) }
+    }
+
+    /// Whether a pod of the workload that these Services select leaves an outage behind, if only the pods serve for
+    /// which `serves` holds.
+    pub async fn is_outage(
+        &self,
+        workload: &Workload,
+        services: &[Service],
+        limit: Duration,
+        serves: impl Fn(&Pod) -> bool,
+    ) -> Result<bool, String> {
+        let mut covers = Vec::new();
+        for service in services {
+            let cover =
+                self.read(&[LIST_PODS], limit, || self.cluster.cover(workload, service, &serves)).await;
+            covers.push(cover.map_err(|error| format!("a Service's pods cannot be listed: {error}"))?);
+            if covers.contains(&Cover::SameWorkload) {
+                break;
+            }
+        }
+        Ok(Cover::is_outage(&covers))
+    }
+
+    /// The same for a pod that has stopped serving. It lets the removals that are in flight go first.
+    pub async fn follow_up(self, Departure { workload, services, at }: Departure) -> Result<bool, String> {
+        let client = &self.cluster.client;
+        timeout(STALLED_AFTER, client.removals.wait()).await.ok();
+        let at = Some(client.skew().to_theirs(at.wall()));
+        self.is_outage(&workload, &services, Duration::MAX, |pod| pod.is_serving() && pod.ready_since <= at)
+            .await
     }
 
     /// One answer. A failure that lasts for `limit` counts as a refusal.

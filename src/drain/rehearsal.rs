@@ -1,5 +1,6 @@
 //! A drain that changes nothing: the plan, and what the API server says to each of its writes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +15,10 @@ use super::machine::BUDGETS_WAIT;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Written};
 use crate::model::{
-    Budget, Budgets, DrainReport, DrainSpec, DryRun, Grace, Method, Outcome, Plan, Pod, PodOutcome,
-    PodReport, Step,
+    Budget, Budgets, DrainReport, DrainSpec, DryRun, Method, Outcome, Plan, Pod, PodOutcome, PodReport, Step,
+    Workload,
 };
-use crate::plan::{Planner, Rules, Workloads};
+use crate::plan::{Lookup, Planner, Rules, Unknown, Workloads};
 use crate::progress::Progress;
 
 /// Nothing is at stake, and someone is waiting for the answer.
@@ -82,6 +83,33 @@ impl Survey {
         self.ask_planner(rules, spec, |planner| planner.forecast(Moment::now()))
     }
 
+    /// The workloads that the plan leaves with no Ready pod if every replacement is prompt, and why there may be more.
+    async fn foresee_outages(&self, cluster: &Cluster, plan: &Plan) -> (Vec<Workload>, Option<String>) {
+        let step_of = |pod: &Pod| plan.steps.iter().find(|step| step.pod == pod.id);
+        let is_kept_up: BTreeSet<_> =
+            plan.steps.iter().filter(|step| step.awaits_replicas()).map(|step| &step.workload).collect();
+        let going = self.pods.iter().filter(|pod| pod.is_serving() && step_of(pod).is_some());
+        let mut going: BTreeMap<_, _> = going.map(|pod| (pod.workload(), pod)).collect();
+        going.retain(|workload, _| !is_kept_up.contains(workload));
+        let (lookups, mut workloads) = (Lookups::new(cluster), Workloads::default());
+        let unread: BTreeSet<_> = going.keys().map(|it| Lookup::Services(it.namespace.clone())).collect();
+        for found in join_all(unread.into_iter().map(|lookup| lookups.find(lookup, TIMEOUT))).await {
+            workloads.insert(found);
+        }
+        let is_outage = async |(workload, pod): (&Workload, &&Pod)| {
+            let services: Vec<_> = match workloads.services(pod) {
+                Err(Unknown::Refused(why)) => return Err(format!("for pod {}, {why}", pod.id)),
+                services => services.into_iter().flatten().cloned().collect(),
+            };
+            lookups
+                .is_outage(workload, &services, TIMEOUT, |pod| pod.is_serving() && step_of(pod).is_none())
+                .await
+        };
+        let answers = join_all(going.iter().map(is_outage)).await;
+        let outages = going.into_keys().zip(&answers).filter(|(_, answer)| **answer == Ok(true));
+        (outages.map(|(workload, _)| workload).collect(), answers.into_iter().find_map(Result::err))
+    }
+
     fn ask_planner<T>(&self, rules: &Rules, spec: &DrainSpec, ask: impl FnOnce(Planner) -> T) -> T {
         let pods: Vec<_> = self.pods.iter().collect();
         ask(Planner {
@@ -118,9 +146,12 @@ impl Drainer {
         let steps: Vec<_> = plan.steps.iter().map(|step| self.rehearse_step(step, spec)).collect();
         let mut pods: Vec<_> = stream::iter(steps).buffered(CONCURRENCY).collect().await;
         let stuck = pods.iter().any(|pod| pod.outcome == PodOutcome::NotRemoved);
-        pods.extend(plan.skipped.iter().map(|(pod, skip)| PodReport::skipped(pod.clone(), *skip)));
+        pods.extend(plan.skipped.iter().cloned().map(PodReport::skipped));
         let outcome = if stuck { Outcome::Incomplete } else { Outcome::Drained };
+        let (outages, outages_error) = survey.foresee_outages(&self.cluster, &plan).await;
         let report = DrainReport {
+            outages,
+            outages_error,
             pods,
             dry_run: self.cluster.dry_run(),
             ..DrainReport::new(self.cluster.origin(), spec, outcome, Moment::now())
@@ -139,15 +170,13 @@ impl Drainer {
             Err(refusal) => (PodOutcome::NotRemoved, Some(refusal)),
         };
         PodReport {
-            tier: Some(step.removal_plan.tier),
             method: Some(step.method),
             grace_seconds: Some(step.grace),
-            grace_asked_seconds: Some(Grace::within(step.removal_plan.grace_asked)),
             reason,
             not_replaced: step.obstacle.clone(),
             waits_until: step.waits_until,
             budget_overridden: step.overrides().is_some(),
-            ..PodReport::new(step.pod.clone(), outcome)
+            ..PodReport::planned(step, outcome)
         }
     }
 

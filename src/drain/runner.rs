@@ -1,6 +1,6 @@
 //! Runs a drain: feeds the machine, passes its goals to the driver, and keeps a task for each thing that it needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +31,7 @@ pub struct Runner {
     pub machine: Machine,
     driver: Driver,
     lookups: Lookups,
+    follow_ups: Lookups,
     tasks: BTreeMap<Need, AbortOnDropHandle<()>>,
     channel: (mpsc::UnboundedSender<DrainInput>, mpsc::UnboundedReceiver<DrainInput>),
     /// Asks the watch of the pods for a current list.
@@ -52,6 +53,7 @@ impl Drainer {
             machine: Machine::new(self.cluster.origin(), self.rules.clone(), &self.hooks, terms),
             driver: Driver::new(&self.cluster),
             lookups: Lookups::new(&self.cluster),
+            follow_ups: Lookups::for_outages(&self.cluster),
             tasks: BTreeMap::new(),
             channel: mpsc::unbounded_channel(),
             relist: Arc::default(),
@@ -127,7 +129,7 @@ impl Runner {
         self.drainer.reporter.emit_all(self.machine.step(self.inputs.drain(..).chain(last), now));
         self.driver.set_goals(self.machine.goals());
         let mut running = std::mem::take(&mut self.tasks);
-        for need in self.machine.needs() {
+        for need in self.machine.needs().collect::<BTreeSet<_>>() {
             let task = running.remove(&need).unwrap_or_else(|| self.provide(need.clone()));
             self.tasks.insert(need, task);
         }
@@ -151,10 +153,14 @@ impl Runner {
             Need::Recheck(set) => {
                 spawn(self.lookups.clone().recheck(set, move |it| tell(DrainInput::Found(it))))
             }
+            Need::FollowUp(departure) => {
+                let answer = self.follow_ups.clone().follow_up(departure.clone());
+                spawn(answer.map(move |answer| tell(DrainInput::FollowedUp(departure, answer))))
+            }
             Need::Budgets(_) => spawn(cluster.find_budgets(move |all| tell(DrainInput::Budgets(all)))),
             Need::KeptPods => spawn(cluster.follow_kept_pods(move |all| tell(DrainInput::KeptPods(all)))),
             Need::Cordon { exclude } => {
-                spawn(node.exclude_from_load_balancers(exclude).map(move |()| tell(DrainInput::Cordoned)))
+                spawn(node.exclude_from_load_balancers(exclude).map(DrainInput::Cordoned).map(tell))
             }
             Need::Connections(pods) => {
                 cluster.client.open_spares(spare_connections(pods, cluster.client.round_trip()));

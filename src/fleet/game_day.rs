@@ -10,7 +10,9 @@ use super::Agents;
 use super::observer::Observer;
 use crate::clock::until;
 use crate::cluster::{ApiError, Cluster, LOOKUP_TIMEOUT, Watch};
-use crate::model::{DrainReport, Kind, Node, NoticeId, Outcome, Plan, Protection, Record, Simulation};
+use crate::model::{
+    DrainReport, DrainState, Kind, Node, NoticeId, Outcome, Plan, Protection, Record, Simulation,
+};
 use crate::progress::Reporter;
 
 /// How long the agent may take to put the notice on record. It needs a fraction of a second.
@@ -96,34 +98,37 @@ impl GameDay {
         if let Ok(listed) = listed {
             observer.take(listed);
         }
-        let outcome_of = |record: &Record| record.state.drain.as_ref().and_then(|drain| drain.state.outcome);
-        let has_ended = |record: &Record| outcome_of(record).is_some() || !record.state.is_simulating();
+        let mut state = DrainState::default();
         let ended = async {
-            let record = if has_ended(&record) { record } else { wait_for(&mut nodes, has_ended).await };
-            if !record.state.is_simulating() {
-                self.reporter
-                    .warn("the simulated drain was called off, or a real notice has taken its place");
+            let mut record = record;
+            while let (true, Some(drain)) = (record.state.is_simulating(), record.state.drain) {
+                state = drain.state;
+                if state.outcome.is_some() {
+                    return;
+                }
+                record = wait_for(&mut nodes, |_| true).await;
             }
-            outcome_of(&record).filter(|_| record.state.is_simulating())
+            self.reporter.warn("the simulated drain was called off, or a real notice has taken its place");
         };
-        let outcome = tokio::select! {
-            outcome = ended => outcome,
-            _ = interrupted => None,
-            () = until(deadline + RESULT_TIMEOUT) => None,
-            () = async { loop { observer.take(pods.next().await) } } => None,
-        };
+        tokio::select! {
+            () = ended => {}
+            _ = interrupted => {}
+            () = until(deadline + RESULT_TIMEOUT) => {}
+            () = async { loop { observer.take(pods.next().await) } } => {}
+        }
         let caught_up = async {
-            while outcome == Some(Outcome::Drained) && observer.has_pods_terminating() {
+            while state.outcome == Some(Outcome::Drained) && observer.has_pods_terminating() {
                 observer.take(pods.next().await);
             }
         };
         timeout(WATCH_LAG, caught_up).await.ok();
-        Ok(observer.report(self.cluster.origin(), outcome.unwrap_or(Outcome::Incomplete)))
+        Ok(observer.report(self.cluster.origin(), state))
     }
 
-    /// Takes the annotation off, and waits until the agent has undone what it did for it. Other notices stay.
-    pub async fn withdraw(&self) -> Result<(), GameDayError> {
-        let Some(id) = &self.id else { return Ok(()) };
+    /// Takes the annotation off, and waits until the agent has undone what it did for it. Returns whether the node
+    /// still has marks, for another notice or for a drain by hand.
+    pub async fn withdraw(&self) -> Result<bool, GameDayError> {
+        let Some(id) = &self.id else { return Ok(false) };
         self.annotate(None).await?;
         let restored = async {
             let mut nodes = self.cluster.watch_node();
@@ -133,7 +138,7 @@ impl GameDay {
                 // The conditions come off last.
                 let is_clean = !record.marks.is_empty() || crate::node::drain_state(&node).is_none();
                 if !has_notice(&record, id) && is_clean {
-                    return;
+                    return !record.marks.is_empty();
                 }
             }
         };

@@ -3,31 +3,37 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use crate::clock::Moment;
 use crate::cluster::Change;
 use crate::model::{
-    DrainReport, Grace, Method, Origin, Outcome, Plan, Pod, PodOutcome, PodReport, Tier, Uid,
+    DrainReport, DrainState, Grace, Method, Origin, Outcome, Plan, Pod, PodOutcome, PodReport, Tier, Uid,
 };
 use crate::progress::{Progress, Reporter};
 
 pub struct Observer {
-    /// A forecast, as the agent's own settings are not known here.
+    /// A forecast of the agent's.
     plan: Arc<Plan>,
     pods: BTreeMap<Uid, PodReport>,
+    /// Each pod's `last_exit` from before its delete.
+    earlier_exits: BTreeMap<Uid, Timestamp>,
     tier: Option<Tier>,
     reporter: Reporter,
 }
 
 impl Observer {
     pub fn new(plan: Plan, reporter: &Reporter) -> Self {
-        let planned = plan.steps.iter().map(|step| PodReport {
-            tier: Some(step.removal_plan.tier),
-            grace_asked_seconds: Some(Grace::within(step.removal_plan.grace_asked)),
-            ..PodReport::new(step.pod.clone(), PodOutcome::NotRemoved)
-        });
-        let skipped = plan.skipped.iter().map(|(pod, skip)| PodReport::skipped(pod.clone(), *skip));
+        let planned = plan.steps.iter().map(|step| PodReport::planned(step, PodOutcome::NotRemoved));
+        let skipped = plan.skipped.iter().cloned().map(PodReport::skipped);
         let pods = planned.chain(skipped).map(|pod| (pod.id.uid.clone(), pod)).collect();
-        let mut observer = Self { plan: Arc::new(plan), pods, tier: None, reporter: reporter.clone() };
+        let mut observer = Self {
+            plan: Arc::new(plan),
+            pods,
+            earlier_exits: BTreeMap::new(),
+            tier: None,
+            reporter: reporter.clone(),
+        };
         reporter.emit(Progress::Planned(observer.plan.clone()));
         observer.begin(Tier::Regular);
         observer
@@ -52,13 +58,15 @@ impl Observer {
     }
 
     fn see(&mut self, pod: &Pod, is_gone: bool) {
-        let Some(grace) = pod.terminating else { return };
+        let Some(grace) = pod.terminating else {
+            return self.earlier_exits.extend(pod.last_exit.map(|at| (pod.id.uid.clone(), at)));
+        };
         if let Some(tier) = self.pods.get(&pod.id.uid).and_then(|report| report.tier) {
             self.begin(tier);
         }
-        let late = || PodReport::new(pod.id.clone(), PodOutcome::NotRemoved);
+        let late = || PodReport::new(pod.id.clone(), pod.workload(), PodOutcome::NotRemoved);
         let report = self.pods.entry(pod.id.uid.clone()).or_insert_with(late);
-        (report.killed, report.exit_codes) = (pod.was_killed(), pod.exit_codes.clone());
+        report.note_exits(pod, self.earlier_exits.get(&pod.id.uid).copied());
         if report.deleted_at.is_none() {
             // The Eviction API sets a mark of its own.
             let method = if pod.is_disruption_target && !pod.marked { Method::Evict } else { Method::Delete };
@@ -90,8 +98,11 @@ impl Observer {
         self.pods.values().any(|pod| pod.outcome == PodOutcome::NotConfirmedGone)
     }
 
-    /// `outcome` is the agent's own.
-    pub fn report(self, origin: Origin, outcome: Outcome) -> Arc<DrainReport> {
+    /// `state` is what the agent has on record.
+    pub fn report(self, origin: Origin, state: DrainState) -> Arc<DrainReport> {
+        let outcome = state.outcome.unwrap_or(Outcome::Incomplete);
+        let unfinished =
+            state.outcome.is_none().then(|| "the agent's drain was not followed to its end".into());
         let mut pods: Vec<_> = self.pods.into_values().collect();
         for pod in pods.iter_mut().filter(|pod| pod.outcome == PodOutcome::NotRemoved) {
             if outcome == Outcome::Drained {
@@ -101,6 +112,8 @@ impl Observer {
         }
         pods.sort_by(PodReport::order);
         let report = Arc::new(DrainReport {
+            outages: state.outages,
+            outages_error: state.outages_error.or(unfinished),
             pods,
             ..DrainReport::new(origin, &self.plan.spec, outcome, Moment::now())
         });

@@ -9,7 +9,9 @@ pub fn summarize(node: &Node, agents: &Agents) -> NodeSummary {
     let sources = agents.profile(node).map(|profile| profile.sources);
     let record = Record::of(node).ok();
     let drain = record.as_ref().map_or(Some(DrainSummary::Unknown), |record| drain_state(node, record));
-    let mut notices = record.unwrap_or_default().state.notices;
+    let state = record.unwrap_or_default().state;
+    let (mut notices, outages) =
+        (state.notices, state.drain.map(|drain| drain.state.outages).unwrap_or_default());
     notices.sort_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
     let summary = |notice: ActiveNotice| NoticeSummary {
         simulated: notice.is_simulated(),
@@ -18,7 +20,15 @@ pub fn summarize(node: &Node, agents: &Agents) -> NodeSummary {
         deadline: notice.deadline,
     };
     let notices = notices.into_iter().map(summary).collect();
-    NodeSummary { node: node.metadata.name.clone(), armed: reason.is_none(), reason, sources, notices, drain }
+    NodeSummary {
+        node: node.metadata.name.clone(),
+        armed: reason.is_none(),
+        reason,
+        sources,
+        notices,
+        drain,
+        outages,
+    }
 }
 
 fn drain_state(node: &Node, record: &Record) -> Option<DrainSummary> {

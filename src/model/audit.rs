@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::Uid;
+use super::{Uid, Workload};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,14 +15,6 @@ pub struct Audit {
     pub pods: usize,
     /// Only those with a finding, the worst first.
     pub workloads: Vec<AuditedWorkload>,
-}
-
-/// What an application team deploys: a Deployment and not its ReplicaSet, a CronJob and not its Job.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Workload {
-    pub namespace: String,
-    pub name: String,
-    pub kind: String,
 }
 
 #[derive(Debug, Serialize)]

@@ -18,7 +18,7 @@ mod simulation;
 mod status;
 mod workload;
 
-pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job, Workload};
+pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job};
 pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
 pub use self::hold::{Clearance, Held};
@@ -31,9 +31,9 @@ pub use self::notice::{
 pub use self::owner::{BuiltIn, Controller, OwnerKind};
 pub use self::plan::{
     DrainMode, DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, ReplacementPlan,
-    Schedule, Skip, Step, Tier, Wish,
+    Schedule, Skip, Skipped, Step, Tier, Wish,
 };
-pub use self::pod::{Phase, Pod, PodId, Uid};
+pub use self::pod::{Exit, Phase, Pod, PodId, Uid};
 pub use self::protection::{Ability, Exposure, FlagValues, Profile, Protection, Unarmed};
 pub use self::record::{
     ActiveNotice, AgentState, Drain, DrainState, Entry, Lease, NodeMark, Record, Served, Taint,
@@ -43,4 +43,5 @@ pub use self::simulation::Simulation;
 pub use self::status::{DrainSummary, NodeSummary, NoticeSummary};
 pub use self::workload::{
     Deployment, ObjectName, Owners, Replica, ReplicaSelector, ReplicaSet, RollingUpdate, Service, Services,
+    Workload,
 };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ObjectName, PodId, Uid};
+use super::{ObjectName, Pod, PodId, Uid, Workload};
 use crate::clock::Moment;
 
 /// The terms of a drain.
@@ -183,6 +183,7 @@ pub enum Wish {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub pod: PodId,
+    pub workload: Workload,
     pub removal_plan: RemovalPlan,
     /// The method and the grace that it gets if every pod ahead of it takes as long as it may.
     pub method: Method,
@@ -197,11 +198,18 @@ pub struct Step {
     pub stays_until: Option<Moment>,
     /// Why it is not replaced first, although it should be.
     pub obstacle: Option<String>,
+    /// Its one budget lets some pods go at once, and more as their replacements become Ready.
+    pub budget_can_open: bool,
 }
 
 impl Step {
     pub fn is_shortened(&self) -> bool {
         self.method != Method::Wait && self.grace_if_prompt < Grace::within(self.removal_plan.grace_asked)
+    }
+
+    /// Whether it serves on until another of its workload's pods is Ready, as long as that is prompt.
+    pub fn awaits_replicas(&self) -> bool {
+        self.method == Method::Replace || self.blocked_by().is_some_and(|_| self.budget_can_open)
     }
 
     /// The budget that is overridden unless it gives way in time.
@@ -226,7 +234,20 @@ pub struct Plan {
     pub pause_limit: Option<Moment>,
     /// By tier, then by name.
     pub steps: Vec<Step>,
-    pub skipped: Vec<(PodId, Skip)>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Skipped {
+    pub pod: PodId,
+    pub workload: Workload,
+    pub skip: Skip,
+}
+
+impl Skipped {
+    pub fn new(pod: &Pod, skip: Skip) -> Self {
+        Self { pod: pod.id.clone(), workload: pod.workload(), skip }
+    }
 }
 
 /// In the order in which they go.

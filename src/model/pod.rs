@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BuiltIn, Controller, ObjectName, OwnerKind, keys};
+use super::{BuiltIn, Controller, ObjectName, OwnerKind, Workload, keys};
 
 /// An object's `metadata.uid`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,7 +73,9 @@ pub struct Pod {
     /// The kubelet has stopped it in a graceful shutdown, and leaves its object behind.
     pub was_shut_down: bool,
     /// Of its containers that have ended, by name.
-    pub exit_codes: BTreeMap<String, i32>,
+    pub exits: BTreeMap<String, Exit>,
+    /// When a container last ended, also one that has been restarted since. By its kubelet's clock.
+    pub last_exit: Option<Timestamp>,
     /// The grace that it was deleted with, once it has been.
     pub terminating: Option<Duration>,
     /// When that grace is over.
@@ -98,6 +100,21 @@ pub struct Pod {
     pub inline_disks: usize,
     /// The cluster autoscaler's annotation says that it is as good as a DaemonSet's.
     pub acts_as_daemon: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Exit {
+    pub code: i32,
+    /// By its kubelet's clock.
+    pub at: Option<Timestamp>,
+    pub is_out_of_memory: bool,
+}
+
+impl Exit {
+    /// Whether it was by SIGKILL, as at the end of a grace. The kernel sends the same signal for lack of memory.
+    pub fn is_kill(self) -> bool {
+        self.code == 128 + libc::SIGKILL && !self.is_out_of_memory
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -137,6 +154,14 @@ impl Pod {
     /// The name of the Deployment that made its ReplicaSet: `web` for `web-5d4f7c9b8`.
     pub fn deployment_name(&self) -> Option<&str> {
         self.replica_set_name()?.strip_suffix(self.template_hash()?)?.strip_suffix('-')
+    }
+
+    /// As far as the pod itself shows it. That of a CronJob's pod is its Job.
+    pub fn workload(&self) -> Workload {
+        let owner = self.controller.as_ref().map(|owner| (owner.kind.name(), owner.name.as_str()));
+        let deployment = self.deployment_name().map(|name| ("Deployment", name));
+        let (kind, name) = deployment.or(owner).unwrap_or(("Pod", &self.id.name));
+        Workload { namespace: self.id.namespace.clone(), name: name.into(), kind: kind.into() }
     }
 
     /// Names an object in its namespace.
@@ -210,11 +235,6 @@ impl Pod {
     /// Whether it serves, and no drain has begun to move it.
     pub fn stays(&self) -> bool {
         self.is_serving() && !self.is_detached() && !self.is_disruption_target
-    }
-
-    /// Whether a container has ended by SIGKILL.
-    pub fn was_killed(&self) -> bool {
-        self.exit_codes.values().any(|code| *code == 128 + libc::SIGKILL)
     }
 
     pub fn is_daemon(&self) -> bool {

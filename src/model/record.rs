@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{HookId, Kind, NoticeId, Outcome, Simulation, Uid};
+use super::{HookId, Kind, NoticeId, Outcome, Simulation, Uid, Workload};
 use crate::clock::Moment;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -192,6 +192,11 @@ pub struct DrainState {
     /// The pods that are left running, because their controllers would only put them on the node again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replacements: Vec<Uid>,
+    /// As in its result, for a restart and for `simulate`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Workload>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outages_error: Option<String>,
 }
 
 /// A notice that is over although its source still lists it.

@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
 
-use super::{DrainSpec, Grace, Method, Outcome, PodId, Skip, Tier};
+use super::{DrainSpec, Grace, Method, Outcome, Pod, PodId, Skip, Skipped, Step, Tier, Workload};
 use crate::clock::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::VariantArray)]
@@ -43,6 +44,10 @@ pub struct DrainReport {
     pub dry_run: Option<DryRun>,
     /// `None` if the drain did not get as far, or was not allowed to look.
     pub volumes_released: Option<bool>,
+    /// The workloads whose Service it left with no Ready pod, however briefly.
+    pub outages: Vec<Workload>,
+    /// Why there may be more.
+    pub outages_error: Option<String>,
     pub pods: Vec<PodReport>,
 }
 
@@ -51,6 +56,8 @@ pub struct DrainReport {
 pub struct PodReport {
     #[serde(flatten)]
     pub id: PodId,
+    #[serde(serialize_with = "kind_and_name")]
+    pub workload: Workload,
     pub tier: Option<Tier>,
     pub method: Option<Method>,
     pub grace_seconds: Option<Grace>,
@@ -68,6 +75,10 @@ pub struct PodReport {
     pub deleted_at: Option<Moment>,
     pub stopped_at: Option<Moment>,
     pub gone_at: Option<Moment>,
+}
+
+fn kind_and_name<S: Serializer>(workload: &Workload, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map([("kind", &workload.kind), ("name", &workload.name)])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
@@ -97,6 +108,8 @@ impl DrainReport {
             error: None,
             dry_run: None,
             volumes_released: None,
+            outages: Vec::new(),
+            outages_error: None,
             pods: Vec::new(),
         }
     }
@@ -107,9 +120,9 @@ impl DrainReport {
             .filter(|pod| matches!(pod.outcome, PodOutcome::NotConfirmedGone | PodOutcome::NotRemoved))
     }
 
-    /// Whether a pod was killed, or a budget overridden.
+    /// Whether there was an outage, a pod was killed, or a budget overridden.
     pub fn did_harm(&self) -> bool {
-        self.pods.iter().any(|pod| pod.killed || pod.budget_overridden)
+        !self.outages.is_empty() || self.pods.iter().any(|pod| pod.killed || pod.budget_overridden)
     }
 
     pub fn count(&self, outcome: PodOutcome) -> usize {
@@ -118,9 +131,10 @@ impl DrainReport {
 }
 
 impl PodReport {
-    pub fn new(id: PodId, outcome: PodOutcome) -> Self {
+    pub fn new(id: PodId, workload: Workload, outcome: PodOutcome) -> Self {
         Self {
             id,
+            workload,
             tier: None,
             method: None,
             grace_seconds: None,
@@ -138,9 +152,24 @@ impl PodReport {
         }
     }
 
-    pub fn skipped(id: PodId, skip: Skip) -> Self {
+    pub fn planned(Step { pod, workload, removal_plan, .. }: &Step, outcome: PodOutcome) -> Self {
+        Self {
+            tier: Some(removal_plan.tier),
+            grace_asked_seconds: Some(Grace::within(removal_plan.grace_asked)),
+            ..Self::new(pod.clone(), workload.clone(), outcome)
+        }
+    }
+
+    pub fn skipped(Skipped { pod, workload, skip }: Skipped) -> Self {
         let method = (skip == Skip::LeftToFinish).then_some(Method::Finish);
-        Self { reason: Some(skip.to_string()), method, ..Self::new(id, PodOutcome::Skipped) }
+        Self { reason: Some(skip.to_string()), method, ..Self::new(pod, workload, PodOutcome::Skipped) }
+    }
+
+    /// Takes in how the pod's containers have ended since its delete. `before` is its `last_exit` from ahead of that.
+    pub fn note_exits(&mut self, pod: &Pod, before: Option<Timestamp>) {
+        let exits = pod.exits.iter().filter(|(_, exit)| exit.at.is_none() || exit.at > before);
+        self.killed = exits.clone().any(|(_, exit)| exit.is_kill());
+        self.exit_codes = exits.map(|(container, exit)| (container.clone(), exit.code)).collect();
     }
 
     /// By tier, and then the skipped ones.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Kind;
+use super::{Kind, Workload};
 use crate::clock::Moment;
 
 #[derive(Debug, Serialize)]
@@ -16,6 +16,8 @@ pub struct NodeSummary {
     /// The earliest deadline first.
     pub notices: Vec<NoticeSummary>,
     pub drain: Option<DrainSummary>,
+    /// Those of the agent's drain, so far.
+    pub outages: Vec<Workload>,
 }
 
 #[derive(Debug, Serialize)]

@@ -22,6 +22,20 @@ impl fmt::Display for ObjectName {
     }
 }
 
+/// What an application team deploys: a Deployment and not its ReplicaSet. A pod with no controller is its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Workload {
+    pub namespace: String,
+    pub name: String,
+    pub kind: String,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{} ({})", self.namespace, self.name, self.kind)
+    }
+}
+
 /// One that has clients: it selects pods, and not only for their metrics.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Service {
@@ -30,6 +44,13 @@ pub struct Service {
     pub is_headless: bool,
     /// Its `externalTrafficPolicy` is `Local`.
     pub is_local: bool,
+}
+
+impl Service {
+    /// For a pod of its own namespace.
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.selector.iter().all(|(key, value)| pod.label(key) == Some(value))
+    }
 }
 
 /// The Services of one namespace. They are sorted by their selector's first label, as a namespace may have thousands.
@@ -53,9 +74,7 @@ impl Services {
             });
             self.0.iter().skip(start).take_while(move |service| first(service) == Some(label))
         };
-        let selects =
-            |service: &&Service| service.selector.iter().all(|(key, value)| pod.label(key) == Some(value));
-        pod.labels.iter().flat_map(beginning_with).filter(selects)
+        pod.labels.iter().flat_map(beginning_with).filter(|service| service.selects(pod))
     }
 }
 

@@ -20,7 +20,7 @@ pub enum Stage {
 pub fn showing(node: &Node, record: &Record, stage: Stage, now: &str) -> Vec<Value> {
     let (reason, message) = match stage {
         Stage::InProgress => ("NodeTermination", "pods are being stopped before the machine goes away"),
-        Stage::Ended(Outcome::Drained) => ("DrainCompleted", "every pod is gone"),
+        Stage::Ended(Outcome::Drained) => ("DrainCompleted", "every pod that was to go is gone"),
         Stage::Ended(Outcome::Incomplete) => ("DrainIncomplete", "some pods are not confirmed gone"),
         Stage::PartlyDrained => ("DrainIncomplete", "only the selected pods are gone"),
     };

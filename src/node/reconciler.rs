@@ -70,13 +70,12 @@ impl NodeReconciler {
         });
     }
 
-    /// Says at once whether load balancers may drop the node. The future waits until every mark is written.
-    pub fn exclude_from_load_balancers(&self, exclude: bool) -> impl Future<Output = ()> + use<> {
+    /// Says at once whether load balancers may drop the node. The future waits until every mark is written
+    /// or refused, and returns whether the node is cordoned.
+    pub fn exclude_from_load_balancers(&self, exclude: bool) -> impl Future<Output = bool> + use<> {
         self.change(|target| target.exclude_from_load_balancers = Some(exclude));
         let (round, mut done) = (self.shared.target.borrow().round, self.shared.done.subscribe());
-        async move {
-            done.wait_for(|done| done.marked >= round).await.ok();
-        }
+        async move { done.wait_for(|done| done.marked >= round).await.is_ok_and(|done| done.synced.cordoned) }
     }
 
     /// Takes in a view of the Node. Marks that it lacks are put back, unless `restore` took them off.

@@ -27,7 +27,7 @@ pub struct Census {
     /// Those that a ReplicaSet owns, wherever they are.
     owned: usize,
     /// One that no drain has marked is Ready on another node, though perhaps not for `minReadySeconds` yet.
-    has_ready: bool,
+    pub has_ready: bool,
     /// One is bound to another node, is not Ready yet, and has had no restart and no pull error.
     pub has_starting: bool,
     /// One may yet come to stay, with no help from this node.

@@ -125,6 +125,7 @@ impl Planner<'_> {
         let is_in_doubt = method == Method::Replace && !plan.has_several_budgets;
         let step = Step {
             pod: pod.id.clone(),
+            workload: pod.workload(),
             removal_plan: plan.clone(),
             method,
             grace: grace(sent),
@@ -132,6 +133,12 @@ impl Planner<'_> {
             waits_until,
             ignored_key: ignored_key.filter(|_| self.spec.deadline.is_none() && method != Method::Finish),
             stays_until,
+            budget_can_open: !plan.has_several_budgets
+                && self
+                    .budgets
+                    .unwrap_or_default()
+                    .iter()
+                    .any(|it| it.disruptions_allowed > 0 && it.selects(pod)),
             obstacle: expected.obstacle.or(plan.obstacle.map(String::from)),
         };
         (step, sent)

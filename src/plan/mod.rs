@@ -7,6 +7,7 @@
 mod annotations;
 mod census;
 mod forecast;
+mod outage;
 mod rules;
 mod schedule;
 #[cfg(test)]
@@ -20,14 +21,15 @@ use std::time::Duration;
 use strum::VariantArray;
 
 pub use self::census::{Census, Patience};
+pub use self::outage::Cover;
 pub use self::rules::{DaemonSets, NO_DEPLOYMENT, Removal, Rules};
 pub use self::timing::{LAST_RESORT, Timing};
 pub use self::webhooks::needed_by_webhooks;
 pub use self::workloads::{Candidate, Found, Lookup, Prospect, Unknown, Workloads};
 use crate::clock::Moment;
 use crate::model::{
-    Budget, BuiltIn, DrainSpec, Grace, Method, PerTier, Plan, Pod, PodId, RemovalPlan, Schedule, Skip, Tier,
-    Wish,
+    Budget, BuiltIn, DrainSpec, Grace, Method, PerTier, Plan, Pod, RemovalPlan, Schedule, Skip, Skipped,
+    Tier, Wish,
 };
 
 /// The window for a cloud's notice that is started, overdue or nearly due: the machine is
@@ -73,7 +75,7 @@ pub struct Planner<'a> {
     pub workloads: &'a Workloads,
 }
 
-type Placed<'a> = (Vec<(&'a Pod, RemovalPlan)>, Vec<(PodId, Skip)>);
+type Placed<'a> = (Vec<(&'a Pod, RemovalPlan)>, Vec<Skipped>);
 
 impl<'a> Planner<'a> {
     /// Returns the pods that go, by tier and then by name, and those that do not.
@@ -82,13 +84,13 @@ impl<'a> Planner<'a> {
         for &pod in self.pods {
             match self.rules.place(pod, self.spec) {
                 Ok(tier) => placed.push((tier, pod)),
-                Err(skip) => skipped.push((pod.id.clone(), skip)),
+                Err(skip) => skipped.push(Skipped::new(pod, skip)),
             }
         }
-        if skipped.iter().any(|(_, skip)| skip.keeps_node_tier()) {
+        if skipped.iter().any(|skipped| skipped.skip.keeps_node_tier()) {
             let needed =
                 placed.extract_if(.., |(tier, pod)| *tier == Tier::Node && pod.terminating.is_none());
-            skipped.extend(needed.map(|(_, pod)| (pod.id.clone(), Skip::StillNeeded)));
+            skipped.extend(needed.map(|(_, pod)| Skipped::new(pod, Skip::StillNeeded)));
         }
         placed.sort_by_key(|(tier, pod)| (*tier, &pod.id));
         skipped.sort();

@@ -94,9 +94,13 @@ impl Workloads {
         }
     }
 
+    /// Those that select the pod.
+    pub fn services<'a>(&'a self, pod: &'a Pod) -> Result<Vec<&'a Service>, Unknown> {
+        Ok(self.get(&self.services, &pod.id.namespace, Lookup::Services)?.selecting(pod).collect())
+    }
+
     pub fn prospect(&self, pod: &Pod, plan: &ReplacementPlan) -> Result<Prospect<'_>, Unknown> {
-        let all = self.get(&self.services, &pod.id.namespace, Lookup::Services)?;
-        let services: Vec<_> = all.selecting(pod).collect();
+        let services = self.services(pod)?;
         if services.is_empty() && plan.wish != Wish::Asked {
             return Ok(Prospect::Unneeded);
         }

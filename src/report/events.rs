@@ -126,6 +126,7 @@ impl Sink for Events {
                     self.explanation.as_ref().map(|why| format!("{why}; this pod was {}", removal(pod)));
                 (Severity::Warning, "NodeTermination")
             }
+            Progress::Outage(_) => (Severity::Warning, "Outage"),
             Progress::JobCutShort(_) => (Severity::Warning, "JobCutShort"),
             _ => return,
         };

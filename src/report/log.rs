@@ -10,7 +10,7 @@ use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuar
 
 use super::text::escape_control;
 use super::{Format, timeline};
-use crate::model::SourceState;
+use crate::model::{Skipped, SourceState};
 use crate::progress::{Progress, Sink};
 
 /// Twice the lines of a drain of a thousand pods. Beyond that, a reader that has stalled loses some.
@@ -110,9 +110,9 @@ impl Sink for Log {
             self.line(progress, &sentence);
         }
         if let Progress::Planned(plan) = progress {
-            plan.skipped
-                .iter()
-                .for_each(|(pod, skip)| self.take(&Progress::PodSkipped { pod: pod.clone(), skip: *skip }));
+            for Skipped { pod, skip, .. } in &plan.skipped {
+                self.take(&Progress::PodSkipped { pod: pod.clone(), skip: *skip });
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label holds a pod's name.
+//! Prometheus metrics. No label holds a pod's name, unless the pod is a workload of its own.
 
 use std::sync::atomic::AtomicU64;
 
@@ -8,8 +8,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
+use super::text::escape_control;
 use crate::clock::Moment;
-use crate::model::{Exposure, Kind, Method, Outcome, PodOutcome, PodReport, SourceState, Tier, Uid};
+use crate::model::{
+    Exposure, Kind, Method, Outcome, PodOutcome, PodReport, SourceState, Tier, Uid, Workload,
+};
 use crate::progress::Progress;
 
 type Labels = Vec<(&'static str, String)>;
@@ -28,6 +31,8 @@ pub struct Metrics {
     pods: Family<Labels, Counter>,
     budget_overrides: Counter,
     pods_killed: Counter,
+    outages: Counter,
+    outage_times: Family<Labels, Gauge>,
     to_last_delete: Seconds,
     duration: Seconds,
     api_errors: Family<Labels, Counter>,
@@ -58,8 +63,18 @@ impl Metrics {
         );
         registry.register(
             "pods_killed",
-            "Pods in which a container ended by SIGKILL",
+            "Pods in which a container was killed at the end of its grace",
             metrics.pods_killed.clone(),
+        );
+        registry.register(
+            "outages",
+            "Workloads that a drain left with no Ready pod",
+            metrics.outages.clone(),
+        );
+        registry.register(
+            "outage_timestamp_seconds",
+            "When a drain left this workload with no Ready pod",
+            metrics.outage_times.clone(),
         );
         registry.register(
             "notice_to_last_delete_seconds",
@@ -142,6 +157,12 @@ impl Metrics {
                 self.duration.set(report.ended_at.since(start).as_secs_f64());
                 self.draining.set(0);
             }
+            Progress::Outage(Workload { namespace, name, kind }) => {
+                self.outages.inc();
+                let labels = [("workload_namespace", namespace), ("workload_kind", kind), ("workload", name)];
+                let labels = labels.map(|(label, text)| (label, label_value(text))).into();
+                self.outage_times.get_or_create(&labels).set(Moment::now().wall().as_second());
+            }
             Progress::NodeRestored => self.counted.clear(),
             Progress::DrainCalledOff => {
                 self.draining.set(0);
@@ -165,10 +186,16 @@ impl Metrics {
         let mut open_metrics = String::new();
         prometheus_client::encoding::text::encode(&mut open_metrics, &self.registry).ok();
         // OpenMetrics leaves `_total` out of a counter's HELP and TYPE lines, and ends with a marker.
-        let counters =
-            open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
-        let text = open_metrics.replace("# EOF\n", "");
-        counters.fold(text, |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
+        let counters: Vec<_> = open_metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+            .collect();
+        let line = |line: &str| match line.splitn(4, ' ').collect::<Vec<_>>().as_slice() {
+            ["#", "EOF"] => String::new(),
+            ["#", what, name, rest] if counters.contains(name) => format!("# {what} {name}_total {rest}\n"),
+            _ => format!("{line}\n"),
+        };
+        open_metrics.lines().map(line).collect()
     }
 }
 
@@ -182,4 +209,9 @@ fn pod_labels(tier: Option<Tier>, method: Option<Method>, outcome: PodOutcome) -
         ("method", method.map_or("none".into(), |method| method.to_string())),
         ("outcome", outcome.to_string()),
     ]
+}
+
+/// `prometheus-client` writes a value as it is, and an owner's name can be any text.
+fn label_value(text: &str) -> String {
+    escape_control(text).replace('\\', r"\\").replace('"', r#"\""#)
 }

@@ -15,7 +15,11 @@ impl Progress {
     pub fn level(&self) -> Level {
         match self {
             Self::Armed(Err(unarmed)) if unarmed.exposure == Exposure::CannotDrain => Level::ERROR,
-            Self::DrainEnded(report) if report.outcome == Outcome::Incomplete => Level::WARN,
+            Self::DrainEnded(report)
+                if report.outcome == Outcome::Incomplete || !report.outages.is_empty() =>
+            {
+                Level::WARN
+            }
             Self::PodGone(pod) if pod.killed => Level::WARN,
             Self::PodDeleted(pod) if pod.budget_overridden => Level::WARN,
             Self::Source { state: SourceState::Unknown(_), .. }
@@ -24,6 +28,7 @@ impl Progress {
             | Self::Overriding(_)
             | Self::MayOverride(_)
             | Self::JobCutShort(_)
+            | Self::Outage(_)
             | Self::ApiFailed { .. }
             | Self::Warning(_) => Level::WARN,
             _ => Level::INFO,
@@ -106,6 +111,7 @@ impl Progress {
                     "{pod} exited 0 on SIGTERM: its Job counts it as complete, although its work was cut short"
                 )
             }
+            Self::Outage(workload) => format!("outage: {workload} has no Ready pod"),
             Self::AwaitingVolumes(volumes) => format!("waiting for volumes: {}", volumes.join(", ")),
             Self::DrainEnded(report) => headline(report),
             Self::DrainCalledOff => "the drain is called off".into(),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use console::style;
 
-use super::summary::list;
-use super::text::{WIDTH, escape_control, fit, wrap};
+use super::summary::{list, paragraph};
+use super::text::{WIDTH, escape_control, fit};
 use crate::clock::Moment;
 use crate::format::{count, rough_span};
 use crate::model::NodeSummary;
@@ -46,10 +46,11 @@ pub fn status(nodes: &[NodeSummary], now: Moment, must_fit: bool) -> Vec<String>
         }
     }
     for (reason, names) in by_reason {
-        lines.extend(
-            wrap("", &format!("Not armed: {reason}")).into_iter().map(|line| style(line).bold().to_string()),
-        );
-        lines.extend(wrap("  ", &list(names, MAX_NAMED)).into_iter().chain([String::new()]));
+        lines.extend(paragraph(&format!("Not armed: {reason}"), &list(names, MAX_NAMED)));
+    }
+    for node in nodes.iter().filter(|node| !node.outages.is_empty()) {
+        let names = node.outages.iter().map(ToString::to_string).collect();
+        lines.extend(paragraph(&format!("Outages in the drain of {}", node.node), &list(names, MAX_NAMED)));
     }
     if nodes.iter().filter_map(|node| node.notices.first()).any(|notice| notice.simulated) {
         lines.push("* simulated".into());

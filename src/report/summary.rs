@@ -1,13 +1,13 @@
 //! The result of a drain, and of `check`, in words.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use console::style;
 
 use super::text::{escape_control, wrap};
 use crate::format::{count, span};
-use crate::model::{DrainReport, Finding, Grace, Outcome, PodOutcome, PodReport, Verdict};
+use crate::model::{DrainReport, Finding, Grace, Outcome, PodOutcome, PodReport, Verdict, Workload};
 
 /// A headline must fit an Event and a chat message.
 const MAX_NAMED: usize = 5;
@@ -23,12 +23,14 @@ pub fn headline(report: &DrainReport) -> String {
     let overridden = report.pods.iter().filter(|pod| pod.budget_overridden).map(|pod| pod.id.to_string());
     let parts = [
         Some(tally(report)),
+        named("left with no Ready pod", report.outages.iter().map(Workload::to_string).collect()),
         report.error.clone(),
         named("not removed", left(PodOutcome::NotRemoved)),
         named("not confirmed gone", left(PodOutcome::NotConfirmedGone)),
         named("killed", report.pods.iter().filter(|pod| pod.killed).map(|pod| pod.id.to_string()).collect()),
         named("budgets overridden for", overridden.collect()),
         volumes(report).map(str::to_owned),
+        report.outages_error.as_ref().map(|why| format!("outages are not known: {why}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
@@ -46,7 +48,7 @@ pub(super) fn list(mut names: Vec<String>, most: usize) -> String {
 
 fn tally(report: &DrainReport) -> String {
     let node = format!("{}{}", report.origin.node, if report.simulated { " (simulated notice)" } else { "" });
-    let took = span(report.ended_at.since(report.started_at));
+    let took = span(report.ended_at.since(report.started_at)) + &with_outages(report.outages.len());
     let (gone, skipped) = (count(report.count(PodOutcome::Gone), "pod"), report.count(PodOutcome::Skipped));
     match report.outcome {
         Outcome::Drained => format!("node {node} drained in {took}: {gone} gone, {skipped} skipped"),
@@ -55,6 +57,10 @@ fn tally(report: &DrainReport) -> String {
             format!("node {node} not fully drained after {took}: {gone} gone, {left} left, {skipped} skipped")
         }
     }
+}
+
+fn with_outages(outages: usize) -> String {
+    if outages == 0 { String::new() } else { format!(", with {}", count(outages, "outage")) }
 }
 
 fn volumes(report: &DrainReport) -> Option<&'static str> {
@@ -93,8 +99,24 @@ fn sections(report: &DrainReport) -> Vec<String> {
             let reason = reason(pod, PodOutcome::NotConfirmedGone)?;
             Some(format!("{reason} (deleted at {at}s, grace {}s)", seconds(pod.grace_seconds)))
         }),
+        outages(report, "had"),
     ]
     .concat()
+}
+
+/// `had` is that verb in the right tense.
+pub(super) fn outages(report: &DrainReport, had: &str) -> Vec<String> {
+    let names: Vec<_> = report.outages.iter().map(Workload::to_string).collect();
+    let heading = format!("Outage: its Service {had} no Ready pod");
+    let found = (!names.is_empty()).then(|| paragraph(&heading, &list(names, usize::MAX)));
+    let doubt = report.outages_error.as_ref().map(|why| paragraph("Outages are not known", why));
+    found.into_iter().chain(doubt).flatten().collect()
+}
+
+/// It ends with an empty line.
+pub(super) fn paragraph(heading: &str, text: &str) -> Vec<String> {
+    let heading = wrap("", heading).into_iter().map(|line| style(line).bold().to_string());
+    heading.chain(wrap("  ", text)).chain([String::new()]).collect()
 }
 
 /// The pods for which `detail` has something to say, grouped by what it says.
@@ -110,12 +132,10 @@ fn section(
             groups.entry(detail).or_default().push(pod.id.to_string());
         }
     }
-    let lines = groups.into_iter().flat_map(|(detail, pods)| {
-        let heading =
-            wrap("", &format!("{title}: {detail}")).into_iter().map(|line| style(line).bold().to_string());
-        heading.chain(wrap("  ", &list(pods, most))).chain([String::new()])
-    });
-    lines.collect()
+    groups
+        .into_iter()
+        .flat_map(|(detail, pods)| paragraph(&format!("{title}: {detail}"), &list(pods, most)))
+        .collect()
 }
 
 pub(super) fn exits(pod: &PodReport) -> String {
@@ -142,7 +162,9 @@ pub fn summary_of_several(reports: &[Arc<DrainReport>]) -> Vec<String> {
         .filter(|report| report.outcome != Outcome::Drained)
         .map(|report| report.origin.node.clone());
     let left: Vec<_> = left.collect();
-    let tally = format!("{} of {} drained", reports.len() - left.len(), count(reports.len(), "node"));
+    let outages: BTreeSet<_> = reports.iter().flat_map(|report| &report.outages).collect();
+    let (nodes, outages) = (count(reports.len(), "node"), with_outages(outages.len()));
+    let tally = format!("{} of {nodes} drained{outages}", reports.len() - left.len());
     lines.extend(wrap(
         "",
         &[tally].into_iter().chain(named("not drained", left)).collect::<Vec<_>>().join("; "),

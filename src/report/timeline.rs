@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
+use super::summary::outages;
 use super::text::{WIDTH, fit, wrap};
 use crate::clock::Moment;
 use crate::format::{count, span};
-use crate::model::{DrainReport, Grace, Plan, Step, Tier};
+use crate::model::{DrainReport, Grace, Plan, Skipped, Step, Tier};
 
 /// What is left of a line beside the method, the wait and the two graces.
 const NAME_WIDTH: usize = WIDTH - "  ".len() - "  request  1h30m5s  99999s  99999s".len();
@@ -26,7 +27,8 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
     let mut lines = wrap("", &format!("Plan for node {node} ({}, {terms})", spec.reason()));
     lines.extend(spec.deadline.map(|deadline| bars(plan, deadline)).unwrap_or_default());
 
-    let names = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod));
+    let names =
+        plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|skipped| &skipped.pod));
     let width = names
         .map(|pod| pod.to_string().chars().count())
         .max()
@@ -61,9 +63,13 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
     }
     if !plan.skipped.is_empty() {
         lines.extend([String::new(), format!("skipped, {}", count(plan.skipped.len(), "pod"))]);
-        for (pod, skip) in &plan.skipped {
+        for Skipped { pod, skip, .. } in &plan.skipped {
             lines.extend(wrap(&format!("  {:width$}  ", fit(&pod.to_string(), width)), &skip.to_string()));
         }
+    }
+    let outages = answers.map(|report| outages(report, "would have")).unwrap_or_default();
+    if let Some((_blank, outages)) = outages.split_last() {
+        lines.extend([String::new()].iter().chain(outages).cloned());
     }
     lines
 }

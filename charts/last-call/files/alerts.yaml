@@ -29,3 +29,8 @@ groups:
         labels: {severity: info}
         annotations:
           summary: last-call deleted pods on {{ $labels.node }} against their disruption budget.
+      - alert: LastCallOutage
+        expr: time() - max_over_time(last_call_outage_timestamp_seconds[15m]) < 15 * 60
+        labels: {severity: warning}
+        annotations:
+          summary: The drain of {{ $labels.node }} left {{ $labels.workload_kind }} {{ $labels.workload_namespace }}/{{ $labels.workload }} with no Ready pod.

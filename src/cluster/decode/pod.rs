@@ -10,7 +10,7 @@ use super::placement::{Affinity, Topology};
 use super::pre_stop::Lifecycle;
 use super::{Metadata, Object};
 use crate::cluster::pods::{CONDITION, OVERRIDE, REASON};
-use crate::model::{Conditions, Controller, Phase, Pod, PodId, keys};
+use crate::model::{Conditions, Controller, Exit, Phase, Pod, PodId, keys};
 
 const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 /// The API's default for `terminationGracePeriodSeconds`.
@@ -134,6 +134,8 @@ struct ContainerStatus {
     restart_count: u32,
     #[serde(default)]
     state: ContainerState,
+    #[serde(default)]
+    last_state: ContainerState,
 }
 
 #[derive(Default, Deserialize)]
@@ -152,6 +154,19 @@ struct Waiting {
 struct Terminated {
     exit_code: i32,
     reason: Option<String>,
+    finished_at: Option<String>,
+}
+
+impl ContainerState {
+    fn exit(&self) -> Option<Exit> {
+        let Terminated { exit_code, reason, finished_at } = self.terminated.as_ref()?;
+        // The kubelet makes up a code for a container that never ran.
+        (reason.as_deref() != Some("ContainerStatusUnknown")).then(|| Exit {
+            code: *exit_code,
+            at: finished_at.as_ref().and_then(|time| time.parse().ok()),
+            is_out_of_memory: reason.as_deref() == Some("OOMKilled"),
+        })
+    }
 }
 
 impl ContainerStatus {
@@ -161,10 +176,8 @@ impl ContainerStatus {
             || reason.is_some_and(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason))
     }
 
-    fn exit(&self) -> Option<(String, i32)> {
-        // The kubelet makes up a code for a container that never ran.
-        let ran = |terminated: &&Terminated| terminated.reason.as_deref() != Some("ContainerStatusUnknown");
-        Some((self.name.clone(), self.state.terminated.as_ref().filter(ran)?.exit_code))
+    fn exit(&self) -> Option<(String, Exit)> {
+        Some((self.name.clone(), self.state.exit()?))
     }
 }
 
@@ -192,7 +205,8 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         .init_container_statuses
         .iter()
         .filter_map(ContainerStatus::exit)
-        .filter(|(_, code)| *code != 0);
+        .filter(|(_, exit)| exit.code != 0);
+    let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
     let mark = status.conditions.get_true(CONDITION).filter(|condition| condition.reason == REASON);
     let (ready, scheduled) = (status.conditions.get_true("Ready"), status.conditions.get("PodScheduled"));
     let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
@@ -222,7 +236,11 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             "Failed" => Phase::Failed,
             _ => Phase::Running,
         },
-        exit_codes: status
+        last_exit: containers()
+            .flat_map(|it| [&it.state, &it.last_state])
+            .filter_map(|state| state.exit()?.at)
+            .max(),
+        exits: status
             .container_statuses
             .iter()
             .filter_map(ContainerStatus::exit)
@@ -230,11 +248,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             .collect(),
         ready: ready.is_some(),
         ready_since: ready.and_then(|ready| ready.last_transition_time.as_ref()?.parse().ok()),
-        is_failing: status
-            .container_statuses
-            .iter()
-            .chain(&status.init_container_statuses)
-            .any(ContainerStatus::is_failing),
+        is_failing: containers().any(ContainerStatus::is_failing),
         is_unschedulable: scheduled.is_some_and(|it| it.status == "False" && it.reason == "Unschedulable"),
         was_shut_down: status.reason == "Terminated",
         grace_ends: metadata.deletion_timestamp.as_ref().and_then(|time| time.parse().ok()),

@@ -105,6 +105,7 @@ impl Entry {
         }
         self.is_gone = is_absent || self.pod.is_held_only_by_finalizers();
         let (pod, Role::Drained(removal)) = (&self.pod, &mut self.role) else { return };
+        removal.history.observe(pod);
         if self.is_gone || pod.terminating.is_some() {
             removal.deleted(State::Terminating, pod, now, news);
         }

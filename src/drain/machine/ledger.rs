@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::entry::{Entry, Role};
 use super::hand_over::HandOver;
+use super::outages::Outages;
 use super::removal::{Advice, Outlook, PodRemoval, State};
 use super::replacements::Replacements;
 use super::stages::Round;
@@ -14,7 +15,7 @@ use super::{Need, News};
 use crate::clock::Moment;
 use crate::cluster::{Change, EvictionRequest, RequestState};
 use crate::drain::queue::{Feedback, Goal};
-use crate::model::{Budget, Budgets, DrainSpec, Plan, Pod, PodId, PodReport, Skip, Tier, Uid};
+use crate::model::{Budget, Budgets, DrainSpec, Plan, Pod, PodId, PodReport, Skip, Skipped, Tier, Uid};
 use crate::plan::{Planner, Removal, Rules};
 use crate::progress::Progress;
 
@@ -29,11 +30,18 @@ pub struct Ledger {
     budgets: Option<(Budgets, Moment)>,
     entries: BTreeMap<Uid, Entry>,
     pub replacements: Replacements,
+    pub outages: Outages,
 }
 
 impl Ledger {
-    pub fn new(rules: Arc<Rules>) -> Self {
-        Self { rules, budgets: None, entries: BTreeMap::new(), replacements: Replacements::default() }
+    pub fn new(rules: Arc<Rules>, outages: Outages) -> Self {
+        Self {
+            rules,
+            budgets: None,
+            entries: BTreeMap::new(),
+            replacements: Replacements::default(),
+            outages,
+        }
     }
 
     /// Returns whether they take the place of an earlier list.
@@ -65,7 +73,7 @@ impl Ledger {
         let mut newcomers: BTreeMap<_, _> =
             newcomers.into_iter().map(|pod| (pod.id.uid.clone(), pod)).collect();
         let drained = plan.steps.iter().map(|step| (&step.pod, Role::drained(step.removal_plan.clone())));
-        for (id, role) in drained.chain(plan.skipped.iter().map(|(id, skip)| (id, Role::Skipped(*skip)))) {
+        for (id, role) in drained.chain(plan.skipped.iter().map(|it| (&it.pod, Role::Skipped(it.skip)))) {
             if let Some(pod) = newcomers.remove(&id.uid) {
                 self.insert(pod, role, 0, now, news);
             } else if let Some(entry) = self.entries.get_mut(&id.uid) {
@@ -86,7 +94,7 @@ impl Ledger {
 
     /// Forgets the pods that have gone and what has been read, and returns the replacements, so that a new drain begins with a clean slate.
     pub fn forget(&mut self) -> Vec<Pod> {
-        self.replacements = Replacements::default();
+        (self.replacements, self.outages) = Default::default();
         self.entries.retain(|_, entry| !entry.is_gone);
         let replacements =
             self.entries.extract_if(.., |_, entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
@@ -147,7 +155,7 @@ impl Ledger {
         let pinned = self.remaining().filter(|(_, removal)| removal.state == State::Pinned);
         let volumes = pinned.filter_map(|(pod, _)| self.replacements.workloads.is_pinned(pod).err());
         let lookups = self.replacements.needs.iter().cloned().chain(volumes.map(Need::Lookup));
-        lookups.chain(has_requests.then_some(Need::Requests))
+        lookups.chain(self.outages.needs()).chain(has_requests.then_some(Need::Requests))
     }
 
     fn update(&mut self, pod: Pod, is_absent: bool, spec: &DrainSpec, now: Moment, news: &mut News) {
@@ -268,12 +276,30 @@ impl Ledger {
         }
     }
 
+    pub fn review_outages(&mut self, now: Moment) {
+        self.outages.review(&self.entries, &self.replacements.workloads, now);
+    }
+
+    /// The pods that their controllers have put on the node again, although they would have heeded a cordon.
+    pub fn returned(&self) -> impl Iterator<Item = &Pod> {
+        let kept = self.running().filter(|entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
+        kept.map(|entry| &entry.pod).filter(|pod| !pod.is_daemon())
+    }
+
+    /// Whether a pod has gone whose replacement only a cordon would keep off the node.
+    pub fn expects_replacements(&self) -> bool {
+        self.entries.values().any(|entry| entry.is_gone && !entry.pod.is_bare() && !entry.pod.is_daemon())
+    }
+
     /// The times at which [`Self::drive`] must be called.
     pub fn timers(&self, spec: &DrainSpec) -> impl Iterator<Item = Option<Moment>> {
         let announcements = self.running().map(|entry| entry.announcement.delays_until);
         let stuck = self.remaining().map(|(pod, _)| self.rules.gives_up_on(pod, spec));
         let removals = self.remaining().flat_map(|(_, removal)| removal.timers());
-        removals.chain(announcements).chain(stuck).chain([self.replacements.changes_at])
+        removals
+            .chain(announcements)
+            .chain(stuck)
+            .chain([self.replacements.changes_at, self.outages.changes_at])
     }
 
     /// Whether a pod may be under a budget that is not known.
@@ -310,7 +336,7 @@ impl Ledger {
     /// By tier, then by name, with the skipped ones last.
     pub fn reports(&self) -> Vec<PodReport> {
         let report = |Entry { pod, role, .. }: &Entry| match role {
-            Role::Skipped(skip) => PodReport::skipped(pod.id.clone(), *skip),
+            Role::Skipped(skip) => PodReport::skipped(Skipped::new(pod, *skip)),
             Role::Drained(removal) => removal.report(pod),
         };
         let mut pods: Vec<_> = self.entries.values().map(report).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Departure;
 use crate::cluster::{Change, EvictionRequest, Written};
 use crate::drain::queue::{Feedback, WriteEvent};
 use crate::model::{Budgets, DrainSpec, DrainState, HookId, ObjectName, Pod, Uid};
@@ -25,10 +26,12 @@ pub enum DrainInput {
     Budgets(Option<Budgets>),
     /// The pods that a webhook on Nodes needs.
     KeptPods(BTreeSet<Uid>),
-    /// The cordon, and all that goes with it, has been written or refused.
-    Cordoned,
+    /// The cordon, and all that goes with it, has been written or refused. Says whether the node is cordoned.
+    Cordoned(bool),
     Requests(Change<EvictionRequest>),
     Found(Found),
+    /// Whether it was an outage, or why that cannot be told.
+    FollowedUp(Departure, Result<bool, String>),
     Volumes(Volumes),
     /// The hook that was running has finished or failed.
     HookEnded,
@@ -44,6 +47,7 @@ impl DrainInput {
                 ..
             }) | Self::Pods(Change::Changed(_) | Change::Removed(_))
                 | Self::Found(Found::Replicas(..))
+                | Self::FollowedUp(..)
         )
     }
 }
@@ -67,6 +71,7 @@ pub enum Need {
     Lookup(Lookup),
     /// This ReplicaSet and its Deployment, again and again.
     Recheck(ObjectName),
+    FollowUp(Departure),
     /// A watch of the node, until it uses no volume but these.
     Volumes(Serial, Staying),
     Hook(HookId),

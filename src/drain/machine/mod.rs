@@ -11,6 +11,7 @@ mod hand_over;
 mod hooks;
 mod ledger;
 mod messages;
+mod outages;
 mod removal;
 mod replacements;
 mod result;
@@ -23,6 +24,8 @@ use std::time::Duration;
 use self::hooks::{HookLimits, HookQueue};
 use self::ledger::Ledger;
 pub use self::messages::{DrainInput, Need, Staying, Terms, Volumes};
+pub use self::outages::Departure;
+use self::outages::Outages;
 use self::result::Reported;
 use self::stages::{Gates, REPORTING_TIME, Round};
 pub use self::view::BUDGETS_WAIT;
@@ -69,8 +72,8 @@ impl Machine {
         Self {
             origin,
             view: View::new(may_use_cache, rules.removal != Removal::Delete),
-            gates: Gates::new(rules.deregistration_delay, HookQueue::new(hooks, &recorded)),
-            ledger: Ledger::new(rules),
+            gates: Gates::new(rules.deregistration_delay, HookQueue::new(hooks, &recorded), is_resumed),
+            ledger: Ledger::new(rules, Outages::resumed(&recorded.outages)),
             round: None,
             reported: recorded.outcome.map(Reported::earlier),
             state: recorded,
@@ -91,6 +94,7 @@ impl Machine {
         self.ledger.settle_requests();
         let outcome = self.reported.as_ref().map(|reported| reported.outcome);
         self.state.outcome = outcome.filter(|_| self.gates.hooks.have_ended());
+        self.state.outages = self.ledger.outages.for_record();
         if self.round.is_some() {
             self.state.replacements = self.ledger.kept_replacements();
         }
@@ -169,7 +173,10 @@ impl Machine {
                     self.begin_round(Vec::new());
                 }
             }
-            DrainInput::Cordoned => self.gates.cordoned(now),
+            DrainInput::Cordoned(is_cordoned) => self.gates.cordoned(is_cordoned, now),
+            DrainInput::FollowedUp(departure, answer) => {
+                self.ledger.outages.take_answer(departure, answer, &mut self.news)
+            }
             DrainInput::Requests(change) => self.ledger.apply_requests(change),
             DrainInput::Found(found) => self.ledger.replacements.workloads.insert(found),
             DrainInput::Volumes(volumes) => self.gates.volumes = volumes,
@@ -195,7 +202,7 @@ impl Machine {
             return;
         }
         let is_new_drain = self.reported.take().is_some();
-        self.state.replacements = recorded.replacements;
+        (self.state.replacements, self.state.outages_error) = (recorded.replacements, None);
         if self.round.is_some() {
             let mut replacements = Vec::new();
             if is_new_drain {

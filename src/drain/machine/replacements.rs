@@ -132,7 +132,8 @@ impl<'a> Review<'a> {
                 (Err(Unknown::Refused(why)), _) => advice.obstacle = Some(why.clone()),
                 (Ok(replicas), Some(census)) if removal.may_count(pod, replicas) => {
                     let patience = census.patience(later, plan.wish);
-                    advice.outlook = Outlook::Counted(patience);
+                    (advice.outlook, advice.has_ready_replica) =
+                        (Outlook::Counted(patience), census.has_ready);
                     advice.shrinks = pod.ready
                         && census.has_starting
                         && census.is_last_behind_cluster_ip(candidate, later);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Machine, News, Volumes};
-use crate::model::{DrainReport, Outcome, PodOutcome, Uid};
+use crate::model::{DrainReport, Outcome, Pod, PodOutcome, Uid};
 use crate::progress::Progress;
 
 /// The last result that was reported, kept so that it is not reported twice.
@@ -38,11 +38,16 @@ impl Machine {
 
     pub(super) fn outcome(&self) -> Outcome {
         let is_known = self.round.is_some() && !self.view.may_lag() && self.view.doubt().is_none();
-        if is_known && self.ledger.remaining().next().is_none() {
+        if is_known && self.ledger.remaining().next().is_none() && self.intruders().next().is_none() {
             Outcome::Drained
         } else {
             Outcome::Incomplete
         }
+    }
+
+    /// The pods that are on the node again because it could not be cordoned.
+    fn intruders(&self) -> impl Iterator<Item = &Pod> {
+        self.ledger.returned().filter(|_| !self.gates.is_cordoned)
     }
 
     /// Reports the result, unless it says nothing new.
@@ -52,19 +57,28 @@ impl Machine {
             return reported.report.get_or_insert(report).clone();
         }
         self.reported = Some(Reported { report: Some(report.clone()), ..Reported::earlier(report.outcome) });
+        self.state.outages_error.clone_from(&report.outages_error);
         self.news.push(Progress::DrainEnded(report.clone()));
         report
     }
 
     fn result(&self) -> Arc<DrainReport> {
+        let mut pods = self.ledger.reports();
+        for pod in pods.iter_mut().filter(|pod| self.intruders().any(|intruder| intruder.id == pod.id)) {
+            pod.outcome = PodOutcome::NotRemoved;
+            pod.reason =
+                Some("the node could not be cordoned, so its controller has put it here again".into());
+        }
         Arc::new(DrainReport {
+            outages: self.ledger.outages.found.iter().cloned().collect(),
+            outages_error: self.ledger.outages.doubt(),
             error: self.view.doubt(),
             volumes_released: match self.gates.volumes {
                 Volumes::InUse => Some(false),
                 Volumes::Unmounted => Some(true),
                 Volumes::NotSeenYet | Volumes::Hidden => None,
             },
-            pods: self.ledger.reports(),
+            pods,
             ..DrainReport::new(self.origin.clone(), &self.spec, self.outcome(), self.now)
         })
     }

@@ -22,6 +22,8 @@ const DETACH_WAIT: Duration = Duration::from_secs(2);
 const LABEL_WAIT: Duration = Duration::from_secs(5);
 /// With no deadline to end it, how long a volume that is stuck may delay the drain.
 const VOLUME_WAIT: Duration = Duration::from_mins(1);
+/// How long the result waits to learn of outages, and for pods that come back to a node which has no cordon.
+const AFTERMATH_WAIT: Duration = Duration::from_secs(2);
 
 #[rustfmt::skip]
 const STAGES: &[Stage] = {
@@ -38,7 +40,8 @@ const STAGES: &[Stage] = {
         stage(Gate::Gone(System),     CutOff::Of(System, None),               Work::WatchVolumes(System)),
         stage(Gate::VolumesUnmounted, CutOff::Of(System, Some(VOLUME_WAIT)),  Work::Remove(Node)),
         stage(Gate::VolumesUnmounted, CutOff::Of(Node, Some(Duration::ZERO)), Work::Wait),
-        stage(Gate::Gone(Node),       CutOff::Report,                         Work::Wait),
+        stage(Gate::Gone(Node),       CutOff::Report(None),                   Work::Wait),
+        stage(Gate::AftermathKnown,   CutOff::Report(Some(AFTERMATH_WAIT)),   Work::Wait),
     ]
 };
 
@@ -57,6 +60,7 @@ enum Gate {
     Stopped(Tier),
     Gone(Tier),
     VolumesUnmounted,
+    AftermathKnown,
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +73,8 @@ enum CutOff {
     Deregistration,
     /// The tier's cut-off. With no deadline, so long after the stage ahead has begun, or never.
     Of(Tier, Option<Duration>),
-    Report,
+    /// When the result is due, or so long after the stage ahead has begun if that is sooner.
+    Report(Option<Duration>),
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +90,8 @@ enum Work {
 #[derive(Default)]
 pub struct Gates {
     /// The cordon has been written or refused, and with it the load balancers' label if there is a pause.
-    is_cordoned: bool,
+    is_cordon_settled: bool,
+    pub is_cordoned: bool,
     /// `None` until the first plan.
     pause_begins: Option<Moment>,
     /// When pods may be detached. `None` until the first plan.
@@ -99,16 +105,17 @@ pub struct Gates {
 }
 
 impl Gates {
-    pub fn new(deregistration_delay: Duration, hooks: HookQueue) -> Self {
-        Self { deregistration_delay, hooks, ..Self::default() }
+    pub fn new(deregistration_delay: Duration, hooks: HookQueue, is_cordoned: bool) -> Self {
+        Self { deregistration_delay, hooks, is_cordoned, ..Self::default() }
     }
 
     pub fn cordon_is_due(&mut self, now: Moment) {
         (self.pause_begins, self.detaching_begins) = (Some(now + LABEL_WAIT), Some(now + DETACH_WAIT));
     }
 
-    pub fn cordoned(&mut self, now: Moment) {
-        (self.is_cordoned, self.pause_begins) = (true, self.pause_begins.min(Some(now)));
+    pub fn cordoned(&mut self, is_cordoned: bool, now: Moment) {
+        self.is_cordoned = is_cordoned;
+        (self.is_cordon_settled, self.pause_begins) = (true, self.pause_begins.min(Some(now)));
         self.detaching_begins = self.detaching_begins.min(Some(now));
     }
 
@@ -152,6 +159,7 @@ impl Round {
     /// Begins every stage that is due.
     pub fn advance(&mut self, ledger: &mut Ledger, gates: &mut Gates, now: Moment, news: &mut News) {
         ledger.drive(self, now, news);
+        ledger.review_outages(now);
         if let Some((tier, _)) = self.watched
             && matches!(gates.volumes, Volumes::NotSeenYet | Volumes::InUse)
         {
@@ -220,19 +228,25 @@ impl Round {
             CutOff::Deregistration if gates.deregistration_delay.is_zero() => Some(self.since),
             CutOff::Deregistration => gates.pause_end().into_iter().chain(self.plan.pause_limit).min(),
             CutOff::Of(tier, wait) => schedule.cut_off(tier).or(wait.map(|wait| self.since + wait)),
-            CutOff::Report => Some(self.plan.spec.deadline? - REPORTING_TIME),
+            CutOff::Report(wait) => {
+                let due = self.plan.spec.deadline.map(|deadline| deadline - REPORTING_TIME);
+                due.into_iter().chain(wait.map(|wait| self.since + wait)).min()
+            }
         }
     }
 
     fn is_open(&self, gate: Gate, ledger: &Ledger, gates: &Gates, now: Moment) -> bool {
         match gate {
-            Gate::Cordoned => gates.is_cordoned,
+            Gate::Cordoned => gates.is_cordon_settled,
             Gate::HooksEnded => !gates.hooks.blocks_pods(),
             Gate::NoPods => are_gone(Tier::Node, ledger, now) && !gates.may_lag,
             Gate::Stopped(tier) => have_stopped(tier, ledger, now) && !gates.may_lag,
             Gate::Gone(tier) => are_gone(tier, ledger, now) && !gates.may_lag,
             Gate::VolumesUnmounted => {
                 self.watched.is_none() || matches!(gates.volumes, Volumes::Unmounted | Volumes::Hidden)
+            }
+            Gate::AftermathKnown => {
+                ledger.outages.are_known() && (gates.is_cordoned || !ledger.expects_replacements())
             }
         }
     }

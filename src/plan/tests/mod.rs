@@ -310,7 +310,7 @@ proptest! {
     ) {
         let spec = DrainSpec { may_be_reboot, ..DrainSpec::manual(START, window.map(|window| START + window)) };
         let plan = plan_for(&pods, &[budget("shop/db", 0)], &rules, &spec);
-        let mut seen: Vec<_> = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|(pod, _)| pod)).collect();
+        let mut seen: Vec<_> = plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|it| &it.pod)).collect();
         let mut all: Vec<_> = pods.iter().map(|pod| &pod.id).collect();
         seen.sort();
         all.sort();

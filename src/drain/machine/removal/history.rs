@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{PodRemoval, State};
 use crate::clock::Moment;
 use crate::cluster::Written;
@@ -36,6 +38,12 @@ pub struct History {
     pub was_replaced: bool,
     /// Why it goes without the replacement that it should have had.
     pub not_replaced: Option<String>,
+    /// It has been seen Ready.
+    has_served: bool,
+    /// A replica was Ready elsewhere when they were last counted, or its Deployment has been deleted.
+    pub is_dispensable: bool,
+    /// Its `last_exit` from before the delete. Those exits are not the drain's doing.
+    earlier_exit: Option<Timestamp>,
     deletion: Option<Deletion>,
     pub stopped_at: Option<Moment>,
     pub gone_at: Option<Moment>,
@@ -51,6 +59,13 @@ struct Deletion {
 }
 
 impl History {
+    pub fn observe(&mut self, pod: &Pod) {
+        self.has_served |= pod.ready;
+        if pod.terminating.is_none() {
+            self.earlier_exit = pod.last_exit;
+        }
+    }
+
     pub fn sent(&mut self, method: Method, grace: Option<Grace>) {
         self.graces.extend(grace.map(|grace| (method, grace)));
         self.in_flight = Some(method);
@@ -99,6 +114,15 @@ impl History {
 }
 
 impl PodRemoval {
+    /// When the drain ends its serving: at SIGTERM, which follows its `preStop` sleep. `None` if it has not been deleted,
+    /// was not serving, or was going for a reason of its owner's, such as a rollout.
+    pub fn serves_until(&self, pod: &Pod) -> Option<Moment> {
+        let Deletion { method, grace, at, .. } = self.history.deletion.filter(|_| self.is_deleted())?;
+        let sigterm = at + pod.pre_stop_sleep.unwrap_or_default().min(grace.duration());
+        let is_disrupted = self.history.has_served && (method != Method::Wait || pod.is_disruption_target);
+        is_disrupted.then(|| self.history.stopped_at.map_or(sigterm, |stopped| stopped.min(sigterm)))
+    }
+
     pub fn report(&self, pod: &Pod) -> PodReport {
         let history = &self.history;
         // A list may have shown that a removal which was accepted did not happen.
@@ -110,7 +134,7 @@ impl PodRemoval {
             (None, Some(_)) => PodOutcome::NotConfirmedGone,
             (None, None) => PodOutcome::NotRemoved,
         };
-        PodReport {
+        let mut report = PodReport {
             tier: Some(self.plan.tier),
             method: if was_replaced { Some(Method::Replace) } else { method },
             grace_seconds: deletion.map(|deletion| deletion.grace),
@@ -122,13 +146,15 @@ impl PodRemoval {
                 Some(Method::Wait) => deletion.is_some_and(|deletion| deletion.was_marked_as_override),
                 _ => false,
             },
-            killed: method.is_some() && pod.was_killed(),
-            exit_codes: method.map(|_| pod.exit_codes.clone()).unwrap_or_default(),
             deleted_at: deletion.map(|deletion| deletion.at),
             stopped_at: history.stopped_at,
             gone_at: history.gone_at,
-            ..PodReport::new(pod.id.clone(), outcome)
+            ..PodReport::new(pod.id.clone(), pod.workload(), outcome)
+        };
+        if deletion.is_some() {
+            report.note_exits(pod, history.earlier_exit);
         }
+        report
     }
 
     /// Whether it is being kept alive, by a budget or until it has a replacement, and needs the node's traffic.

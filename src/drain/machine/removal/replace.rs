@@ -28,6 +28,8 @@ pub struct Advice {
     pub has_local_traffic: bool,
     /// It is its Service's last pod, and a replacement is starting.
     pub shrinks: bool,
+    /// A replica that no drain has marked is Ready on another node.
+    pub has_ready_replica: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -45,7 +47,7 @@ pub enum Outlook {
 
 impl Advice {
     pub fn new(outlook: Outlook) -> Self {
-        Self { outlook, obstacle: None, has_local_traffic: false, shrinks: false }
+        Self { outlook, obstacle: None, has_local_traffic: false, shrinks: false, has_ready_replica: false }
     }
 
     pub fn against(obstacle: String) -> Self {
@@ -146,7 +148,10 @@ impl PodRemoval {
 
     /// Call it at the end of every step. `may_detach` is false while the cordon is on its way.
     pub fn follow(&mut self, advice: Advice, pod: &Pod, may_detach: bool, now: Moment, news: &mut News) {
-        let Advice { outlook, obstacle, has_local_traffic, shrinks } = advice;
+        let Advice { outlook, obstacle, has_local_traffic, shrinks, has_ready_replica } = advice;
+        if matches!(outlook, Outlook::Counted(_) | Outlook::Orphaned) {
+            self.history.is_dispensable = has_ready_replica || outlook == Outlook::Orphaned;
+        }
         if let (Outlook::Counted(before), Outlook::Counted(patience)) = (self.replacement.outlook, outlook) {
             self.replacement.has_gained |= patience < before;
         }

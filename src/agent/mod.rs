@@ -127,7 +127,7 @@ impl Agent {
     pub fn adopt(&mut self, sources: &[&'static str], recorded: &AgentState) {
         let mut adopted = recorded.of_sources(sources);
         for notice in std::mem::take(&mut adopted.restored) {
-            self.serve(&notice);
+            self.serve(&notice, Ending::Restored);
         }
         self.sources.extend(sources);
         self.state.merge(adopted);

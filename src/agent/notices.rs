@@ -73,7 +73,7 @@ impl Agent {
         let just_booted = seen.since(self.boot.at) < JUST_BOOTED;
         let has_begun = notice.due == Due::Imminent || due.is_some_and(|due| due <= seen);
         if notice.kind == Kind::Maintenance && just_booted && has_begun {
-            self.serve(&active);
+            self.serve(&active, Ending::Rebooted);
             let over = Response { action: Action::Report, lead: None };
             self.effects.push(Effect::Noticed(ActiveNotice { deadline: None, ..active }, over));
         } else {
@@ -119,7 +119,7 @@ impl Agent {
     pub(super) fn end(&mut self, ending: Ending, is_over: impl Fn(&ActiveNotice) -> bool) {
         for active in self.state.notices.extract_if(.., |active| is_over(active)).collect::<Vec<_>>() {
             if ending != Ending::Withdrawn {
-                self.serve(&active);
+                self.serve(&active, ending);
             }
             // A later notice with the same ID has not had this drain.
             if let Some(drain) = &mut self.state.drain {
@@ -130,13 +130,15 @@ impl Agent {
     }
 
     /// Ignores a notice from now on, although its source still lists it.
-    pub(super) fn serve(&mut self, ActiveNotice { id, kind, source, named_time, .. }: &ActiveNotice) {
+    pub(super) fn serve(&mut self, notice: &ActiveNotice, ending: Ending) {
+        let ActiveNotice { id, kind, source, named_time, .. } = notice;
         // The host's shutdowns and signals are never listed a second time, so nothing would forget their entries.
         if source == NODE_SOURCE || !matches!(kind, Kind::Shutdown | Kind::Signal) {
             self.state.served.push(Served {
                 id: id.clone(),
                 source: source.clone(),
                 named_time: *named_time,
+                called_off: (ending == Ending::Restored).then(|| notice.clone()),
             });
         }
     }

@@ -9,9 +9,10 @@ use super::flags::ClusterFlags;
 use super::operator::{KubectlFlags, SelectionFlags};
 use super::output::{DryRunFlag, OutputFlags};
 use super::{ExitStatus, Failure, values};
+use crate::clock::Moment;
 use crate::cluster::Cluster;
-use crate::drain::restore;
-use crate::model::{Node, Record};
+use crate::drain::{NotRestored, restore};
+use crate::model::{ActiveNotice, Node, NoticeSummary, Record};
 use crate::node::ANNOTATION;
 use crate::progress::{FLUSH_TIMEOUT, Reporter};
 use crate::report::{self, Events, Format, output};
@@ -27,6 +28,10 @@ Examples:
 pub struct Flags {
     #[command(flatten)]
     nodes: SelectionFlags,
+
+    /// Also call off a real preemption or shutdown whose deadline is still ahead. Its pods then get no drain
+    #[arg(long)]
+    force: bool,
 
     /// How many nodes to restore at a time
     #[arg(long, value_name = "COUNT", default_value = "8", value_parser = values::positive_count)]
@@ -65,13 +70,28 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
             stream::iter(restores).buffered(flags.max_nodes).collect::<Vec<_>>().await.into_iter().flatten(),
         );
     }
-    if failed.is_empty() {
-        return Ok(ExitStatus::Done);
+    if failed.is_empty() { Ok(ExitStatus::Done) } else { Err(Failure::Unable(failed.join("; "))) }
+}
+
+fn describe(ActiveNotice { kind, source, deadline, .. }: &ActiveNotice) -> String {
+    format!("the {kind} notice from {source} ({})", report::deadline(*deadline, Moment::now()))
+}
+
+fn explain(failure: NotRestored, node: &str) -> String {
+    match failure {
+        NotRestored::Imminent(notice) => format!(
+            "node {node} is left as it is, as {} is real, and its machine is about to go; --force calls it off",
+            describe(&notice)
+        ),
+        NotRestored::Partly(called_off) => {
+            let called_off =
+                called_off.iter().map(|notice| format!(", and {} may be called off", describe(notice)));
+            format!(
+                "node {node} is not fully restored{}; fix the cause above and try again",
+                String::from_iter(called_off)
+            )
+        }
     }
-    Err(Failure::Unable(format!(
-        "node {} is not fully restored; fix the cause above and try again",
-        failed.join(", ")
-    )))
 }
 
 fn readable(node: &Node) -> Result<Record, Failure> {
@@ -84,7 +104,7 @@ fn readable(node: &Node) -> Result<Record, Failure> {
 }
 
 impl Flags {
-    /// Prints the result. The error is the node's name.
+    /// Prints the result. The error says why there is none.
     async fn restore(
         &self,
         cluster: &Cluster,
@@ -94,28 +114,33 @@ impl Flags {
     ) -> Result<(), String> {
         let (name, dry_run) = (cluster.node_name(), cluster.dry_run());
         reporter.add(Events::new(cluster, reporter));
-        let kept = Box::pin(restore(cluster, reporter)).await;
-        if kept.is_some() {
+        let kept = Box::pin(restore(cluster, self.force, reporter)).await;
+        if kept.is_ok() {
             timeout(FLUSH_TIMEOUT, reporter.delivered()).await.ok();
         }
         reporter.close();
-        let kept = kept.ok_or(name)?;
+        let kept = kept.map_err(|failure| explain(failure, name))?;
 
         let removed: Vec<_> = record.marks.iter().map(|entry| entry.mark.to_string()).collect();
-        let sentence = match (report::escape_control(&removed.join(", ")), dry_run) {
+        let sentence = match (removed.join(", "), dry_run) {
             (marks, _) if marks.is_empty() => format!("node {name} has no marks of last-call's"),
             (marks, Some(_)) => format!("dry run: node {name} would lose its {marks}"),
             (marks, None) => format!("node {name} restored: removed its {marks}"),
         };
         let foreign_cordon = (kept.cordoned && dry_run.is_none())
             .then(|| "it stays cordoned, as someone else did that".into());
-        let result =
-            json!({ "node": name, "removed": removed, "cordoned": kept.cordoned, "dryRun": dry_run });
+        let verb = if dry_run.is_some() { "would call off" } else { "called off" };
+        let called_off = kept.called_off.iter().map(|notice| format!("{verb} {}", describe(notice)));
+        let lines = [sentence].into_iter().chain(called_off).chain(foreign_cordon);
+        let notices: Vec<_> = kept.called_off.iter().map(|notice| NoticeSummary::new(notice, true)).collect();
+        let result = json!({
+            "node": name, "removed": removed, "calledOff": notices, "cordoned": kept.cordoned, "dryRun": dry_run,
+        });
         match self.output.output {
             Format::Text if is_one_of_several && output::is_terminal() => {
-                output::print(report::wrap("", &sentence).into_iter().chain(foreign_cordon));
+                output::print(lines.flat_map(|line| report::wrap("", &line)));
             }
-            Format::Text => output::print([sentence].into_iter().chain(foreign_cordon)),
+            Format::Text => output::print(lines.map(|line| report::escape_control(&line))),
             Format::Json if is_one_of_several => output::print_json_line(&result),
             Format::Json => output::print_json(&result),
         }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::future::join;
 use http::StatusCode;
 use tokio::time::{sleep, timeout};
 
@@ -11,12 +10,12 @@ use super::queue::{Feedback, Goal, Peers, WriteEvent};
 use crate::backoff::backoff;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Requester, Written};
-use crate::model::{Pod, PodId, keys};
+use crate::model::{ActiveNotice, Pod, PodId, keys};
 use crate::node::{DesiredState, Marking, NodeReconciler, Synced};
 use crate::plan::Timing;
 use crate::progress::Reporter;
 
-/// How long `restore`, and each list, is tried. It outlasts two requests that go unanswered.
+/// How long each half of `restore`, and each list, is tried. It outlasts two requests that go unanswered.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a pod that has its label back is watched for its ReplicaSet to adopt it, and conflicts are tried again.
@@ -53,13 +52,27 @@ impl Leftover {
     }
 }
 
-/// Undoes all that last-call did to the node and its pods. `None` if some is left, or the time is up.
-pub async fn restore(cluster: &Cluster, reporter: &Reporter) -> Option<Synced> {
+#[derive(Debug)]
+pub enum NotRestored {
+    /// Nothing was changed, as that would have called this notice off.
+    Imminent(ActiveNotice),
+    /// Something is left, or the time is up. These notices are called off all the same.
+    Partly(Vec<ActiveNotice>),
+}
+
+/// Undoes all that last-call did to the node and its pods. The node comes first, as its record says whether to go on.
+pub async fn restore(cluster: &Cluster, force: bool, reporter: &Reporter) -> Result<Synced, NotRestored> {
     let node = NodeReconciler::new(cluster, Marking::default(), reporter);
-    node.set_desired(DesiredState::Restore);
+    node.set_desired(DesiredState::Restore { force });
+    let synced = timeout(TIMEOUT, node.wait_synced()).await.map_err(|_| NotRestored::Partly(Vec::new()))?;
+    if let Some(notice) = synced.spared {
+        return Err(NotRestored::Imminent(notice));
+    }
     let undo = Undo::all(&[Requester::Agent, Requester::ByHand]).run(cluster, reporter);
-    let (synced, is_undone) = timeout(TIMEOUT, join(node.wait_synced(), undo)).await.ok()?;
-    (is_undone && !synced.refused).then_some(synced)
+    let is_undone = timeout(TIMEOUT, undo).await.unwrap_or_default();
+    // A write that was refused has been tried again meanwhile.
+    let synced = node.wait_synced().await;
+    if is_undone && !synced.refused { Ok(synced) } else { Err(NotRestored::Partly(synced.called_off)) }
 }
 
 impl Undo {

@@ -1,7 +1,8 @@
 //! What a Node says about its agent, its notices and its drain.
 
 use super::Agents;
-use crate::model::{ActiveNotice, DrainSummary, Node, NodeSummary, NoticeSummary, Outcome, Record};
+use crate::clock::Moment;
+use crate::model::{DrainSummary, Node, NodeSummary, NoticeSummary, Outcome, Record};
 use crate::node;
 
 pub fn summarize(node: &Node, agents: &Agents) -> NodeSummary {
@@ -10,16 +11,15 @@ pub fn summarize(node: &Node, agents: &Agents) -> NodeSummary {
     let record = Record::of(node).ok();
     let drain = record.as_ref().map_or(Some(DrainSummary::Unknown), |record| drain_state(node, record));
     let state = record.unwrap_or_default().state;
-    let (mut notices, outages) =
-        (state.notices, state.drain.map(|drain| drain.state.outages).unwrap_or_default());
+    let called_off =
+        state.served.iter().filter_map(|served| served.called_off.as_ref()).chain(&state.restored);
+    let called_off =
+        called_off.filter(|notice| !notice.is_simulated() && notice.deadline > Some(Moment::now()));
+    let standing = state.notices.iter().map(|notice| NoticeSummary::new(notice, false));
+    let mut notices: Vec<_> =
+        standing.chain(called_off.map(|notice| NoticeSummary::new(notice, true))).collect();
     notices.sort_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
-    let summary = |notice: ActiveNotice| NoticeSummary {
-        simulated: notice.is_simulated(),
-        kind: notice.kind,
-        source: notice.source,
-        deadline: notice.deadline,
-    };
-    let notices = notices.into_iter().map(summary).collect();
+    let outages = state.drain.map(|drain| drain.state.outages).unwrap_or_default();
     NodeSummary {
         node: node.metadata.name.clone(),
         armed: reason.is_none(),

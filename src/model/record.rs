@@ -36,6 +36,13 @@ impl Record {
         self.is_draining_by_hand || self.marks.iter().any(|entry| entry.by_hand)
     }
 
+    /// The notices that have marked the node or begun a drain. Next week's maintenance has done neither.
+    pub fn notices_acted_on(&self) -> Vec<ActiveNotice> {
+        let marking = self.marks.iter().flat_map(|entry| &entry.for_notices);
+        let ids = marking.chain(self.state.drain.iter().flat_map(|drain| &drain.notices));
+        self.state.notices.iter().filter(|notice| ids.clone().any(|id| *id == notice.id)).cloned().collect()
+    }
+
     /// `now` is by the API server's clock.
     pub fn live_leases(&self, now: Timestamp) -> impl Iterator<Item = &Lease> {
         self.leases.iter().filter(move |lease| !lease.has_expired(now))
@@ -167,6 +174,13 @@ impl ActiveNotice {
     pub fn is_simulated(&self) -> bool {
         self.source == Simulation::SOURCE
     }
+
+    /// Whether the machine is really about to go, so that calling the notice off would cost its pods their drain.
+    pub fn is_imminent(&self, now: Moment) -> bool {
+        matches!(self.kind, Kind::Preemption | Kind::Shutdown)
+            && !self.is_simulated()
+            && self.deadline.is_some_and(|deadline| now < deadline)
+    }
 }
 
 /// The one drain that the notices in force have called for.
@@ -208,4 +222,7 @@ pub struct Served {
     /// The time as the source wrote it. Another one, in the future, makes it a notice again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub named_time: Option<Timestamp>,
+    /// The notice, if it is `restore` that ended it. The machine may go all the same, and `status` says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub called_off: Option<ActiveNotice>,
 }

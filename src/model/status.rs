@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Kind, Workload};
+use super::{ActiveNotice, Kind, Workload};
 use crate::clock::Moment;
 
 #[derive(Debug, Serialize)]
@@ -21,11 +21,21 @@ pub struct NodeSummary {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NoticeSummary {
     pub kind: Kind,
     pub source: String,
     pub deadline: Option<Moment>,
     pub simulated: bool,
+    /// `restore` has ended it, so it drains nothing.
+    pub called_off: bool,
+}
+
+impl NoticeSummary {
+    pub fn new(notice: &ActiveNotice, called_off: bool) -> Self {
+        let ActiveNotice { kind, source, deadline, .. } = notice.clone();
+        Self { kind, source, deadline, simulated: notice.is_simulated(), called_off }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]

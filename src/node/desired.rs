@@ -11,8 +11,11 @@ pub enum DesiredState {
     ByHand(ByHand),
     /// Undo the claims of a drain by hand.
     CalledOff,
-    /// Undo every claim, and tell the agent to drop the notices behind them.
-    Restore,
+    /// Undo every claim, and tell the agent to drop the notices behind them. While one of those is imminent,
+    /// nothing is undone without `force`.
+    Restore {
+        force: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +47,7 @@ impl DesiredState {
                 }
                 drain.outcome
             }
-            Self::CalledOff | Self::Restore => return None,
+            Self::CalledOff | Self::Restore { .. } => return None,
         };
         Some(outcome.map_or(Stage::InProgress, Stage::Ended))
     }
@@ -53,7 +56,7 @@ impl DesiredState {
         match self {
             Self::Agent(intent) => intent.state.drain.is_some(),
             Self::ByHand(drain) => !drain.is_voluntary,
-            Self::CalledOff | Self::Restore => false,
+            Self::CalledOff | Self::Restore { .. } => false,
         }
     }
 

@@ -70,7 +70,7 @@ impl Editor<'_> {
 
         let annotations = &mut node.metadata.annotations;
         annotations.remove(ANNOTATION);
-        if matches!(self.desired, DesiredState::Restore) {
+        if matches!(self.desired, DesiredState::Restore { .. }) {
             annotations.remove(Simulation::ANNOTATION);
         }
         annotations.extend(record.to_text().map(|text| (ANNOTATION.into(), text)));
@@ -102,7 +102,7 @@ impl Editor<'_> {
     fn drop_claims(&self, record: &mut Record, cordoned: bool) {
         // Whoever uncordons the node ends a drain by hand.
         let by_hand_stands =
-            cordoned && !matches!(self.desired, DesiredState::CalledOff | DesiredState::Restore);
+            cordoned && !matches!(self.desired, DesiredState::CalledOff | DesiredState::Restore { .. });
         record.is_draining_by_hand &= by_hand_stands;
         record.leases.retain(|_| by_hand_stands);
         for entry in &mut record.marks {
@@ -121,14 +121,13 @@ impl Editor<'_> {
                 }
                 record.state.merge(others);
             }
-            DesiredState::Restore => {
-                // A notice that has marked nothing yet, such as next week's maintenance, stays in force.
-                let marked = record.marks.iter_mut().flat_map(|entry| std::mem::take(&mut entry.for_notices));
-                let acted_on: Vec<_> = marked
-                    .chain(record.state.drain.take().into_iter().flat_map(|drain| drain.notices))
-                    .collect();
-                let AgentState { notices, restored, .. } = &mut record.state;
-                restored.extend(notices.extract_if(.., |notice| acted_on.contains(&notice.id)));
+            DesiredState::Restore { .. } => {
+                let called_off = record.notices_acted_on();
+                record.marks.iter_mut().for_each(|entry| entry.for_notices.clear());
+                let AgentState { notices, drain, restored, .. } = &mut record.state;
+                notices.retain(|notice| !called_off.contains(notice));
+                restored.extend(called_off);
+                *drain = None;
             }
             DesiredState::ByHand(_) | DesiredState::CalledOff => {}
         }
@@ -161,7 +160,7 @@ impl Editor<'_> {
                         _ => !drain.is_voluntary,
                     };
                 }
-                DesiredState::CalledOff | DesiredState::Restore => {}
+                DesiredState::CalledOff | DesiredState::Restore { .. } => {}
             }
             (entry.by_hand || !entry.for_notices.is_empty()).then_some(entry)
         };

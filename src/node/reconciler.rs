@@ -51,6 +51,10 @@ pub struct Synced {
     pub cordoned: bool,
     /// Whether the API server turned any write down.
     pub refused: bool,
+    /// The notices that a restore has called off.
+    pub called_off: Vec<ActiveNotice>,
+    /// The imminent notice for which a restore has left the node as it is.
+    pub spared: Option<ActiveNotice>,
 }
 
 impl NodeReconciler {

@@ -71,7 +71,7 @@ fn a_mark_that_someone_has_taken_over_is_left() {
     node.metadata.labels.values_mut().for_each(|value| *value = "theirs".into());
     let labels = node.metadata.labels.clone();
 
-    assert_eq!(written(&node, &DesiredState::Restore).metadata.labels, labels);
+    assert_eq!(written(&node, &DesiredState::Restore { force: true }).metadata.labels, labels);
 }
 
 #[test]
@@ -105,7 +105,7 @@ proptest! {
         prop_assert!(NodeMark::Cordon.is_on(&marked) && Record::of(&marked).is_ok());
         if let Err(error) = Record::of(&node) {
             prop_assert!(error.to_string().contains(ANNOTATION));
-            prop_assert_eq!(written(&marked, &DesiredState::Restore), node);
+            prop_assert_eq!(written(&marked, &DesiredState::Restore { force: true }), node);
         }
     }
 }
@@ -124,5 +124,5 @@ fn each_drain_by_hand_keeps_its_own_lease_and_drops_those_that_have_run_out() {
     assert_eq!(holders(&write(&both, 2, 20, Some(Outcome::Drained))), [1]);
     assert_eq!(holders(&write(&both, 2, 46, None)), [2]);
     assert_eq!(holders(&written(&both, &claimed(&[("spot", Action::Drain)]))), [1, 2]);
-    assert_eq!(written(&both, &DesiredState::Restore), found());
+    assert_eq!(written(&both, &DesiredState::Restore { force: true }), found());
 }

@@ -152,7 +152,8 @@ impl Writer {
             self.reporter
                 .emit_if(found.unwrap_or(false) && cluster.dry_run().is_none(), Progress::NodeRestored);
         }
-        Ok(Synced { cordoned: NodeMark::Cordon.is_on(&node), refused: !self.refused.is_empty() })
+        let (cordoned, refused) = (NodeMark::Cordon.is_on(&node), !self.refused.is_empty());
+        Ok(Synced { cordoned, refused, ..self.shared.done.borrow().synced.clone() })
     }
 
     /// The Node as the watch last showed it, if an agent is about to cordon it for a drain. That saves a round
@@ -177,7 +178,10 @@ impl Writer {
     ) -> Result<Next, ApiError> {
         let target = self.targets.borrow_and_update().clone();
         self.round = target.round;
-        if self.cluster.dry_run() == Some(DryRun::Client) || self.is_overruled(&target, node) {
+        if self.spares_a_notice(&target, node)
+            || self.cluster.dry_run() == Some(DryRun::Client)
+            || self.is_overruled(&target, node)
+        {
             return Ok(Next::Done);
         }
         let Some(editor) = self.editor(&target) else { return Ok(Next::Done) };
@@ -212,6 +216,22 @@ impl Writer {
             self.cluster.client.retry(|| self.cluster.patch_node_conditions(Some(node), &changes)).await?;
         }
         Ok(Next::Done)
+    }
+
+    /// Notes which notices a restore of this very version of the node calls off, or the one for which it must not.
+    /// A notice that comes later makes the write conflict, and is then seen here.
+    fn spares_a_notice(&self, target: &Target, node: &Node) -> bool {
+        let Some(DesiredState::Restore { force }) = target.desired else { return false };
+        let notices = Record::to_edit(node).notices_acted_on();
+        let spared = notices.iter().find(|notice| !force && notice.is_imminent(Moment::now())).cloned();
+        self.shared.done.send_modify(|Done { synced, .. }| {
+            synced.spared.clone_from(&spared);
+            // After its first write the record has none.
+            if spared.is_none() && !notices.is_empty() {
+                synced.called_off = notices;
+            }
+        });
+        spared.is_some()
     }
 
     /// Whether `restore` or an uncordon has undone the target, which must then not be written again.

@@ -27,7 +27,7 @@ pub use self::status::status;
 pub use self::summary::{findings, summary, summary_of_several};
 pub use self::template::Template;
 pub use self::terminal::Terminal;
-pub use self::text::{escape_control, wrap};
+pub use self::text::{deadline, escape_control, wrap};
 pub use self::timeline::timeline;
 pub use self::webhook::{Receiver, Webhook};
 

@@ -71,7 +71,9 @@ fn row(node: &NodeSummary, now: Moment) -> [String; COLUMNS] {
         Some(if node.armed { "yes" } else { "NO" }.into()),
         notice.map(|notice| format!("{}{}", notice.kind, if notice.simulated { "*" } else { "" })),
         deadline,
-        node.drain.map(|drain| drain.to_string()),
+        node.drain
+            .map(|drain| drain.to_string())
+            .or(notice.filter(|it| it.called_off).map(|_| "called-off".into())),
         node.sources.as_deref().map(sources),
     ]
     .map(|cell| cell.unwrap_or("-".into()))

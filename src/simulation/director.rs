@@ -252,7 +252,7 @@ impl Director {
 
     async fn restore(&self) {
         let reporter = Reporter::default();
-        let restored = Box::pin(restore(&connect(&self.world, NODE, None, &reporter), &reporter)).await;
+        let restored = Box::pin(restore(&connect(&self.world, NODE, None, &reporter), true, &reporter)).await;
         self.world.note(format_args!("== restore ends with {restored:?}"));
     }
 }

@@ -61,6 +61,8 @@ logFormat: text
 logLevel: info
 clusterName: ""
 webhookTemplate: ""
+# How long each drain's Interruption is kept. "off" writes none, and leaves the CRD out.
+history: 30d
 # On the host's network, so the port must be free on every node. "off" also turns the readiness probe off.
 listen: ":9797"
 

@@ -1,8 +1,14 @@
 //! Is each needed permission granted?
 
-use futures::future::join_all;
+use std::time::Duration;
 
-use crate::cluster::{ApiError, Cluster, GET_OWNERS, LIST_SERVICES, LOOKUP_TIMEOUT, Permission, Scope};
+use futures::future::join_all;
+use http::StatusCode;
+
+use crate::cluster::{
+    ApiError, Cluster, GET_OWNERS, INTERRUPTIONS, LIST_SERVICES, LOOKUP_TIMEOUT, Permission, Scope,
+};
+use crate::format::rough_span;
 use crate::model::{Ability, Finding, Verdict};
 use crate::node::Marking;
 use crate::plan::{Removal, Rules};
@@ -111,6 +117,26 @@ pub async fn permissions(cluster: &Cluster, rules: &Rules, marking: &Marking) ->
         )
     }));
     findings
+}
+
+/// One answer, whether it is the rights that are missing, the CRD, or both.
+pub async fn history(cluster: &Cluster, kept_for: Option<Duration>) -> Finding {
+    const QUESTION: &str = "history";
+
+    let Some(kept_for) = kept_for else { return Finding::ok(QUESTION, "off, so no Interruption is written") };
+    let rights =
+        ["create", "get", "patch", "list", "delete"].map(|verb| may(verb, INTERRUPTIONS, Scope::Any));
+    let listed = cluster.client.retry_with_timeout(LOOKUP_TIMEOUT, || cluster.interruptions(1, None)).await;
+    let (answer, remedy) = match (missing(cluster, &rights).await, listed) {
+        (Ok(missing), _) if !missing.is_empty() => (format!("may not {missing}"), REMEDY),
+        (_, Err(error)) if error.code() == Some(StatusCode::NOT_FOUND) => (
+            format!("not kept, as the cluster lacks the CRD {INTERRUPTIONS}"),
+            "kubectl apply -f charts/last-call/files/crd.yaml, or set --history off",
+        ),
+        (Err(error), _) | (_, Err(error)) => (format!("unknown: {error}"), "check again"),
+        _ => return Finding::ok(QUESTION, format!("each Interruption is kept for {}", rough_span(kept_for))),
+    };
+    Finding::bad(Verdict::Warning, QUESTION, answer, remedy)
 }
 
 /// `loss` is what is lost without the permissions, or `None` if no drain works then.

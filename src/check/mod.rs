@@ -33,6 +33,8 @@ pub struct Settings {
     pub rules: Rules,
     pub hooks: Hooks,
     pub marking: Marking,
+    /// How long Interruptions are kept. `None` writes none.
+    pub history: Option<Duration>,
 }
 
 #[cfg(test)]
@@ -48,6 +50,7 @@ impl Settings {
             rules: Rules::for_tests(),
             hooks: Hooks::default(),
             marking: Marking::default(),
+            history: Some(Duration::from_hours(24)),
         }
     }
 }
@@ -74,6 +77,7 @@ pub async fn ask_all(
         Ok((cluster, _)) => {
             findings.push(Finding::ok("API server", format!("{} has node {name}", cluster.client.target())));
             findings.extend(api::permissions(cluster, &settings.rules, &settings.marking).await);
+            findings.push(api::history(cluster, settings.history).await);
         }
         Err(problem) => {
             let (answer, remedy) = problem.rsplit_once("; ").unwrap_or((problem, "check again"));

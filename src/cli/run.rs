@@ -1,6 +1,7 @@
 //! `last-call run`
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -48,6 +49,10 @@ pub struct Flags {
     /// Serve /healthz, /readyz and /metrics on ADDRESS:PORT, or on :PORT of every address
     #[arg(long, value_name = "ADDRESS", default_value = "off", value_parser = values::listen)]
     listen: Maybe<SocketAddr>,
+
+    /// How long the Interruption that each drain leaves in the cluster is kept. off writes none
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = values::history)]
+    history: Maybe<Duration>,
 }
 
 pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Failure> {
@@ -71,6 +76,7 @@ impl Flags {
             rules: self.pods.rules(),
             hooks: self.hooks.hooks(context)?,
             marking: self.node.marking(),
+            history: self.history,
         })
     }
 

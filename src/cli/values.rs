@@ -25,6 +25,17 @@ pub fn duration_or_auto(text: &str) -> Result<Maybe<Duration>, String> {
     }
 }
 
+/// A bare number is refused. As seconds, a `30` that means days would delete the whole history.
+pub fn history(text: &str) -> Result<Maybe<Duration>, String> {
+    let has_unit = text.contains(char::is_alphabetic);
+    match positive_duration(text) {
+        Ok(kept_for) if has_unit => Ok(Some(kept_for)),
+        // YAML makes false of off.
+        _ if has_unit && boolean(text) == Ok(false) => Ok(None),
+        _ => Err("expected a duration with its unit, of up to a year, such as 30d or 12h, or off".into()),
+    }
+}
+
 /// As for kubectl, a negative number means the pod's own.
 pub fn grace(text: &str) -> Result<Maybe<Duration>, String> {
     if text.trim().parse::<i64>().is_ok_and(i64::is_negative) { Ok(None) } else { duration(text).map(Some) }

@@ -20,6 +20,7 @@ pub(super) struct Query<T> {
     pub salvage: fn(&str) -> Option<T>,
     /// A longer list is an error.
     pub max_items: usize,
+    pub is_metadata_only: bool,
 }
 
 pub(super) struct List<T> {
@@ -45,7 +46,16 @@ impl<T> Query<T> {
         params: ListParams,
         decode: fn(&str) -> serde_json::Result<T>,
     ) -> Self {
-        Self { api, listing, watching, params, decode, salvage: |_| None, max_items: usize::MAX }
+        Self {
+            api,
+            listing,
+            watching,
+            params,
+            decode,
+            salvage: |_| None,
+            max_items: usize::MAX,
+            is_metadata_only: false,
+        }
     }
 }
 
@@ -94,7 +104,9 @@ impl Cluster {
         params: &mut ListParams,
         list: &mut List<T>,
     ) -> Result<bool, ApiError> {
-        let body = self.client.open(query.listing, query.api.list(params)?).await?;
+        let request =
+            if query.is_metadata_only { query.api.list_metadata(params) } else { query.api.list(params) };
+        let body = self.client.open(query.listing, request?).await?;
         let page = self.read_page(query, body, list).await;
         let page = page.inspect_err(|error| self.client.failed(query.listing, error))?;
         (list.version, list.remaining) = (page.resource_version, page.remaining_item_count);

@@ -7,6 +7,7 @@ mod client;
 mod decode;
 mod events;
 mod fleet;
+mod interruptions;
 mod list;
 mod nodes;
 mod pods;
@@ -31,6 +32,7 @@ pub use self::client::{
 };
 pub use self::events::{Event, Severity};
 pub use self::fleet::Fleet;
+pub use self::interruptions::INTERRUPTIONS;
 pub use self::nodes::{Attachment, LOOKUP_TIMEOUT, NodeError};
 pub use self::pods::Written;
 pub use self::requests::{EvictionRequest, RequestState, Requester};

@@ -55,6 +55,10 @@ impl Arming {
         }
     }
 
+    pub fn may_drain(&self) -> bool {
+        self.may_drain == Some(Ok(()))
+    }
+
     pub fn profile(&self) -> Profile {
         let answers = |state: &SourceState| matches!(state, SourceState::Up | SourceState::Starting);
         let sources = self.sources.iter().filter(|(_, state)| answers(state)).map(|(name, _)| *name);

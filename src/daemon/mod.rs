@@ -3,6 +3,7 @@
 mod arming;
 mod effects;
 mod heartbeat;
+mod pruning;
 mod self_check;
 mod watchdog;
 
@@ -37,6 +38,7 @@ use crate::notice::shutdown::Shutdown;
 use crate::notice::{self, Cloud, CloudSettings, Readings};
 use crate::plan::OVERDUE_WINDOW;
 use crate::progress::{Progress, Reporter};
+use crate::report::History;
 
 /// The idle loop goes round this often, to show that it can.
 const IDLE_TICK: Duration = Duration::from_secs(5);
@@ -69,6 +71,9 @@ pub async fn run(
     let (pod, taint) = (settings.rules.agent.clone(), settings.marking.taint.clone());
     let profile = Profile { pod, taint, flags, ..Profile::default() };
     let arming = Arming::follow(Hearing::new(&settings, cluster.dry_run()), profile, reporter);
+    if let (Some(history), None) = (settings.history, cluster.dry_run()) {
+        tokio::spawn(pruning::prune(cluster.clone(), history, arming.clone()));
+    }
     let heartbeat = cluster.dry_run().is_none().then(|| Heartbeat::start(&cluster, arming, reporter));
     for (source, kinds) in notice::host_kinds(&settings.notice_on) {
         reporter.emit(Progress::Listening { source, kinds });
@@ -120,10 +125,14 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(settings: Settings, cluster: Cluster, boot: Boot, reporter: &Reporter) -> Self {
-        let Settings { policy, cloud: cloud_settings, notice_on, aws, rules, hooks, marking } = settings;
+        let Settings { policy, cloud: cloud_settings, notice_on, aws, rules, hooks, marking, history } =
+            settings;
         let (readings, observations) = mpsc::channel(BACKLOG);
         let cloud = Arc::new(OnceLock::new());
         let shutdown = Shutdown::new(&boot.id, cloud.clone(), readings.clone());
+        if history.is_some() && cluster.dry_run().is_none() {
+            reporter.add(History::new(&cluster, reporter));
+        }
         let node = NodeReconciler::new(&cluster, marking, reporter);
         let drainer = Drainer { cluster, node, rules: Arc::new(rules), hooks, reporter: reporter.clone() };
         Self {

@@ -5,6 +5,7 @@ mod budget;
 mod finding;
 mod hold;
 mod hook;
+mod interruption;
 pub mod keys;
 mod node;
 mod notice;
@@ -23,6 +24,7 @@ pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
 pub use self::hold::{Clearance, Held};
 pub use self::hook::{HookCall, HookId, HookPoint};
+pub use self::interruption::{Happened, Interruption};
 pub use self::node::{Condition, Conditions, Node, NodeTaint};
 pub use self::notice::{
     AUTO_SCALING, Action, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, NoticeId, Observation, Reading,

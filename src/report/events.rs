@@ -1,4 +1,4 @@
-//! Kubernetes Events: the account that outlives the node.
+//! Kubernetes Events: the account that outlives the node by an hour.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

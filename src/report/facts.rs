@@ -97,8 +97,7 @@ impl Context {
         result: Option<&'a DrainReport>,
     ) -> Facts<'a> {
         let known = self.known();
-        let causes = known.causes.iter().filter(|notice| notice.kind.to_string() == cause);
-        let first = causes.min_by_key(|notice| (notice.deadline.is_none(), notice.deadline));
+        let first = cause_among(&known.causes, cause);
         let notice = first.map(|first| NoticeFacts::new(first, Action::Drain));
         Facts {
             event,
@@ -126,6 +125,12 @@ impl Context {
     fn known(&self) -> MutexGuard<'_, Known> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The notice that a drain's terms name by its kind.
+pub(super) fn cause_among<'a>(notices: &'a [ActiveNotice], cause: &str) -> Option<&'a ActiveNotice> {
+    let of_that_kind = notices.iter().filter(|notice| notice.kind.to_string() == cause);
+    of_that_kind.min_by_key(|notice| (notice.deadline.is_none(), notice.deadline))
 }
 
 impl Sink for Context {

@@ -1,8 +1,9 @@
-//! The sinks, which turn progress into logs, terminal output, JSON, metrics, Events and webhooks. None of it can delay a delete.
+//! The sinks, which turn progress into logs, terminal output, JSON, metrics, Events, Interruptions and webhooks. None of it can delay a delete.
 
 mod audit;
 mod events;
 mod facts;
+mod history;
 mod listen;
 mod live_view;
 mod log;
@@ -21,6 +22,7 @@ mod webhook;
 pub use self::audit::audit;
 pub use self::events::Events;
 pub use self::facts::Context;
+pub use self::history::History;
 pub use self::listen::Listener;
 pub use self::log::Log;
 pub use self::status::status;

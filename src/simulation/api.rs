@@ -155,10 +155,19 @@ impl Api {
             .collect()
     }
 
+    fn create(&mut self, resource: &str, object: Value) -> (u16, String) {
+        let key = key_of(resource, &object);
+        if self.objects.contains_key(&key) {
+            return status(409, "AlreadyExists", "it already exists", &Value::Null);
+        }
+        (201, self.put(&key, object))
+    }
+
     /// Answers any call but a watch.
     pub fn handle(&mut self, call: &Call) -> (u16, String) {
         let (resource, _, name) = &call.key;
         match (&*call.method, &**resource, &*call.subresource, self.objects.get(&call.key)) {
+            ("POST", "interruptions", ..) => self.create(resource, call.body.clone()),
             (_, "evictionrequests", ..) => (404, "404 page not found".into()),
             ("POST", "events", ..) => (201, "{}".into()),
             ("POST", "selfsubjectaccessreviews", ..) => (201, r#"{"status":{"allowed":true}}"#.into()),

@@ -51,7 +51,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "last-call.settings" -}}
 {{- $settings := pick .Values "provider" "metadataUrl" "window" "noticeOn" "regularVmTimeout" "pollInterval" "release" "lifecycleHook"
   "systemPodGracePeriod" "systemNamespaces" "daemonsets" "excludePods" "excludeSelector" "minGrace" "removal" "deregistrationDelay"
-  "replaceSelector" "hookTimeout" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "clusterName" "webhookTemplate" -}}
+  "replaceSelector" "hookTimeout" "taint" "annotation" "excludeFromLoadBalancers" "dryRun" "logFormat" "logLevel" "clusterName" "webhookTemplate" "history" -}}
 {{- $_ := set $settings "on" (default (index .Values "true") (index .Values "on")) -}}
 {{- $_ = set $settings "listen" (default "" .Values.listen) -}}
 {{- $_ = set $settings "tier" (join ";" .Values.tier) -}}

@@ -21,6 +21,21 @@ validations:
     message: last-call may act on its own node only
 {{- end -}}
 
+{{/* Any agent may delete any, as a node that has gone has none to prune its own. */}}
+{{- define "last-call.policy.history" -}}
+{{ include "last-call.policy.nodes" . }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [history.last-call], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [interruptions]}
+validations:
+  - expression: object.spec.node in variables.nodes && (oldObject == null || oldObject.spec.node in variables.nodes)
+    reason: Forbidden
+    message: last-call may write the history of its own node only
+  - expression: "!has(object.metadata.finalizers) && !has(dyn(object.metadata).ownerReferences)"
+    reason: Forbidden
+    message: last-call may give an Interruption no finalizer and no owner
+{{- end -}}
+
 {{/* An eviction does not show its pod, so the policy is run once for each pod of the namespace. */}}
 {{- define "last-call.policy.evictions" -}}
 {{ include "last-call.policy.nodes" . }}

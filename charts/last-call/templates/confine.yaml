@@ -2,7 +2,7 @@
 {{- /* 1.30 brought both the policy API and the node's name in a pod's token. */ -}}
 {{- if and (include "last-call.on" (.Values.confine).enabled) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $agent := include "last-call.name" . }}
-{{- range $scope := compact (list "own-node" "pod-fields" "node-fields" (and (.Values.confine).evictions "evictions")) }}
+{{- range $scope := compact (list "own-node" "history" "pod-fields" "node-fields" (and (.Values.confine).evictions "evictions")) }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

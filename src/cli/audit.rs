@@ -4,19 +4,27 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::flags::DEFAULT_TAINT;
 use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
 use super::pod_flags::PodFlags;
 use super::{ExitStatus, Failure, names, values};
-use crate::fleet::audit::Inventory;
+use crate::fleet::Agents;
+use crate::fleet::audit::{Inventory, Subject};
+use crate::model::{Node, Profile, Protection, Simulation};
 use crate::progress::Reporter;
 use crate::report::{self, Format, output};
 
+/// That of a preemption on GCE and on Azure.
+const SHORTEST_WINDOW: Duration = Duration::from_secs(30);
+
 pub const EXAMPLES: &str = "\
-Without NODE or -l it looks at every node. Give it the same flags for pods as the agents have.
+Without NODE or -l it looks at every node. It goes by each agent's own settings and rights, unless
+flags say otherwise. A node with no agent counts as having a default one.
 
 Examples:
-  last-call audit --deadline 2m -l karpenter.sh/capacity-type=spot
+  last-call audit -l karpenter.sh/capacity-type=spot
+  last-call audit --by topology.kubernetes.io/zone --deadline 2m
   last-call audit -n shop --strict";
 
 #[derive(Args)]
@@ -24,9 +32,13 @@ pub struct Flags {
     #[command(flatten)]
     nodes: SelectionFlags,
 
-    /// The time from the notice until the machine goes
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::lead_time)]
-    deadline: Duration,
+    /// The time from the notice until the machine goes [default: what the agent's cloud gives, else 30s]
+    #[arg(long, value_name = "DURATION", value_parser = values::lead_time)]
+    deadline: Option<Duration>,
+
+    /// Take away together the nodes that share this label's value, such as a zone or all spot nodes
+    #[arg(long, value_name = "LABEL", value_parser = names::label)]
+    by: Option<String>,
 
     /// Report only on the workloads of this namespace
     #[arg(short, long, value_name = "NAME", value_parser = names::namespace)]
@@ -48,11 +60,19 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     let display = flags.output.display("");
     let fleet = flags.connection.connect(reporter).await?;
     let nodes = flags.nodes.selection().find(&fleet).await?;
+    let is_unknown = |label: &&String| nodes.iter().all(|node| !node.metadata.labels.contains_key(*label));
+    if let Some(label) = flags.by.as_ref().filter(is_unknown) {
+        return Err(Failure::Unable(format!(
+            "no node has the label {label}; see kubectl get nodes --show-labels"
+        )));
+    }
     display.show(reporter);
-    let inventory = Inventory::take(&fleet, reporter).await?;
+    let (inventory, agents) =
+        tokio::join!(Inventory::take(&fleet, reporter), Agents::find(&fleet, &nodes, reporter));
     reporter.close();
 
-    let audit = inventory.audit(&nodes, flags.namespace.as_deref(), &flags.pods.rules(), flags.deadline);
+    let subjects: Vec<_> = nodes.iter().map(|node| flags.subject(node, &agents)).collect();
+    let audit = inventory?.audit(&subjects, flags.by.as_deref(), flags.namespace.as_deref());
     if let (Some(namespace), 0) = (&flags.namespace, audit.pods) {
         return Err(Failure::Unable(format!(
             "namespace {namespace} has no pod on these nodes; check its name"
@@ -63,4 +83,26 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
         Format::Json => output::print_json(&audit),
     }
     Ok(if flags.strict && !audit.workloads.is_empty() { ExitStatus::PodsLeft } else { ExitStatus::Done })
+}
+
+impl Flags {
+    fn subject<'a>(&self, node: &'a Node, agents: &Agents) -> Subject<'a> {
+        let told = agents.profile(node);
+        let is_known = told.is_some();
+        let agent = told.unwrap_or_else(|| Profile {
+            taint: names::taint(DEFAULT_TAINT).unwrap_or_default(),
+            ..Profile::default()
+        });
+        let window =
+            agent.window_seconds.map(|seconds| Duration::from_secs(seconds).min(Simulation::MAX_WINDOW));
+        Subject {
+            node,
+            is_known,
+            is_armed: agents.protection(node) == Protection::Armed,
+            rules: self.pods.rules_of(&agent),
+            window: self.deadline.or(window).unwrap_or(SHORTEST_WINDOW),
+            taint: agent.taint,
+            lacks: agent.lacks,
+        }
+    }
 }

@@ -19,6 +19,8 @@ use crate::node::Marking;
 use crate::notice::node::NodeRule;
 use crate::notice::{CloudSettings, ProviderChoice};
 
+pub const DEFAULT_TAINT: &str = "last-call/terminating:NoSchedule";
+
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
@@ -147,7 +149,7 @@ impl NoticeFlags {
 #[command(next_help_heading = "Node")]
 pub struct NodeFlags {
     /// The taint for a node that is being drained: KEY[=VALUE]:EFFECT, KEY:VALUE:EFFECT or none. NoExecute is refused
-    #[arg(long, value_name = "TAINT", default_value = "last-call/terminating:NoSchedule", value_parser = names::taint)]
+    #[arg(long, value_name = "TAINT", default_value = DEFAULT_TAINT, value_parser = names::taint)]
     taint: Maybe<Taint>,
 
     /// Set this annotation to "true" on the Node while last-call has it cordoned

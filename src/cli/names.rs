@@ -63,6 +63,13 @@ pub fn node_rule(text: &str) -> Result<NodeRule, String> {
     Ok(NodeRule { kind, place, key: key.into(), value: value.map(String::from) })
 }
 
+pub fn label(text: &str) -> Result<String, String> {
+    let key = text.trim();
+    is_key(key)
+        .then(|| key.into())
+        .ok_or_else(|| "expected a label's key with no value, such as topology.kubernetes.io/zone".into())
+}
+
 pub fn annotation(text: &str) -> Result<String, String> {
     let key = text.trim();
     if key == node::ANNOTATION {

@@ -72,10 +72,9 @@ impl Fleet {
         .await
     }
 
-    /// Those that are on a node and have not finished.
+    /// Those that have not finished.
     pub async fn pods(&self) -> Result<Vec<Pod>, NodeError> {
-        let params =
-            ListParams::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+        let params = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
         self.list(Query::new(api::<core::Pod>(None), ["list pods"; 2], params, decode::pod)).await
     }
 

@@ -4,17 +4,35 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Uid, Workload};
+use super::{Controller, Uid, Workload};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Audit {
+    /// The shortest, if the nodes' differ.
     pub deadline_seconds: u64,
+    #[serde(skip)]
+    pub longest_deadline_seconds: u64,
+    /// The label whose nodes were taken away together.
+    pub by: Option<String>,
     /// How many nodes, and how many pods on them, were looked at.
     pub nodes: usize,
     pub pods: usize,
     /// Only those with a finding, the worst first.
     pub workloads: Vec<AuditedWorkload>,
+    pub replaced: Vec<Replaced>,
+    /// What was assumed of the agents, or is amiss with them.
+    pub remarks: Vec<String>,
+}
+
+/// A workload that has no outage only because it is replaced first.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replaced {
+    #[serde(flatten)]
+    pub workload: Workload,
+    /// Counted from the notice.
+    pub ready_within_seconds: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,8 +63,10 @@ pub struct Harm {
 pub enum HarmKind {
     Outage,
     PodLost,
+    WorkLost,
     BudgetOverridden,
     JobCharged,
+    IgnoresCordon,
     BudgetAtRisk,
     GraceCut,
     SettingIgnored,
@@ -54,8 +74,10 @@ pub enum HarmKind {
 
 pub struct Job {
     pub uid: Uid,
-    /// The name of the one that made it.
-    pub cron_job_name: Option<String>,
+    /// A CronJob, or an operator's object.
+    pub owner: Option<Controller>,
+    /// A `podFailurePolicy` needs `restartPolicy: Never`.
+    pub never_restarts: bool,
     /// Its `podFailurePolicy` does not count a pod with `DisruptionTarget` as a failure.
     pub ignores_disruptions: bool,
 }

@@ -19,7 +19,7 @@ mod simulation;
 mod status;
 mod workload;
 
-pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job};
+pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job, Replaced};
 pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
 pub use self::hold::{Clearance, Held};
@@ -35,7 +35,7 @@ pub use self::plan::{
     DrainMode, DrainSpec, Grace, Method, Objection, Outcome, PerTier, Plan, RemovalPlan, ReplacementPlan,
     Schedule, Skip, Skipped, Step, Tier, Wish,
 };
-pub use self::pod::{Exit, Phase, Pod, PodId, Uid};
+pub use self::pod::{Exit, Phase, Pod, PodId, Toleration, Uid};
 pub use self::protection::{Ability, Exposure, FlagValues, Profile, Protection, Unarmed};
 pub use self::record::{
     ActiveNotice, AgentState, Drain, DrainState, Entry, Lease, NodeMark, Record, Served, Taint,

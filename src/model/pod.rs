@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BuiltIn, Controller, ObjectName, OwnerKind, Workload, keys};
+use super::{BuiltIn, Controller, ObjectName, OwnerKind, Taint, Workload, keys};
 
 /// An object's `metadata.uid`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -70,6 +70,8 @@ pub struct Pod {
     pub is_pinned: bool,
     /// It requires an anti-affinity or a spread that is wider than a host, such as one pod for each zone.
     pub repels_widely: bool,
+    /// Empty unless one of them matches the cordon.
+    pub tolerations: Vec<Toleration>,
     /// The kubelet has stopped it in a graceful shutdown, and leaves its object behind.
     pub was_shut_down: bool,
     /// Of its containers that have ended, by name.
@@ -102,6 +104,24 @@ pub struct Pod {
     pub acts_as_daemon: bool,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+impl Toleration {
+    pub fn matches(&self, taint: &Taint) -> bool {
+        let fits = |own: &str, theirs: &str| own.is_empty() || own == theirs;
+        fits(&self.key, &taint.key)
+            && fits(&self.effect, &taint.effect)
+            && (self.operator == "Exists" || self.value == taint.value)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Exit {
     pub code: i32,
@@ -127,6 +147,9 @@ pub enum Phase {
 }
 
 impl Pod {
+    /// The API's default for `terminationGracePeriodSeconds`.
+    pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
     pub fn is_owned_by(&self, kind: BuiltIn) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.kind == OwnerKind::BuiltIn(kind))
     }

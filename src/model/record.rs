@@ -122,6 +122,12 @@ pub struct Taint {
     pub effect: String,
 }
 
+impl Taint {
+    pub fn of_cordon() -> Self {
+        Self { key: NodeMark::CORDON_TAINT.into(), value: String::new(), effect: "NoSchedule".into() }
+    }
+}
+
 /// What the agent must still know after a restart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -14,8 +14,6 @@ const AFTER_SLEEP: Duration = Duration::from_secs(5);
 /// at leisure, and a web server needs no longer.
 const SHRUNK: Duration = Duration::from_secs(5);
 const SHRUNK_AFTER_SLEEP: Duration = Duration::from_secs(2);
-/// A pod that asks for more than the default grace has a reason, and keeps its minimum.
-const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// Reads that are slow get at least an eighth of the tier's time: when a whole pool goes, the server is slow.
 const SHARE_FOR_READS: u32 = 8;
 /// How long before its whole grace would stop fitting a pod that cannot move is stopped.
@@ -61,7 +59,8 @@ impl Timing {
             let sleep =
                 plan.pre_stop_sleep.filter(|sleep| plan.min_grace.is_none() && *sleep < end.since(begins));
             let min_grace = sleep.map_or(floor, |sleep| floor.max(sleep + AFTER_SLEEP));
-            let may_shrink = plan.min_grace.is_none() && plan.grace_asked <= DEFAULT_GRACE;
+            // A pod that asks for more than the default grace has a reason, and keeps its minimum.
+            let may_shrink = plan.min_grace.is_none() && plan.grace_asked <= Pod::DEFAULT_GRACE;
             let least = SHRUNK.max(sleep.unwrap_or_default() + SHRUNK_AFTER_SLEEP);
             let shrunk = if may_shrink { least.min(min_grace) } else { min_grace };
             Bounds { cut_off, end, last_cut_off: cut_offs.node, floor, min_grace, shrunk }

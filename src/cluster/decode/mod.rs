@@ -18,7 +18,7 @@ pub use self::placement::NodeSelector;
 pub use self::pod::{pod, pod_by_metadata};
 pub use self::workload::{deployment, replica_set, service};
 use super::pods::CONDITION;
-use crate::model::{BuiltIn, Controller, Job, OwnerKind, PackedBudget, Uid};
+use crate::model::{Controller, Job, OwnerKind, PackedBudget, Uid};
 
 #[derive(Deserialize)]
 pub struct Object<Spec, Status> {
@@ -63,15 +63,15 @@ pub fn job(json: &str) -> serde_json::Result<Job> {
     let items = |value: Option<&serde_json::Value>| {
         value.and_then(|value| value.as_array()).cloned().unwrap_or_default()
     };
-    let ignores_disruptions =
-        items(spec.unwrap_or_default().pointer("/podFailurePolicy/rules")).iter().any(|rule| {
-            let is_disruption =
-                |pattern: &serde_json::Value| pattern["type"] == CONDITION && pattern["status"] == "True";
-            rule["action"] == "Ignore" && items(rule.get("onPodConditions")).iter().any(is_disruption)
-        });
-    let mut owners = metadata.owner_references.into_iter().map(Controller::from);
-    let cron_job = owners.find(|owner| owner.kind == OwnerKind::BuiltIn(BuiltIn::CronJob));
-    Ok(Job { uid: metadata.uid, cron_job_name: cron_job.map(|owner| owner.name), ignores_disruptions })
+    let spec = spec.unwrap_or_default();
+    let ignores_disruptions = items(spec.pointer("/podFailurePolicy/rules")).iter().any(|rule| {
+        let is_disruption =
+            |pattern: &serde_json::Value| pattern["type"] == CONDITION && pattern["status"] == "True";
+        rule["action"] == "Ignore" && items(rule.get("onPodConditions")).iter().any(is_disruption)
+    });
+    let never_restarts = spec.pointer("/template/spec/restartPolicy").is_some_and(|policy| policy == "Never");
+    let owner = metadata.owner_references.into_iter().find(|owner| owner.controller).map(Controller::from);
+    Ok(Job { uid: metadata.uid, owner, never_restarts, ignores_disruptions })
 }
 
 pub fn budget(json: &str) -> serde_json::Result<PackedBudget> {

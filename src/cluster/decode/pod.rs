@@ -10,11 +10,9 @@ use super::placement::{Affinity, Topology};
 use super::pre_stop::Lifecycle;
 use super::{Metadata, Object};
 use crate::cluster::pods::{CONDITION, OVERRIDE, REASON};
-use crate::model::{Conditions, Controller, Exit, Phase, Pod, PodId, keys};
+use crate::model::{Conditions, Controller, Exit, Phase, Pod, PodId, Taint, Toleration, keys};
 
 const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-/// The API's default for `terminationGracePeriodSeconds`.
-const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,6 +21,7 @@ struct PodSpec {
     node_selector: BTreeMap<String, String>,
     affinity: Affinity,
     topology_spread_constraints: Vec<Topology>,
+    tolerations: Vec<Toleration>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     priority: i32,
@@ -211,7 +210,11 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
     let (ready, scheduled) = (status.conditions.get_true("Ready"), status.conditions.get("PodScheduled"));
     let mut host_paths = spec.volumes.iter().flat_map(|volume| &volume.host_path);
     let lifecycles = spec.containers.iter().chain(&spec.init_containers).flat_map(|it| &it.lifecycle);
+    let cordon = Taint::of_cordon();
     Pod {
+        tolerations: Some(spec.tolerations)
+            .filter(|all| all.iter().any(|it| it.matches(&cordon)))
+            .unwrap_or_default(),
         pre_stop_sleep: lifecycles.filter_map(Lifecycle::pre_stop_sleep).max(),
         is_pinned: spec.affinity.is_pinned_to(&spec.node_name, &spec.node_selector),
         repels_widely: spec.affinity.repels_widely(&spec.topology_spread_constraints),
@@ -229,7 +232,7 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
         controller: controller.map(Controller::from),
         images: spec.containers.into_iter().filter_map(|container| container.image).collect(),
         priority: spec.priority,
-        grace: spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, seconds),
+        grace: spec.termination_grace_period_seconds.map_or(Pod::DEFAULT_GRACE, seconds),
         phase: match status.phase.as_str() {
             "" | "Pending" => Phase::Pending,
             "Succeeded" => Phase::Succeeded,
@@ -326,7 +329,7 @@ mod tests {
 
         assert_eq!(
             (salvaged.id.uid, salvaged.phase, salvaged.grace),
-            ("1".into(), Phase::Running, DEFAULT_GRACE)
+            ("1".into(), Phase::Running, Pod::DEFAULT_GRACE)
         );
     }
 }

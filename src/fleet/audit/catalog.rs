@@ -6,14 +6,14 @@ use kube::core::SelectorExt;
 
 use crate::clock::{Moment, Skew};
 use crate::cluster::Fleet;
-use crate::model::{Deployment, ObjectName, Owners, Pod, Replica, ReplicaSet, Service};
+use crate::model::{Deployment, ObjectName, Owners, Pod, Replica, ReplicaSet, Service, Services, Workload};
 use crate::plan::{Found, Lookup};
 use crate::progress::Reporter;
 
 #[derive(Default)]
 pub struct Catalog {
-    /// By namespace.
-    services: BTreeMap<String, Vec<Service>>,
+    /// By namespace. `None` if they could not be listed.
+    services: Option<BTreeMap<String, Services>>,
     replica_sets: BTreeMap<ObjectName, ReplicaSet>,
     deployments: BTreeMap<ObjectName, Deployment>,
     skew: Skew,
@@ -25,23 +25,51 @@ impl Catalog {
         let mut catalog = Self::default();
         match tokio::try_join!(fleet.services(), fleet.replica_sets(), fleet.deployments()) {
             Ok((services, replica_sets, deployments)) => {
+                let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
                 for (namespace, service) in services {
-                    catalog.services.entry(namespace).or_default().push(service);
+                    by_namespace.entry(namespace).or_default().push(service);
                 }
+                catalog.services = Some(
+                    by_namespace.into_iter().map(|(name, all)| (name, Services::from_iter(all))).collect(),
+                );
                 catalog.replica_sets.extend(replica_sets.into_iter().map(|set| (set.id.clone(), set)));
                 catalog.deployments.extend(deployments.into_iter().map(|it| (it.id.clone(), it)));
             }
-            Err(error) => reporter.warn(format!("no pod is taken to be replaced first: {error}")),
+            Err(error) => reporter.warn(format!(
+                "every workload is taken to have clients, and none to be replaced first: {error}"
+            )),
         }
         Self { skew: fleet.client().skew(), ..catalog }
     }
 
-    /// `pods` are by the name of their Deployment.
-    pub fn find(&self, lookup: Lookup, pods: &BTreeMap<Option<ObjectName>, Vec<&Pod>>, now: Moment) -> Found {
+    /// Those that select the pod. `None` if that is not known.
+    pub fn services<'a>(&'a self, pod: &'a Pod) -> Option<Vec<&'a Service>> {
+        Some(
+            self.services
+                .as_ref()?
+                .get(&pod.id.namespace)
+                .into_iter()
+                .flat_map(|all| all.selecting(pod))
+                .collect(),
+        )
+    }
+
+    pub fn deployment(&self, pod: &Pod) -> Option<&Deployment> {
+        self.deployments.get(&pod.beside(pod.deployment_name()?))
+    }
+
+    /// `pods` are by their workload. Those on the nodes in `lost` will be marked by their own drains.
+    pub fn find(
+        &self,
+        lookup: Lookup,
+        pods: &BTreeMap<Workload, Vec<&Pod>>,
+        lost: &BTreeSet<&str>,
+        now: Moment,
+    ) -> Found {
         match lookup {
             Lookup::Services(namespace) => {
-                let services = self.services.get(&namespace).into_iter().flatten().cloned().collect();
-                Found::Services(namespace, services)
+                let services = self.services.as_ref().and_then(|all| all.get(&namespace)).cloned();
+                Found::Services(namespace, services.unwrap_or_default())
             }
             Lookup::Owners(id) => {
                 let replica_set = self.replica_sets.get(&id).cloned();
@@ -51,13 +79,24 @@ impl Catalog {
                 Found::Owners(id, Owners { replica_set, deployment: deployment.cloned() }.into())
             }
             Lookup::Replicas(selector) => {
-                let former = ObjectName { name: selector.former_name.clone(), ..selector.deployment.clone() };
+                let ObjectName { namespace, name } = &selector.deployment;
                 let labels = self.deployments.get(&selector.deployment).map(|it| &it.selector);
-                let names = BTreeSet::from([selector.deployment.clone(), former].map(Some));
+                let named = |name: &String| Workload {
+                    namespace: namespace.clone(),
+                    name: name.clone(),
+                    kind: "Deployment".into(),
+                };
+                let names = BTreeSet::from([name, &selector.former_name].map(named));
                 let nearby = names.iter().filter_map(|name| pods.get(name)).flatten();
                 let selected = nearby.filter(|pod| labels.is_some_and(|labels| labels.matches(&pod.labels)));
-                let replicas =
-                    selected.filter_map(|pod| Replica::of(pod, &selector, self.skew, now)).collect();
+                let marked = |it: Replica| Replica {
+                    is_disruption_target: it.is_disruption_target || lost.contains(&*it.node),
+                    ..it
+                };
+                let replicas = selected
+                    .filter_map(|pod| Replica::of(pod, &selector, self.skew, now))
+                    .map(marked)
+                    .collect();
                 Found::Replicas(selector, replicas)
             }
             // When a pod stops has no bearing on any finding.

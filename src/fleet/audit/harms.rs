@@ -1,37 +1,30 @@
-//! Each way in which a drain can hurt one pod's workload, with its remedy.
+//! Each way in which a drain can hurt one pod's workload, with its remedy. Outages are in `outage`.
 
 use std::time::Duration;
 
-use crate::clock::Moment;
+use super::loss::{Drain, Loss, key};
 use crate::format::span;
-use crate::model::{Budget, Grace, Harm, HarmKind, Job, Method, Plan, Pod, Step};
-use crate::plan::Rules;
+use crate::model::{Ability, Budget, Grace, Harm, HarmKind, NodeMark, OwnerKind, Pod, Step};
+
+/// The one remedy that asks nothing of the program.
+pub const KEEP_OFF: &str = "keep it off these nodes, with a nodeSelector or a node affinity";
 
 /// One pod in the plan of its node.
 pub struct Case<'a> {
     pub pod: &'a Pod,
     pub step: &'a Step,
-    pub plan: &'a Plan,
-    pub start: Moment,
-    pub rules: &'a Rules,
-    /// All pods of its node, and their budgets.
-    pub neighbours: &'a [&'a Pod],
-    pub budgets: &'a [Budget],
-    /// Its workload's pods that are serving, on any node.
-    pub replicas: &'a [&'a Pod],
-    pub job: Option<&'a Job>,
+    pub drain: &'a Drain<'a>,
+    pub loss: &'a Loss<'a>,
 }
 
 impl Case<'_> {
-    pub fn harms(&self) -> impl Iterator<Item = Harm> {
-        let budget = self.budget();
-        // A budget that can open by itself keeps a replica serving.
-        let outage =
-            self.outage().filter(|_| budget.as_ref().is_none_or(|harm| harm.kind != HarmKind::BudgetAtRisk));
-        [outage, self.lost(), budget, self.job(), self.grace(), self.setting()].into_iter().flatten()
+    pub fn harms(&self) -> impl Iterator<Item = Harm> + use<> {
+        [self.lost(), self.budget(), self.job(), self.cordon(), self.grace(), self.setting()]
+            .into_iter()
+            .flatten()
     }
 
-    fn harm(
+    pub fn harm(
         &self,
         kind: HarmKind,
         weight: usize,
@@ -47,49 +40,56 @@ impl Case<'_> {
         }
     }
 
-    fn outage(&self) -> Option<Harm> {
-        let Self { pod, replicas, .. } = self;
-        let serves = pod.is_serving() && !pod.is_bare() && !pod.is_daemon() && !pod.can_complete;
-        let is_replaced =
-            |step: &Step| step.method == Method::Replace && replicas.iter().any(|it| it.id == step.pod);
-        if !serves
-            || replicas.iter().any(|other| other.node != pod.node)
-            || self.plan.steps.iter().any(is_replaced)
-        {
-            return None;
-        }
-        let may_ask = self.step.removal_plan.may_replace() && self.step.obstacle.is_none();
-        let (detail, remedy): (String, _) = match (replicas.len(), may_ask) {
-            (1, true) => (
-                "its only replica stops before another is Ready".into(),
-                "run a second replica on another node, or annotate its pods with last-call/removal: replace",
-            ),
-            (1, false) => (
-                "its only replica stops before another is Ready".into(),
-                "run a second replica on another node",
-            ),
-            (all, _) => (
-                format!("all {all} replicas are on one node, and stop before another is Ready"),
-                "spread them with topologySpreadConstraints, and add a PodDisruptionBudget with maxUnavailable: 1",
-            ),
-        };
-        let obstacle = self.step.obstacle.as_ref().map(|why| format!(", as {why}")).unwrap_or_default();
-        Some(self.harm(HarmKind::Outage, replicas.len(), detail + &obstacle, remedy))
+    /// How long after the notice it is removed at the latest.
+    pub fn wait(&self) -> Option<Duration> {
+        Some(self.step.waits_until?.since(self.loss.planning.now))
+    }
+
+    /// Its workload's pods, on any node or none.
+    pub fn replicas(&self) -> impl Iterator<Item = &Pod> {
+        self.loss.planning.by_workload.get(&self.step.workload).into_iter().flatten().copied()
+    }
+
+    /// The remedy for a workload that has the replica which it needs, only not Ready.
+    pub fn mend_other_replica(&self) -> Option<String> {
+        let other = self.replicas().find(|pod| !pod.ready && !self.loss.going.contains(&pod.id.uid))?;
+        Some(format!(
+            "get its other replica Ready: see kubectl describe pod -n {} {}",
+            other.id.namespace, other.id.name
+        ))
+    }
+
+    /// `None` if several select it.
+    fn only_budget(&self) -> Option<&Budget> {
+        let mut selecting = self.drain.budgets.iter().copied().filter(|budget| budget.selects(self.pod));
+        selecting.next().filter(|_| selecting.next().is_none())
+    }
+
+    pub fn budget_can_open(&self) -> bool {
+        self.only_budget().is_some_and(|budget| budget.disruptions_allowed > 0)
     }
 
     fn lost(&self) -> Option<Harm> {
-        let remedy = "run it from a Deployment, a StatefulSet or a Job";
-        self.pod.is_bare().then(|| self.harm(HarmKind::PodLost, 0, "no controller would replace it", remedy))
+        if self.pod.is_bare() {
+            let remedy = if self.pod.can_complete {
+                "run it from a Job"
+            } else {
+                "run it from a Deployment or a StatefulSet"
+            };
+            return Some(self.harm(HarmKind::PodLost, 0, "no controller would replace it", remedy));
+        }
+        let detail =
+            format!("its work is cut short, and fails unless its {} tries it again", self.step.workload.kind);
+        (self.pod.can_complete && self.pod.is_run_by_an_operator())
+            .then(|| self.harm(HarmKind::WorkLost, 0, detail, KEEP_OFF))
     }
 
     fn budget(&self) -> Option<Harm> {
         let name = self.step.blocked_by()?;
-        let selecting: Vec<_> = self.budgets.iter().filter(|budget| budget.selects(self.pod)).collect();
-        let wait = self.step.waits_until.map(|until| until.since(self.start));
-        let end = wait.map_or("the pod runs until the power goes".into(), |wait| {
+        let end = self.wait().map_or("the pod runs until the power goes".into(), |wait| {
             format!("it is overridden after {}", span(wait))
         });
-        let [budget] = selecting.as_slice() else {
+        let Some(budget) = self.only_budget() else {
             let detail = format!("{name} and another budget both select it, so no eviction works, and {end}");
             return Some(self.harm(
                 HarmKind::BudgetOverridden,
@@ -98,59 +98,96 @@ impl Case<'_> {
                 "keep one PodDisruptionBudget for these pods",
             ));
         };
-        let here = self.neighbours.iter().filter(|pod| pod.is_serving() && budget.covers(pod)).count();
+        let together = self.loss.covered.get(&key(budget)).copied().unwrap_or_default();
+        let loosen =
+            format!("give the budget maxUnavailable: {}, in place of its present limit", together.max(1));
         let (kind, detail, remedy) = match budget.disruptions_allowed {
+            0 if !self.pod.ready => (
+                HarmKind::BudgetOverridden,
+                format!("budget {name} keeps even a pod that is not Ready, so {end}"),
+                "give the budget unhealthyPodEvictionPolicy: AlwaysAllow".into(),
+            ),
             0 if self.pod.is_run_by_an_operator() => (
                 HarmKind::BudgetAtRisk,
                 format!("budget {name} allows no eviction; unless its operator moves the work first, {end}"),
-                "make sure that its operator switches over on a cordon, or keep it off nodes that can be reclaimed",
+                KEEP_OFF.into(),
             ),
             0 => (
                 HarmKind::BudgetOverridden,
                 format!("budget {name} allows no eviction, so {end}"),
-                "add a replica on another node, or loosen the budget",
+                self.mend_other_replica().unwrap_or(loosen),
             ),
             allowed => {
-                let rounds = u32::try_from(here.div_ceil(allowed).saturating_sub(1)).unwrap_or(u32::MAX);
-                let each = wait
-                    .and_then(|wait| wait.checked_div(rounds))
-                    .map(|each: Duration| format!("within {}", span(each)));
+                let rounds = u32::try_from(together.div_ceil(allowed).saturating_sub(1)).unwrap_or(u32::MAX);
+                let each = self.wait().and_then(|wait| wait.checked_div(rounds));
+                let each = each.map_or("in time".into(), |each| format!("within {}", span(each)));
                 (
                     HarmKind::BudgetAtRisk,
                     format!(
-                        "{here} pods share a node, and budget {name} lets {allowed} go at a time; \
-                         unless each replacement is Ready {}, {end}",
-                        each.as_deref().unwrap_or("in time")
+                        "{together} pods go together, and budget {name} lets {allowed} go at a time; \
+                         unless each replacement is Ready {each}, {end}"
                     ),
-                    "spread them with topologySpreadConstraints",
+                    format!("place them so that at most {allowed} go together, as with a pod anti-affinity"),
                 )
             }
         };
-        Some(self.harm(kind, here, detail, remedy))
+        Some(self.harm(kind, together, detail, remedy))
     }
 
     fn job(&self) -> Option<Harm> {
-        let detail = "a disruption counts against its backoffLimit";
-        let remedy = "add a podFailurePolicy rule with action: Ignore on the pod condition DisruptionTarget";
-        (!self.job?.ignores_disruptions).then(|| self.harm(HarmKind::JobCharged, 0, detail, remedy))
+        const RULE: &str =
+            "a podFailurePolicy rule with action: Ignore on the pod condition DisruptionTarget";
+
+        let job = self.loss.planning.inventory.job_of(self.pod)?;
+        let remedy = match &job.owner {
+            _ if job.ignores_disruptions && !self.drain.subject.lacks.contains(&Ability::Mark) => {
+                return None;
+            }
+            _ if job.ignores_disruptions => {
+                "let its agent patch pods/status, so that the pod gets DisruptionTarget".into()
+            }
+            // Its user does not write this Job.
+            Some(owner) if matches!(owner.kind, OwnerKind::Custom(_)) => KEEP_OFF.into(),
+            _ if job.never_restarts => format!("give the Job's manifest {RULE}"),
+            _ => format!("give the Job's manifest restartPolicy: Never, and {RULE}"),
+        };
+        Some(self.harm(HarmKind::JobCharged, 0, "a disruption counts against its backoffLimit", remedy))
+    }
+
+    fn cordon(&self) -> Option<Harm> {
+        let Self { pod, drain, .. } = self;
+        let taint = drain.subject.taint.as_ref().filter(|_| !drain.subject.lacks.contains(&Ability::Taint));
+        let is_kept_off = taint.is_some_and(|taint| {
+            taint.effect == "NoSchedule"
+                && !pod.tolerations.iter().any(|toleration| toleration.matches(taint))
+        });
+        let returns = !pod.tolerations.is_empty() && !is_kept_off && !pod.is_daemon() && !pod.is_bare();
+        let detail = "it tolerates the cordon, so its replacement may land on the node that is going, and go down with it";
+        let remedy = format!(
+            "let none of its tolerations match {}; one with no key matches every taint",
+            NodeMark::CORDON_TAINT
+        );
+        returns.then(|| self.harm(HarmKind::IgnoresCordon, 0, detail, remedy))
     }
 
     fn grace(&self) -> Option<Harm> {
-        let [gets, asks] = [self.step.grace_if_prompt, Grace::within(self.step.removal_plan.grace_asked)]
-            .map(Grace::seconds);
+        let (asked, given) = (self.step.removal_plan.grace_asked, self.step.grace_if_prompt);
+        // Nobody has chosen the default, and most such pods stop in a moment.
+        let is_needed = asked != Pod::DEFAULT_GRACE || self.pod.pre_stop_sleep >= Some(given.duration());
+        let [gets, asks] = [given, Grace::within(asked)].map(Grace::seconds);
         let lost = usize::try_from(asks.saturating_sub(gets)).unwrap_or(usize::MAX);
         let detail = format!("it may get only {gets}s of its {asks}s to stop");
         let remedy = format!("make it stop within {gets}s, and set terminationGracePeriodSeconds to that");
-        self.step.is_shortened().then(|| self.harm(HarmKind::GraceCut, lost, detail, remedy))
+        (is_needed && self.step.is_shortened()).then(|| self.harm(HarmKind::GraceCut, lost, detail, remedy))
     }
 
     fn setting(&self) -> Option<Harm> {
-        let detail = self.rules.warnings(self.pod).next()?;
+        let detail = self.drain.subject.rules.warnings(self.pod).next()?;
         Some(self.harm(
             HarmKind::SettingIgnored,
             0,
             detail,
-            "correct the annotation; docs/reference.md lists them",
+            "correct or remove the annotation; docs/reference.md lists them",
         ))
     }
 }

@@ -1,7 +1,9 @@
-//! What a notice would cost each workload, by the real planner. Each node is taken away by itself.
+//! What a notice would cost each workload, by the real planner and with each agent's own settings.
 
 mod catalog;
 mod harms;
+mod loss;
+mod outage;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,14 +11,27 @@ use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use self::catalog::Catalog;
-use self::harms::Case;
-use crate::clock::Moment;
+use self::loss::{Loss, Planning};
+use self::outage::Prospect;
 use crate::cluster::{Fleet, NodeError};
+use crate::format::count;
 use crate::model::{
-    Audit, AuditedWorkload, Budget, DrainSpec, Harm, HarmKind, Job, Node, Pod, Uid, Workload,
+    Ability, Audit, AuditedWorkload, Budget, Harm, HarmKind, Job, Node, Pod, Replaced, Taint, Uid, Workload,
 };
-use crate::plan::{Planner, Rules, Workloads};
+use crate::plan::Rules;
 use crate::progress::Reporter;
+
+/// A node that is audited, and what its agent would do.
+pub struct Subject<'a> {
+    pub node: &'a Node,
+    /// If not, the rest is what a default install would do.
+    pub is_known: bool,
+    pub is_armed: bool,
+    pub rules: Rules,
+    pub window: Duration,
+    pub taint: Option<Taint>,
+    pub lacks: Vec<Ability>,
+}
 
 /// The whole cluster, as a workload's other replicas may be on any node.
 pub struct Inventory {
@@ -30,63 +45,41 @@ pub struct Inventory {
 impl Inventory {
     pub async fn take(fleet: &Fleet, reporter: &Reporter) -> Result<Self, NodeError> {
         let catalog = async { Ok(Catalog::take(fleet, reporter).await) };
-        let (pods, listed, jobs, catalog) =
+        let (pods, budgets, jobs, catalog) =
             tokio::try_join!(fleet.pods(), fleet.budgets(), fleet.jobs(), catalog)?;
-        let mut budgets = BTreeMap::<_, Vec<_>>::new();
-        for budget in listed.unpack() {
-            budgets.entry(budget.namespace.clone()).or_default().push(budget);
-        }
         Ok(Self {
             pods,
-            budgets,
+            budgets: group(budgets.unpack(), |budget| budget.namespace.clone()),
             jobs: jobs.into_iter().map(|job| (job.uid.clone(), job)).collect(),
             catalog,
         })
     }
 
-    /// With a `namespace`, only its workloads are reported.
-    pub fn audit(&self, nodes: &[Node], namespace: Option<&str>, rules: &Rules, window: Duration) -> Audit {
-        let now = Moment::now();
-        let spec = DrainSpec::manual(now, Some(now + window));
+    /// The nodes that share a value of the label `by` go together, and each other one alone. With a `namespace`,
+    /// only its workloads are reported.
+    pub fn audit(&self, subjects: &[Subject], by: Option<&str>, namespace: Option<&str>) -> Audit {
+        let value = |subject: &Subject| subject.node.metadata.labels.get(by?).cloned();
+        let groups =
+            group(subjects, |subject| value(subject).ok_or_else(|| subject.node.metadata.name.clone()));
+        let can_spread = groups.keys().filter(|value| value.is_ok()).count() > 1;
         let is_wanted = |pod: &Pod| namespace.is_none_or(|namespace| pod.id.namespace == namespace);
-        let by_node = group(&self.pods, |pod| pod.node.as_str());
-        let replicas = group(self.pods.iter().filter(|pod| pod.is_serving()), |pod| self.workload(pod));
-        let (mut found, mut count) = (BTreeMap::<_, BTreeMap<_, _>>::new(), 0);
-        let by_deployment = group(&self.pods, |pod| pod.deployment_name().map(|name| pod.beside(name)));
-        let mut workloads = Workloads::default();
-        for pods in nodes.iter().filter_map(|node| by_node.get(node.metadata.name.as_str())) {
-            count += pods.iter().filter(|pod| is_wanted(pod)).count();
-            let budgets = self.budgets_of(pods);
-            let plan = loop {
-                let planner =
-                    Planner { rules, spec: &spec, pods, budgets: Some(&budgets), workloads: &workloads };
-                let unread = planner.lookups(now);
-                if unread.is_empty() {
-                    break planner.forecast(now);
+        let (mut found, mut replaced) = (BTreeMap::<_, BTreeMap<_, _>>::new(), BTreeMap::new());
+        let (mut planning, mut pods) = (Planning::new(self), 0);
+        for (value, subjects) in &groups {
+            let loss = Loss { label: by.zip(value.as_deref().ok()), can_spread, ..planning.lose(subjects) };
+            pods += loss.pods().filter(|pod| is_wanted(pod)).count();
+            let cases = loss.cases().filter(|case| is_wanted(case.pod));
+            for (workload, cases) in group(cases, |case| self.workload(case.pod)) {
+                let mut harms: Vec<_> = cases.iter().flat_map(harms::Case::harms).collect();
+                match Prospect::of(&cases) {
+                    Prospect::StaysUp => {}
+                    Prospect::Outage(harm) => harms.push(harm),
+                    Prospect::Replaced(within) => {
+                        let least = replaced.entry(workload.clone()).or_insert(within);
+                        *least = within.min(*least);
+                    }
                 }
-                for lookup in unread {
-                    workloads.insert(self.catalog.find(lookup, &by_deployment, now));
-                }
-            };
-            for step in &plan.steps {
-                let Some(pod) =
-                    pods.iter().find(|pod| pod.id == step.pod && pod.is_active() && is_wanted(pod))
-                else {
-                    continue;
-                };
-                let workload = self.workload(pod);
-                let case = Case {
-                    pod,
-                    step,
-                    start: now,
-                    rules,
-                    plan: &plan,
-                    neighbours: pods,
-                    budgets: &budgets,
-                    replicas: replicas.get(&workload).map_or(&[], Vec::as_slice),
-                    job: self.job_of(pod),
-                };
-                for harm in case.harms() {
+                for harm in harms {
                     keep_worst(found.entry(workload.clone()).or_default(), harm);
                 }
             }
@@ -98,38 +91,60 @@ impl Inventory {
         let mut workloads: Vec<_> = found.into_iter().map(audited).collect();
         workloads
             .sort_by_key(|audited| audited.findings.first().map(|harm| (harm.kind, Reverse(harm.weight))));
-        Audit { deadline_seconds: window.as_secs(), nodes: nodes.len(), pods: count, workloads }
-    }
-
-    fn budgets_of(&self, pods: &[&Pod]) -> Vec<Budget> {
-        let mut budgets = Vec::new();
-        for (namespace, pods) in group(pods.iter().copied(), |pod| &pod.id.namespace) {
-            let nearby = self.budgets.get(namespace).into_iter().flatten();
-            budgets.extend(nearby.filter(|budget| pods.iter().any(|pod| budget.selects(pod))).cloned());
+        let replaced = replaced.into_iter();
+        let windows = subjects.iter().map(|subject| subject.window.as_secs());
+        Audit {
+            deadline_seconds: windows.clone().min().unwrap_or_default(),
+            longest_deadline_seconds: windows.max().unwrap_or_default(),
+            by: by.map(String::from),
+            nodes: subjects.len(),
+            pods,
+            workloads,
+            replaced: replaced
+                .map(|(workload, within)| Replaced { workload, ready_within_seconds: within.as_secs() })
+                .collect(),
+            remarks: remarks(subjects),
         }
-        budgets
     }
 
     fn job_of(&self, pod: &Pod) -> Option<&Job> {
         self.jobs.get(&pod.controller.as_ref()?.uid)
     }
 
+    /// For a Job's pod, what has made the Job, as that is where a remedy goes.
     fn workload(&self, pod: &Pod) -> Workload {
-        let owner = pod.controller.as_ref().map(|owner| (owner.kind.name(), owner.name.as_str()));
-        let deployment = || Some(("Deployment", pod.deployment_name()?));
-        let cron_job = || Some(("CronJob", self.job_of(pod)?.cron_job_name.as_deref()?));
-        let (kind, name) = deployment().or_else(cron_job).or(owner).unwrap_or(("Pod", &pod.id.name));
-        Workload { namespace: pod.id.namespace.clone(), name: name.into(), kind: kind.into() }
+        match self.job_of(pod).and_then(|job| job.owner.as_ref()) {
+            Some(owner) => {
+                Workload { name: owner.name.clone(), kind: owner.kind.name().into(), ..pod.workload() }
+            }
+            None => pod.workload(),
+        }
     }
 }
 
-fn group<'a, K: Ord>(
-    pods: impl IntoIterator<Item = &'a Pod>,
-    key: impl Fn(&'a Pod) -> K,
-) -> BTreeMap<K, Vec<&'a Pod>> {
+fn remarks(subjects: &[Subject]) -> Vec<String> {
+    let remark = |applies: fn(&Subject) -> bool, text: &str| {
+        let nodes = subjects.iter().filter(|subject| applies(subject)).count();
+        (nodes > 0).then(|| format!("On {}, {text}.", count(nodes, "node")))
+    };
+    let remarks = [
+        remark(
+            |it| !it.is_armed,
+            "no agent is armed, and this is what an armed one would do: see last-call status",
+        ),
+        remark(|it| !it.is_known, "no agent tells its settings, so the defaults are assumed"),
+        remark(
+            |it| it.lacks.contains(&Ability::Replace),
+            "the agent lacks the rights to replace a pod: see last-call check",
+        ),
+    ];
+    remarks.into_iter().flatten().collect()
+}
+
+fn group<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> BTreeMap<K, Vec<T>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for pod in pods {
-        groups.entry(key(pod)).or_default().push(pod);
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
     }
     groups
 }

@@ -11,9 +11,9 @@ use super::output::{DryRunFlag, OutputFlags};
 use super::{ExitStatus, Failure, values};
 use crate::clock::Moment;
 use crate::cluster::Cluster;
-use crate::drain::{NotRestored, restore};
+use crate::drain::restore;
 use crate::model::{ActiveNotice, Node, NoticeSummary, Record};
-use crate::node::ANNOTATION;
+use crate::node::{ANNOTATION, Synced};
 use crate::progress::{FLUSH_TIMEOUT, Reporter};
 use crate::report::{self, Events, Format, output};
 
@@ -77,20 +77,21 @@ fn describe(ActiveNotice { kind, source, deadline, .. }: &ActiveNotice) -> Strin
     format!("the {kind} notice from {source} ({})", report::deadline(*deadline, Moment::now()))
 }
 
-fn explain(failure: NotRestored, node: &str) -> String {
-    match failure {
-        NotRestored::Imminent(notice) => format!(
-            "node {node} is left as it is, as {} is real, and its machine is about to go; --force calls it off",
-            describe(&notice)
-        ),
-        NotRestored::Partly(called_off) => {
-            let called_off =
-                called_off.iter().map(|notice| format!(", and {} may be called off", describe(notice)));
-            format!(
-                "node {node} is not fully restored{}; fix the cause above and try again",
-                String::from_iter(called_off)
-            )
+fn explain(Synced { called_off, spared, .. }: &Synced, node: &str) -> String {
+    let called_off: Vec<_> = called_off.iter().map(describe).collect();
+    let state = match (called_off.as_slice(), spared) {
+        ([], Some(_)) => "is left as it is".into(),
+        ([], None) => "is not fully restored".into(),
+        (notices, _) => {
+            format!("is not fully restored, although {} may be called off", notices.join(" and "))
         }
+    };
+    match spared {
+        Some(notice) => format!(
+            "node {node} {state}: {} is real, and the machine is about to go; --force calls it off",
+            describe(notice)
+        ),
+        None => format!("node {node} {state}; fix the cause above and try again"),
     }
 }
 
@@ -119,7 +120,7 @@ impl Flags {
             timeout(FLUSH_TIMEOUT, reporter.delivered()).await.ok();
         }
         reporter.close();
-        let kept = kept.map_err(|failure| explain(failure, name))?;
+        let kept = kept.map_err(|synced| explain(&synced, name))?;
 
         let removed: Vec<_> = record.marks.iter().map(|entry| entry.mark.to_string()).collect();
         let sentence = match (removed.join(", "), dry_run) {

@@ -25,7 +25,7 @@ pub use self::by_hand::{Cut, EndedByHand};
 pub use self::machine::Terms;
 pub use self::rehearsal::{Survey, with_budgets};
 pub use self::runner::Runner;
-pub use self::undo::{NotRestored, restore};
+pub use self::undo::restore;
 pub use self::upkeep::{Occasion, OtherDrains};
 use crate::cluster::Cluster;
 use crate::hook::Hooks;

@@ -159,9 +159,9 @@ impl Runner {
             }
             Need::Budgets(_) => spawn(cluster.find_budgets(move |all| tell(DrainInput::Budgets(all)))),
             Need::KeptPods => spawn(cluster.follow_kept_pods(move |all| tell(DrainInput::KeptPods(all)))),
-            Need::Cordon { exclude } => {
-                spawn(node.exclude_from_load_balancers(exclude).map(DrainInput::Cordoned).map(tell))
-            }
+            Need::Cordon { exclude } => spawn(
+                node.exclude_from_load_balancers(exclude, move |is_on| tell(DrainInput::Cordoned(is_on))),
+            ),
             Need::Connections(pods) => {
                 cluster.client.open_spares(spare_connections(pods, cluster.client.round_trip()));
                 spawn(async {})

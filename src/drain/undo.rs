@@ -10,7 +10,7 @@ use super::queue::{Feedback, Goal, Peers, WriteEvent};
 use crate::backoff::backoff;
 use crate::clock::Moment;
 use crate::cluster::{ApiError, Cluster, Requester, Written};
-use crate::model::{ActiveNotice, Pod, PodId, keys};
+use crate::model::{Pod, PodId, keys};
 use crate::node::{DesiredState, Marking, NodeReconciler, Synced};
 use crate::plan::Timing;
 use crate::progress::Reporter;
@@ -52,27 +52,18 @@ impl Leftover {
     }
 }
 
-#[derive(Debug)]
-pub enum NotRestored {
-    /// Nothing was changed, as that would have called this notice off.
-    Imminent(ActiveNotice),
-    /// Something is left, or the time is up. These notices are called off all the same.
-    Partly(Vec<ActiveNotice>),
-}
-
 /// Undoes all that last-call did to the node and its pods. The node comes first, as its record says whether to go on.
-pub async fn restore(cluster: &Cluster, force: bool, reporter: &Reporter) -> Result<Synced, NotRestored> {
+///
+/// The error says how far it got, if something is left, the time is up, or it has spared a notice.
+pub async fn restore(cluster: &Cluster, force: bool, reporter: &Reporter) -> Result<Synced, Synced> {
     let node = NodeReconciler::new(cluster, Marking::default(), reporter);
     node.set_desired(DesiredState::Restore { force });
-    let synced = timeout(TIMEOUT, node.wait_synced()).await.map_err(|_| NotRestored::Partly(Vec::new()))?;
-    if let Some(notice) = synced.spared {
-        return Err(NotRestored::Imminent(notice));
-    }
+    let may_go_on = timeout(TIMEOUT, node.wait_synced()).await.is_ok_and(|synced| synced.spared.is_none());
     let undo = Undo::all(&[Requester::Agent, Requester::ByHand]).run(cluster, reporter);
-    let is_undone = timeout(TIMEOUT, undo).await.unwrap_or_default();
+    let is_undone = may_go_on && timeout(TIMEOUT, undo).await.unwrap_or_default();
     // A write that was refused has been tried again meanwhile.
-    let synced = node.wait_synced().await;
-    if is_undone && !synced.refused { Ok(synced) } else { Err(NotRestored::Partly(synced.called_off)) }
+    let synced = node.synced();
+    if is_undone && !synced.refused && synced.spared.is_none() { Ok(synced) } else { Err(synced) }
 }
 
 impl Undo {
@@ -215,7 +206,7 @@ pub async fn reach(mut driver: Driver, mut goals: Vec<(PodId, Goal)>) -> Vec<(Po
                 }
                 WriteEvent::Answered(_) => {}
                 WriteEvent::Failed { error, .. } if end <= Moment::now() => {
-                    errors.push((pod.clone(), error.into()))
+                    errors.push((pod.clone(), error.into()));
                 }
                 _ => continue,
             }

@@ -53,7 +53,7 @@ pub struct Synced {
     pub refused: bool,
     /// The notices that a restore has called off.
     pub called_off: Vec<ActiveNotice>,
-    /// The imminent notice for which a restore has left the node as it is.
+    /// The imminent notice for which a restore has stopped.
     pub spared: Option<ActiveNotice>,
 }
 
@@ -74,12 +74,23 @@ impl NodeReconciler {
         });
     }
 
-    /// Says at once whether load balancers may drop the node. The future waits until every mark is written
-    /// or refused, and returns whether the node is cordoned.
-    pub fn exclude_from_load_balancers(&self, exclude: bool) -> impl Future<Output = bool> + use<> {
+    /// Says at once whether load balancers may drop the node. The future waits until every mark is written or refused.
+    /// It then tells whether the node is cordoned, and again whenever that changes, as a refused write is tried again.
+    pub fn exclude_from_load_balancers<F: Fn(bool)>(
+        &self,
+        exclude: bool,
+        tell: F,
+    ) -> impl Future<Output = ()> + use<F> {
         self.change(|target| target.exclude_from_load_balancers = Some(exclude));
         let (round, mut done) = (self.shared.target.borrow().round, self.shared.done.subscribe());
-        async move { done.wait_for(|done| done.marked >= round).await.is_ok_and(|done| done.synced.cordoned) }
+        async move {
+            let mut told = None;
+            while let Ok(done) =
+                done.wait_for(|done| done.marked >= round && Some(done.synced.cordoned) != told).await
+            {
+                tell(*told.insert(done.synced.cordoned));
+            }
+        }
     }
 
     /// Takes in a view of the Node. Marks that it lacks are put back, unless `restore` took them off.
@@ -105,6 +116,11 @@ impl NodeReconciler {
         let round = self.shared.target.borrow().round;
         let mut done = self.shared.done.subscribe();
         done.wait_for(|done| done.finished >= round).await.map(|done| done.synced.clone()).unwrap_or_default()
+    }
+
+    /// As far as the writes have got.
+    pub fn synced(&self) -> Synced {
+        self.shared.done.borrow().synced.clone()
     }
 
     fn change(&self, change: impl FnOnce(&mut Target)) {

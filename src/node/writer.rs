@@ -223,7 +223,9 @@ impl Writer {
     fn spares_a_notice(&self, target: &Target, node: &Node) -> bool {
         let Some(DesiredState::Restore { force }) = target.desired else { return false };
         let notices = Record::to_edit(node).notices_acted_on();
-        let spared = notices.iter().find(|notice| !force && notice.is_imminent(Moment::now())).cloned();
+        // The operator's own clock may be well off.
+        let now = Moment::now().at(self.cluster.client.now());
+        let spared = notices.iter().find(|notice| !force && notice.is_imminent(now)).cloned();
         self.shared.done.send_modify(|Done { synced, .. }| {
             synced.spared.clone_from(&spared);
             // After its first write the record has none.

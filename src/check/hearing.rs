@@ -14,18 +14,22 @@ use crate::plan::OVERDUE_WINDOW;
 pub const NO_SOURCE: &str = "no cloud was detected and logind is not heard, so no notice would arrive";
 /// Waiting for the next poll may take up to a tenth of the window before that is worth a warning.
 const SHARE_FOR_POLLING: u32 = 10;
+/// That of GCE's longest notice, with the shutdown that follows it.
+const LONGEST_WINDOW: Duration = Duration::from_secs(150);
 
 /// The settings that decide it. The running agent and `check` judge by the same ones.
 pub struct Hearing {
     policy: Policy,
     cloud: CloudSettings,
+    /// A mark on the Node can start a drain.
     pub reads_node: bool,
     dry_run: Option<DryRun>,
 }
 
 impl Hearing {
     pub fn new(Settings { policy, cloud, notice_on, .. }: &Settings, dry_run: Option<DryRun>) -> Self {
-        Self { policy: policy.clone(), cloud: cloud.clone(), reads_node: !notice_on.is_empty(), dry_run }
+        let reads_node = notice_on.iter().any(|rule| policy.response(rule.kind).action == Action::Drain);
+        Self { policy: policy.clone(), cloud: cloud.clone(), reads_node, dry_run }
     }
 
     /// How long a drain for a preemption has in this cloud.
@@ -44,22 +48,50 @@ impl Hearing {
         self.cloud.detects_provider() && !self.reads_node && !drains_at_shutdown
     }
 
-    /// Why a preemption would drain nothing, if so.
-    pub fn passivity(&self, provider: Option<&Provider>) -> Option<String> {
-        let mistake = || self.polling(provider?).filter(|finding| finding.verdict == Verdict::Failure);
-        let mistake = || self.lead(Kind::Preemption).or_else(mistake).map(|finding| finding.answer);
-        self.policy.passivity(self.dry_run).or_else(mistake)
+    /// Why it is meant to drain nothing on a preemption, if so.
+    pub fn passivity(&self) -> Option<String> {
+        self.policy.passivity(self.dry_run)
     }
 
-    pub fn findings(&self, provider: Option<&Provider>) -> Vec<Finding> {
-        let passive = self.policy.passivity(self.dry_run).map(|why| {
-            Finding::bad(Verdict::Warning, "preemptions", why, "remove that setting unless it is intended")
-        });
-        let is_drained = provider.is_some() && self.passivity(provider).is_none();
-        let drained = is_drained.then(|| Finding::ok("preemptions", "are drained"));
-        let leads = Kind::VARIANTS.iter().map(|kind| self.lead(*kind));
-        let polling = provider.and_then(|provider| self.polling(provider));
-        [passive, drained, polling].into_iter().chain(leads).flatten().collect()
+    /// Why it would be too late for one, if so.
+    pub fn lateness(&self, provider: Option<&Provider>) -> Option<String> {
+        self.objections(provider)
+            .find(|finding| finding.verdict == Verdict::Failure)
+            .map(|finding| finding.answer)
+    }
+
+    pub fn findings(&self, provider: Option<&Provider>) -> impl Iterator<Item = Finding> {
+        let preemptions = match self.passivity() {
+            Some(why) => Some(Finding::bad(
+                Verdict::Warning,
+                "preemptions",
+                why,
+                "remove that setting unless it is intended",
+            )),
+            None => provider
+                .filter(|_| self.lateness(provider).is_none())
+                .map(|_| Finding::ok("preemptions", "are drained")),
+        };
+        preemptions.into_iter().chain(self.objections(provider))
+    }
+
+    fn objections(&self, provider: Option<&Provider>) -> impl Iterator<Item = Finding> {
+        let in_cloud =
+            provider.into_iter().flat_map(|provider| [self.assumed_window(provider), self.polling(provider)]);
+        in_cloud.chain(Kind::VARIANTS.iter().map(|kind| self.lead(*kind))).flatten()
+    }
+
+    fn assumed_window(&self, provider: &Provider) -> Option<Finding> {
+        let (verdict, loss) = match self.warning_time(provider) {
+            _ if provider.preemption_window.is_some() => return None,
+            time if time < OVERDUE_WINDOW => (Verdict::Failure, "pods get no time to stop"),
+            time if time > LONGEST_WINDOW => {
+                (Verdict::Warning, "pods may still be waiting when the machine goes")
+            }
+            _ => return None,
+        };
+        let answer = format!("with --window preemption={}, {loss}", span(self.warning_time(provider)));
+        Some(Finding::bad(verdict, "window", answer, "docs/notices.md has what each cloud gives"))
     }
 
     fn lead(&self, kind: Kind) -> Option<Finding> {

@@ -1,7 +1,5 @@
 //! The flags for pods. An agent tells its own on its Node, so that a forecast can go by them.
 
-#![expect(clippy::doc_markdown, reason = "the comments are the text of --help")]
-
 use std::time::Duration;
 
 use clap::parser::ValueSource;

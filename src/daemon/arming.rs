@@ -23,7 +23,7 @@ pub struct Arming {
 
 impl Arming {
     /// Call it ahead of whatever reports on the agent's readiness. The receiver is woken by each change
-    /// of the verdict, and by each self-check.
+    /// of the verdict or of logind, and by each self-check.
     pub fn follow(hearing: Hearing, profile: Profile, reporter: &Reporter) -> watch::Receiver<Self> {
         let (sender, arming) =
             watch::channel(Self { hearing, profile, may_drain: None, sources: BTreeMap::new() });
@@ -39,8 +39,11 @@ impl Arming {
             return unarmed(Exposure::CannotDrain, why.clone());
         }
         let cloud = self.preemption_source();
-        if let Some(why) = self.hearing.passivity(cloud.map(|(provider, ..)| provider)) {
+        if let Some(why) = self.hearing.passivity() {
             return unarmed(Exposure::PreemptionsNotDrained, why);
+        }
+        if let Some(why) = self.hearing.lateness(cloud.map(|(provider, ..)| provider)) {
+            return unarmed(Exposure::PreemptionsMissed, why);
         }
         match (cloud, self.sources.get(LOGIND)) {
             (Some((.., SourceState::Starting)), _) => None,
@@ -94,8 +97,9 @@ impl Sink for Listening {
             }
             Progress::Source { name, state } => {
                 let before = arming.verdict();
-                arming.sources.insert(name, state.clone());
-                arming.verdict() != before
+                let was_up = arming.sources.insert(name, state.clone()) == Some(SourceState::Up);
+                // A cloud's other sources may flap on every node at once, and wait for the next heartbeat.
+                arming.verdict() != before || (*name == LOGIND && was_up != (*state == SourceState::Up))
             }
             _ => false,
         });

@@ -25,7 +25,8 @@ impl Agents {
         for node in nodes {
             if let Some(ObjectName { namespace, name }) = agents.profile(node).and_then(|profile| profile.pod)
             {
-                by_namespace.entry(namespace).or_default().insert(node.metadata.name.clone(), name);
+                let last = Reported { pod: name, at: Protection::heartbeat(node) };
+                by_namespace.entry(namespace).or_default().insert(node.metadata.name.clone(), last);
             }
         }
         for (namespace, mut missing) in by_namespace {
@@ -51,7 +52,7 @@ impl Agents {
 
     pub fn protection(&self, node: &Node) -> Protection {
         if self.bereft.contains(&node.metadata.name) {
-            return Protection::NoAgent("its agent's pod has been deleted, or keeps failing");
+            return Protection::NoAgent("its agent's pod has been deleted, or is no longer Ready");
         }
         Protection::of(node, self.now)
     }
@@ -62,12 +63,20 @@ impl Agents {
     }
 }
 
-/// `missing` has the name of the agent's pod for each node.
-fn tick_off(missing: &mut BTreeMap<String, String>, pod: &Pod) {
-    let is_agent = missing.get(&pod.node) == Some(&pod.id.name)
-        // Its successor in a rollout may not have reported yet.
-        || (pod.label(keys::APP_NAME) == Some(keys::AGENT) && pod.ready);
-    if is_agent && pod.is_active() && (pod.ready || !pod.is_failing) {
+/// What an agent has last written on its Node.
+struct Reported {
+    pod: String,
+    at: Option<Timestamp>,
+}
+
+/// `missing` is by node.
+fn tick_off(missing: &mut BTreeMap<String, Reported>, pod: &Pod) {
+    let Some(reported) = missing.get(&pod.node).filter(|_| pod.is_active()) else { return };
+    // A successor in a rollout may not have reported yet.
+    let is_successor = pod.label(keys::APP_NAME) == Some(keys::AGENT) && pod.ready;
+    // One that has lost its rights can only turn unready. One that is starting, or whose port is taken, has reported since.
+    let is_well = pod.ready || (!pod.is_failing && pod.ready_since <= reported.at);
+    if is_successor || (reported.pod == pod.id.name && is_well) {
         missing.remove(&pod.node);
     }
 }

@@ -14,6 +14,7 @@ pub enum Exposure {
     CannotDrain,
     NoSource,
     PreemptionSourceDown,
+    PreemptionsMissed,
     PreemptionsNotDrained,
     AgentStopped,
 }
@@ -101,8 +102,7 @@ impl Protection {
         let Some(condition) = conditions.get(Self::CONDITION) else {
             return Self::NoAgent("no agent has reported; there is none, or it is in a dry run");
         };
-        let heartbeat =
-            condition.last_heartbeat_time.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+        let heartbeat = Self::heartbeat(node);
         if condition.reason == Exposure::AgentStopped.to_string() {
             Self::NoAgent("its agent has stopped")
         } else if heartbeat
@@ -116,6 +116,10 @@ impl Protection {
         } else {
             Self::Unarmed(Profile::split(&condition.message).0.into())
         }
+    }
+
+    pub fn heartbeat(node: &Node) -> Option<Timestamp> {
+        node.status.conditions.get(Self::CONDITION)?.last_heartbeat_time.as_ref()?.parse().ok()
     }
 
     pub fn problem(&self) -> Option<&str> {

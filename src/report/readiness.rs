@@ -8,7 +8,7 @@ use crate::progress::Progress;
 #[derive(Default)]
 pub struct Readiness {
     may_drain: Option<Result<(), String>>,
-    /// Why it has no source, if so.
+    /// Why no notice would reach it in time, although no source is down.
     deafness: Option<String>,
     sources: BTreeMap<&'static str, SourceState>,
 }
@@ -18,7 +18,9 @@ impl Readiness {
         match progress {
             Progress::MayDrain(answer) => self.may_drain = Some(answer.clone()),
             Progress::Armed(armed) => {
-                let deaf = armed.as_ref().err().filter(|unarmed| unarmed.exposure == Exposure::NoSource);
+                let deaf = armed.as_ref().err().filter(|unarmed| {
+                    matches!(unarmed.exposure, Exposure::NoSource | Exposure::PreemptionsMissed)
+                });
                 self.deafness = deaf.map(|unarmed| unarmed.why.clone());
             }
             Progress::Source { name, state } => drop(self.sources.insert(name, state.clone())),

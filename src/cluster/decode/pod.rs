@@ -250,7 +250,10 @@ fn reduce(metadata: Metadata, spec: PodSpec, status: &PodStatus) -> Pod {
             .chain(failed_inits)
             .collect(),
         ready: ready.is_some(),
-        ready_since: ready.and_then(|ready| ready.last_transition_time.as_ref()?.parse().ok()),
+        ready_since: status
+            .conditions
+            .get("Ready")
+            .and_then(|ready| ready.last_transition_time.as_ref()?.parse().ok()),
         is_failing: containers().any(ContainerStatus::is_failing),
         is_unschedulable: scheduled.is_some_and(|it| it.status == "False" && it.reason == "Unschedulable"),
         was_shut_down: status.reason == "Terminated",

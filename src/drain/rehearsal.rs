@@ -30,7 +30,9 @@ const CONCURRENCY: usize = 16;
 pub struct Survey {
     pub pods: Vec<Pod>,
     budgets: Option<Vec<Budget>>,
-    pub workloads: Workloads,
+    workloads: Workloads,
+    /// The other nodes that are drained with this one.
+    companions: Arc<BTreeSet<String>>,
 }
 
 /// Lists the budgets while `pods` is listed, and for as much longer as a drain would wait for them.
@@ -52,7 +54,13 @@ impl Survey {
     /// `budgets` are those of the whole cluster, if they are known.
     pub fn of(pods: Vec<Pod>, budgets: Option<&Budgets>) -> Self {
         let budgets = budgets.map(|budgets| budgets.of(&pods.iter().collect::<Vec<_>>()));
-        Self { pods, budgets, workloads: Workloads::default() }
+        Self { pods, budgets, workloads: Workloads::default(), companions: Arc::default() }
+    }
+
+    /// Makes its forecast count on no pod of these nodes. Call it once the workloads have been read.
+    pub fn drain_with(&mut self, nodes: Arc<BTreeSet<String>>) {
+        self.workloads.mark_replicas_on(|node| nodes.contains(node));
+        self.companions = nodes;
     }
 
     /// Reads what such a drain would about the pods' Services, replicas and volumes. Its plan then foresees their waits.
@@ -101,9 +109,13 @@ impl Survey {
                 Err(Unknown::Refused(why)) => return Err(format!("for pod {}, {why}", pod.id)),
                 services => services.into_iter().flatten().cloned().collect(),
             };
-            lookups
-                .is_outage(workload, &services, TIMEOUT, |pod| pod.is_serving() && step_of(pod).is_none())
-                .await
+            // A budget makes the other nodes' drains wait for one another.
+            let has_budget = step_of(pod).is_some_and(|step| step.budget_can_open);
+            let goes = |other: &Pod| {
+                step_of(other).is_some()
+                    || (other.node != pod.node && !has_budget && self.companions.contains(&other.node))
+            };
+            lookups.is_outage(workload, &services, TIMEOUT, |other| other.is_serving() && !goes(other)).await
         };
         let answers = join_all(going.iter().map(is_outage)).await;
         let outages = going.into_keys().zip(&answers).filter(|(_, answer)| **answer == Ok(true));

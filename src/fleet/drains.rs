@@ -77,9 +77,10 @@ impl Drains {
                 survey.read_workloads(&it.cluster, &it.rules, &spec)
             })
             .await;
-        let names: BTreeSet<_> = self.drainers.iter().map(|drainer| drainer.cluster.node_name()).collect();
+        let names: Arc<BTreeSet<_>> =
+            Arc::new(self.drainers.iter().map(|drainer| drainer.cluster.node_name().into()).collect());
         for survey in &mut surveys {
-            survey.workloads.mark_replicas_on(|node| names.contains(node));
+            survey.drain_with(names.clone());
         }
         Ok(surveys)
     }

@@ -209,7 +209,8 @@ impl Step {
 
     /// Whether it serves on until another of its workload's pods is Ready, as long as that is prompt.
     pub fn awaits_replicas(&self) -> bool {
-        self.method == Method::Replace || self.blocked_by().is_some_and(|_| self.budget_can_open)
+        self.method == Method::Replace
+            || self.blocked_by().is_some_and(|_| self.budget_can_open || !self.removal_plan.may_override)
     }
 
     /// The budget that is overridden unless it gives way in time.

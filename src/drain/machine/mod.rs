@@ -175,7 +175,7 @@ impl Machine {
             }
             DrainInput::Cordoned(is_cordoned) => self.gates.cordoned(is_cordoned, now),
             DrainInput::FollowedUp(departure, answer) => {
-                self.ledger.outages.take_answer(departure, answer, &mut self.news)
+                self.ledger.outages.take_answer(departure, answer, &mut self.news);
             }
             DrainInput::Requests(change) => self.ledger.apply_requests(change),
             DrainInput::Found(found) => self.ledger.replacements.workloads.insert(found),
@@ -286,7 +286,10 @@ impl Machine {
         if !is_over {
             return false;
         }
-        let is_outdated = |reported: &Reported| reported.outcome != self.outcome() && !self.view.may_lag();
+        let is_outdated = |reported: &Reported| {
+            (reported.outcome != self.outcome() && !self.view.may_lag())
+                || reported.lacks_one_of(self.ledger.outages.found.len())
+        };
         if !was_over || self.reported.as_ref().is_none_or(is_outdated) {
             self.conclude();
         }

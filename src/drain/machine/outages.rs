@@ -53,7 +53,7 @@ impl Outages {
                     continue;
                 }
                 Err(Unknown::Refused(why)) => {
-                    _ = self.refusal.get_or_insert(format!("for pod {}, {why}", entry.pod.id))
+                    self.refusal.get_or_insert(format!("for pod {}, {why}", entry.pod.id));
                 }
                 Ok(services) if services.is_empty() || is_outlasted(entry, at, entries) => {}
                 Ok(services) => {
@@ -86,10 +86,10 @@ impl Outages {
 
     /// Why there may be more than have been found.
     pub fn doubt(&self) -> Option<String> {
-        let is_late = !self.are_known();
-        self.refusal
-            .clone()
-            .or(is_late.then(|| "the Services and their pods could not be read in time".into()))
+        let late =
+            (!self.are_known()).then(|| "the Services and their pods could not be read in time".into());
+        let early = self.changes_at.map(|_| "a pod is still serving, in its preStop sleep".into());
+        self.refusal.clone().or(late).or(early)
     }
 
     pub fn for_record(&self) -> Vec<Workload> {

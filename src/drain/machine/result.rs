@@ -20,9 +20,15 @@ impl Reported {
         Self { outcome, report: None, is_reopened: false }
     }
 
+    pub fn lacks_one_of(&self, outages: usize) -> bool {
+        self.report.as_ref().is_some_and(|report| report.outages.len() < outages)
+    }
+
     fn says_the_same_as(&self, report: &DrainReport) -> bool {
         let is_same = |last: &Arc<DrainReport>| {
-            last.error.is_some() == report.error.is_some() && pod_outcomes(last).eq(pod_outcomes(report))
+            last.error.is_some() == report.error.is_some()
+                && last.outages == report.outages
+                && pod_outcomes(last).eq(pod_outcomes(report))
         };
         self.outcome == report.outcome && self.report.as_ref().map_or(!self.is_reopened, is_same)
     }

@@ -106,7 +106,7 @@ pub struct Gates {
 
 impl Gates {
     pub fn new(deregistration_delay: Duration, hooks: HookQueue, is_cordoned: bool) -> Self {
-        Self { deregistration_delay, hooks, is_cordoned, ..Self::default() }
+        Self { is_cordoned, deregistration_delay, hooks, ..Self::default() }
     }
 
     pub fn cordon_is_due(&mut self, now: Moment) {

@@ -63,7 +63,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     let is_unknown = |label: &&String| nodes.iter().all(|node| !node.metadata.labels.contains_key(*label));
     if let Some(label) = flags.by.as_ref().filter(is_unknown) {
         return Err(Failure::Unable(format!(
-            "no node has the label {label}; see kubectl get nodes --show-labels"
+            "no node has the label {label}, of those that are audited; see kubectl get nodes --show-labels"
         )));
     }
     display.show(reporter);

@@ -21,6 +21,8 @@ pub struct Audit {
     /// Only those with a finding, the worst first.
     pub workloads: Vec<AuditedWorkload>,
     pub replaced: Vec<Replaced>,
+    #[serde(skip)]
+    pub are_all_armed: bool,
     /// What was assumed of the agents, or is amiss with them.
     pub remarks: Vec<String>,
 }

@@ -40,7 +40,9 @@ pub fn audit(audit: &Audit) -> Vec<String> {
     windows.dedup();
     let by = audit.by.as_ref().map(|label| format!(", taken away by {label}")).unwrap_or_default();
     let scope = format!("{} on {}{by}", count(audit.pods, "pod"), count(audit.nodes, "node"));
-    lines.extend(wrap("", &format!("Looked at {scope}. A notice of {} {verdict}.", windows.join(" to "))));
+    let opening = if audit.are_all_armed { "A" } else { "Once each is armed, a" };
+    lines.extend(wrap("", &format!("Looked at {scope}.")));
+    lines.extend(wrap("", &format!("{opening} notice of {} {verdict}.", windows.join(" to "))));
     lines
 }
 

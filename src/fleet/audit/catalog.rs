@@ -81,12 +81,12 @@ impl Catalog {
             Lookup::Replicas(selector) => {
                 let ObjectName { namespace, name } = &selector.deployment;
                 let labels = self.deployments.get(&selector.deployment).map(|it| &it.selector);
-                let named = |name: &String| Workload {
+                let workload = |name: &String| Workload {
                     namespace: namespace.clone(),
                     name: name.clone(),
                     kind: "Deployment".into(),
                 };
-                let names = BTreeSet::from([name, &selector.former_name].map(named));
+                let names = BTreeSet::from([name, &selector.former_name].map(workload));
                 let nearby = names.iter().filter_map(|name| pods.get(name)).flatten();
                 let selected = nearby.filter(|pod| labels.is_some_and(|labels| labels.matches(&pod.labels)));
                 let marked = |it: Replica| Replica {

@@ -6,9 +6,6 @@ use super::loss::{Drain, Loss, key};
 use crate::format::span;
 use crate::model::{Ability, Budget, Grace, Harm, HarmKind, NodeMark, OwnerKind, Pod, Step};
 
-/// The one remedy that asks nothing of the program.
-pub const KEEP_OFF: &str = "keep it off these nodes, with a nodeSelector or a node affinity";
-
 /// One pod in the plan of its node.
 pub struct Case<'a> {
     pub pod: &'a Pod,
@@ -50,6 +47,14 @@ impl Case<'_> {
         self.loss.planning.by_workload.get(&self.step.workload).into_iter().flatten().copied()
     }
 
+    /// The one remedy that asks nothing of the program.
+    pub fn keep_off(&self) -> String {
+        let volume = if self.pod.has_persistent_volume() { "; a local volume must move with it" } else { "" };
+        format!(
+            "keep it off the nodes that can be reclaimed, with a nodeSelector, and audit only those with -l{volume}"
+        )
+    }
+
     /// The remedy for a workload that has the replica which it needs, only not Ready.
     pub fn mend_other_replica(&self) -> Option<String> {
         let other = self.replicas().find(|pod| !pod.ready && !self.loss.going.contains(&pod.id.uid))?;
@@ -81,7 +86,7 @@ impl Case<'_> {
         let detail =
             format!("its work is cut short, and fails unless its {} tries it again", self.step.workload.kind);
         (self.pod.can_complete && self.pod.is_run_by_an_operator())
-            .then(|| self.harm(HarmKind::WorkLost, 0, detail, KEEP_OFF))
+            .then(|| self.harm(HarmKind::WorkLost, 0, detail, self.keep_off()))
     }
 
     fn budget(&self) -> Option<Harm> {
@@ -110,7 +115,7 @@ impl Case<'_> {
             0 if self.pod.is_run_by_an_operator() => (
                 HarmKind::BudgetAtRisk,
                 format!("budget {name} allows no eviction; unless its operator moves the work first, {end}"),
-                KEEP_OFF.into(),
+                self.keep_off(),
             ),
             0 => (
                 HarmKind::BudgetOverridden,
@@ -147,7 +152,7 @@ impl Case<'_> {
                 "let its agent patch pods/status, so that the pod gets DisruptionTarget".into()
             }
             // Its user does not write this Job.
-            Some(owner) if matches!(owner.kind, OwnerKind::Custom(_)) => KEEP_OFF.into(),
+            Some(owner) if matches!(owner.kind, OwnerKind::Custom(_)) => self.keep_off(),
             _ if job.never_restarts => format!("give the Job's manifest {RULE}"),
             _ => format!("give the Job's manifest restartPolicy: Never, and {RULE}"),
         };

@@ -135,7 +135,7 @@ impl Loss<'_> {
                 format!("move one to a node that is not labelled {key}={value}")
             }
             label => format!(
-                "add a topologySpreadConstraint with topologyKey: {}, maxSkew: 1 and whenUnsatisfiable: DoNotSchedule",
+                "add a topologySpreadConstraint with topologyKey: {}, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, and its own selector as the labelSelector",
                 label.map_or("kubernetes.io/hostname", |(key, _)| key)
             ),
         }

@@ -103,6 +103,7 @@ impl Inventory {
             replaced: replaced
                 .map(|(workload, within)| Replaced { workload, ready_within_seconds: within.as_secs() })
                 .collect(),
+            are_all_armed: subjects.iter().all(|subject| subject.is_armed),
             remarks: remarks(subjects),
         }
     }
@@ -128,10 +129,7 @@ fn remarks(subjects: &[Subject]) -> Vec<String> {
         (nodes > 0).then(|| format!("On {}, {text}.", count(nodes, "node")))
     };
     let remarks = [
-        remark(
-            |it| !it.is_armed,
-            "no agent is armed, and this is what an armed one would do: see last-call status",
-        ),
+        remark(|it| !it.is_armed, "no agent is armed, so a notice would drain nothing: see last-call status"),
         remark(|it| !it.is_known, "no agent tells its settings, so the defaults are assumed"),
         remark(
             |it| it.lacks.contains(&Ability::Replace),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::harms::{Case, KEEP_OFF};
+use super::harms::Case;
+use crate::format::span;
 use crate::model::{BuiltIn, Harm, HarmKind, Method, Pod, Service};
 use crate::plan::Cover;
 
@@ -76,7 +77,12 @@ impl Case<'_> {
             (true, false) => Some("its agent replaces no pod"),
             (false, _) => None,
         };
-        self.step.obstacle.as_deref().or(declined).map_or(what.clone(), |why| format!("{what}, as {why}"))
+        let why = self.step.obstacle.as_deref().or(declined).map(|why| format!(", as {why}"));
+        let sleep = self
+            .pod
+            .pre_stop_sleep
+            .map(|sleep| format!("; its preStop sleep covers {} of the gap", span(sleep)));
+        [what].into_iter().chain(why).chain(sleep).collect()
     }
 
     fn remedy(&self, replicas: usize) -> String {
@@ -87,7 +93,7 @@ impl Case<'_> {
         } else if replicas > 1 {
             self.loss.spread()
         } else if !self.may_run_twice() {
-            KEEP_OFF.into()
+            self.keep_off()
         } else if let Some((key, value)) = self.loss.label {
             format!("run a second replica, on a node that is not labelled {key}={value}")
         } else {

@@ -24,9 +24,8 @@ pub async fn prune(cluster: Cluster, history: Duration, mut arming: watch::Recei
     arming.wait_for(Arming::may_drain).await.ok();
     let mut interval = backoff(INTERVAL.min(history), INTERVAL.min(history));
     loop {
-        if let Err(error) = round(&cluster, history).await {
-            debug!(error = ?error.to_string(), "the history is not pruned");
-        }
+        let error = round(&cluster, history).await.err().map(|error| error.to_string());
+        debug!(?error, "a round of pruning is over");
         sleep(interval()).await;
     }
 }

@@ -123,7 +123,11 @@ impl Interruption {
         let millis = self.spec.noticed_at.wall().as_millisecond().unsigned_abs();
         let digit = |place| char::from_digit(u32::try_from(millis / 36_u64.pow(place) % 36).ok()?, 36);
         let node = format!("{:.MAX_PREFIX$}", self.spec.node);
-        format!("{}-{}", node.trim_end_matches(['.', '-']), String::from_iter((0..8).rev().filter_map(digit)))
+        format!(
+            "{}-{}",
+            node.trim_end_matches(['.', '-']),
+            (0..8).rev().filter_map(digit).collect::<String>()
+        )
     }
 }
 
@@ -188,7 +192,9 @@ impl Happened {
             self.workloads.drain(..).map(|it| (it.workload.clone(), it)).collect();
         if later.outcome.is_some() {
             (self.outcome, self.ended_at, self.error) = (later.outcome, later.ended_at, later.error);
-            fates.values_mut().for_each(|fate| fate.left = 0);
+            for fate in fates.values_mut() {
+                fate.left = 0;
+            }
         }
         for fate in later.workloads {
             Fate::of(&fate.workload, &mut fates).raise_to(&fate);

@@ -84,7 +84,13 @@ impl Account {
         }
         let wanted = self.wanted.borrow().clone();
         if written.as_ref() != Some(&wanted) {
-            client.retry_forbidden(TIMEOUT, || cluster.update_interruption(&wanted)).await?;
+            match client.retry_forbidden(TIMEOUT, || cluster.update_interruption(&wanted)).await {
+                // It has been pruned in mid-drain.
+                Err(error) if error.code() == Some(StatusCode::NOT_FOUND) => {
+                    client.retry_with_timeout(TIMEOUT, || cluster.create_interruption(&wanted)).await?;
+                }
+                updated => updated?,
+            }
             *written = Some(wanted);
         }
         Ok(())

@@ -31,6 +31,12 @@ validations:
   - expression: object.spec.node in variables.nodes && (oldObject == null || oldObject.spec.node in variables.nodes)
     reason: Forbidden
     message: last-call may write the history of its own node only
+  - expression: >-
+      size(object.spec.node) > 63
+      ? object.spec.node.startsWith(object.metadata.labels['last-call/node']) && size(object.metadata.labels['last-call/node']) > 60
+      : object.metadata.labels['last-call/node'] == object.spec.node && object.metadata.name.startsWith(object.spec.node + '-')
+    reason: Forbidden
+    message: last-call may name and label an Interruption only after its own node
   - expression: "!has(object.metadata.finalizers) && !has(dyn(object.metadata).ownerReferences)"
     reason: Forbidden
     message: last-call may give an Interruption no finalizer and no owner

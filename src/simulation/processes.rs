@@ -57,6 +57,7 @@ impl Sink for Witness {
             Progress::Overriding(pod) | Progress::MayOverride(pod) => {
                 world.state().reported_overrides.insert(pod.uid.to_string());
             }
+            Progress::Outage(workload) => _ = world.state().reported_outages.insert(workload.name.clone()),
             Progress::DrainEnded(report) => world.state().results.push((world.now(), report.outcome)),
             _ => {}
         }

@@ -40,6 +40,7 @@ const RULES: &[(&str, Rule)] = &[
     ("no Service goes dark while a replacement could have been Ready in time", Judge::services_stay_up),
     ("no detached pod is left without an owner, or outlives its Deployment", Judge::pods_have_owners),
     ("replacing delays no pod past its wait", Judge::replacing_delays_no_pod),
+    ("each outage is reported, and no other", Judge::outages_are_true),
     ("success is never reported with a pod left", Judge::successes_are_true),
     ("a tier is deleted if the API is back 5 s before its cut-off", Judge::deletes_are_in_time),
     ("every pod goes in the end, and the result says drained", Judge::converges),

@@ -1,4 +1,4 @@
-//! The rules about replacing a pod first.
+//! The rules about replacing a pod first, and about outages.
 
 use serde_json::Value;
 
@@ -62,6 +62,16 @@ impl Judge {
                 !self.is_replaced_first(app)
                     || app.is_at_quota
                     || state.went_dark.iter().all(|at| has_waited(app, *at))
+            })
+    }
+
+    /// Where the twin has a replica too, it may be the one to report it.
+    pub fn outages_are_true(&self) -> bool {
+        let mut apps = self.scenario.apps.iter().zip(&self.state.apps).filter(|(app, _)| app.placed[1] == 0);
+        !self.is_calm()
+            || apps.all(|(app, state)| {
+                self.state.reported_outages.contains(&app.name)
+                    == (app.has_service && !state.went_dark.is_empty())
             })
     }
 

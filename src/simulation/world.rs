@@ -47,6 +47,8 @@ pub struct State {
     pub apps: Vec<AppState>,
     pub audit: Vec<Audited>,
     pub results: Vec<(f64, Outcome)>,
+    /// By the name of the workload.
+    pub reported_outages: BTreeSet<String>,
     pub hook_runs: Vec<HookRun>,
     /// Each time at which the machine was let go.
     pub let_go: Vec<f64>,

@@ -11,7 +11,7 @@ fn render(values: &str) -> Result<String, String> {
     helm(&format!("template last-call {} {values}", packaged(".tgz")))
 }
 
-fn token_of(agent: &Pod) -> String {
+pub fn token_of(agent: &Pod) -> String {
     tool("sh", &["-c", "cat /var/lib/kubelet/pods/$0/volumes/*projected/*/token", &agent.uid])
 }
 

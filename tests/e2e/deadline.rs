@@ -70,7 +70,7 @@ fn in_a_drain_each_pod_is_told_its_own_end_until_the_node_is_restored() {
         }
     }
 
-    scene.command("restore").run().with_status(0);
+    scene.command("restore --force").run().with_status(0);
     wait_until("the deadlines to go", || {
         [&held, &dns, &kept].iter().all(|pod| pod.annotation(DEADLINE).is_null())
     });

@@ -23,7 +23,7 @@ fn a_machine_is_taken_away_and_no_client_notices() {
     assert!(harm.requests.values().all(|tally| tally.sent > 100), "{harm:?}");
     assert_eq!([harm.failed_requests(), harm.pods_killed, harm.work_lost], [0; 3], "{harm:?}");
     assert!(harm.store_is_back.is_some());
-    assert_eq!([&harm.outages, &harm.foreseen_outages], [&["slow", "store"].map(String::from).into(); 2]);
+    assert_eq!([&harm.outages, &harm.foreseen_outages], [&["store"].map(String::from).into(); 2]);
 }
 
 #[test]

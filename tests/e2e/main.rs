@@ -12,8 +12,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alerts;
 mod api_faults;
+mod armed;
 mod audit;
+mod audit_remedies;
 mod budgets;
 mod chart;
 mod check;
@@ -27,6 +30,7 @@ mod deadline;
 mod finish;
 mod game_day;
 mod hand_over;
+mod history;
 mod hooks;
 mod input;
 mod kubeconfig;
@@ -36,12 +40,15 @@ mod listen;
 mod node_notices;
 mod node_webhooks;
 mod notices;
+mod outages;
 mod packages;
 mod record;
 mod replace;
 mod replace_in_vain;
 mod replace_undo;
 mod reports;
+mod restore;
+mod runbooks;
 mod schedules;
 mod services;
 mod several;

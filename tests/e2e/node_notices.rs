@@ -50,7 +50,7 @@ fn a_mark_keeps_its_deadline_over_a_restart_and_stays_called_off_after_a_restore
 
     let restarted = start();
     assert_eq!(scene.record()["notices"][0]["deadline"], deadline);
-    scene.command("restore").run().with_status(0);
+    scene.command("restore --force").run().with_status(0);
 
     restarted.wait_for_log("was called off");
     scene.edit_node(&json!({"metadata": {"labels": {"other": "change"}}}));

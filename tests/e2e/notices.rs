@@ -222,8 +222,9 @@ fn sigterm_ends_an_idle_agent_and_drains_nothing() {
     agent.end().with_status(0);
     let calls = scene.calls();
     assert!(web.is_untouched() && calls.writes().is_empty());
+    // Five reviews of optional rights and the round of pruning come only at the start.
     assert!(
-        calls.0.iter().filter(|call| !call.is_heartbeat()).count() <= 7
+        calls.0.iter().filter(|call| !call.is_heartbeat()).count() <= 7 + 6
             && calls.0.iter().all(|call| call.verb != "watch" || call.resource == "nodes"),
         "{:#?}",
         calls.0

@@ -142,7 +142,7 @@ fn restore_undoes_a_drain_and_its_dry_run_does_not() {
     let result = scene.command(&format!("restore {} -o json", scene.node)).run().with_status(0).json();
     assert_eq!(
         result,
-        json!({"node": scene.node, "removed": ["cordon", "taint example.com/going", "conditions"], "cordoned": false, "dryRun": null})
+        json!({"node": scene.node, "removed": ["cordon", "taint example.com/going", "conditions"], "calledOff": [], "cordoned": false, "dryRun": null})
     );
     assert_eq!(scene.marks(), found);
     assert_has(&scene.command("restore").run().with_status(0).stdout, &["has no marks"]);
@@ -221,7 +221,7 @@ fn the_version_1_sample_is_restored() {
     scene.edit_node(&json!({"metadata": metadata, "spec": {"unschedulable": true, "taints": taints}}));
     set_record(&scene, include_str!("../fixtures/state-v1.json"));
 
-    scene.command("restore").run().with_status(0);
+    scene.command("restore --force").run().with_status(0);
 
     let node = scene.read_node();
     assert!(

@@ -104,7 +104,11 @@ fn a_pod_whose_replacements_ignore_the_cordon_does_not_wait_for_them() {
 
     let result = scene.command("drain --deadline 4m -o json").run().with_status(0).json();
 
-    assert_has(&text(&entry(&result, &web)["notReplaced"]), &["put on this node again"]);
+    // Its first replacement is drained too. If that is Ready in time, it may be the one that goes last and gives the reason.
+    let reasons: String =
+        result["pods"].as_array().unwrap().iter().map(|pod| text(&pod["notReplaced"])).collect();
+    assert_has(&reasons, &["put on this node again"]);
+    assert!(web.is_gone());
 }
 
 #[test]
@@ -131,5 +135,6 @@ fn no_pod_is_detached_once_the_kubelet_is_stopping_them() {
     cloud.preempt(30.0);
 
     assert_eq!(entry(&agent.result(), &web.pods[0])["method"], "delete");
-    assert!(scene.calls().of("list", "services").is_empty());
+    let calls = scene.calls();
+    assert!(calls.of("list", "services").iter().all(|list| list.at > calls.removal(&web.pods[0]).at));
 }

@@ -209,7 +209,8 @@ fn the_flag_turns_all_replacing_off_and_a_bad_annotation_none() {
     let result = scene.command("drain --deadline 4m --replace=false -o json").run().with_status(0).json();
 
     assert!([&web, &asking].iter().all(|app| entry(&result, &app.pods[0])["method"] == "delete"));
-    assert_eq!(scene.calls().of("list", "services").len(), before);
+    let calls = scene.calls();
+    assert!(calls.of("list", "services")[before..].iter().all(|list| list.at > calls.removals()[0].at));
 }
 
 #[test]

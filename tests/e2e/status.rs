@@ -7,13 +7,13 @@ use crate::prelude::*;
 const READY: &str = "TerminationHandlerReady";
 
 #[track_caller]
-fn wait_for_reason(scene: &Scene, reason: &str) -> Value {
+pub fn wait_for_reason(scene: &Scene, reason: &str) -> Value {
     wait_for(reason, || {
         Some(api::condition(&scene.read_node(), READY)).filter(|ready| ready["reason"] == reason)
     })
 }
 
-fn status(scene: &Scene, expected: i32) -> Value {
+pub fn status(scene: &Scene, expected: i32) -> Value {
     let ended = scene.command(&format!("status {} -o json", scene.node)).run().with_status(expected);
     ended.json()["nodes"][0].take()
 }
@@ -58,8 +58,8 @@ fn an_agent_that_would_not_drain_on_a_preemption_says_so_everywhere() {
 
         let agent = scene.agent(&cloud, &format!("{flags} {}", endpoint.flag()));
 
-        assert_has(&answer(&agent.log(), "not protecting the node"), &["WARN", why]);
-        assert_has(&endpoint.get("/metrics").1, &["last_call_passive 1"]);
+        assert_has(&answer(&agent.log(), "not armed"), &["WARN", why]);
+        assert_has(&endpoint.get("/metrics").1, &["last_call_passive 1", "last_call_armed 0"]);
         let checked = scene.command(&format!("check {} {flags}", cloud.flags())).run().with_status(0).stdout;
         assert_has(&answer(&checked, "preemptions:"), &["warn", why]);
         if flags == "--dry-run" {
@@ -101,7 +101,7 @@ fn the_table_has_a_row_for_each_selected_node_and_keeps_the_clusters_words_as_te
     let row = |node: &str| answer(&table, node).split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
     assert_eq!(
         [&good, &stale, &hostile].map(|node| row(node)),
-        ["yes - - drained", "NO - - cordoned", "NO - - unknown"]
+        ["yes - - drained -", "NO - - cordoned -", "NO - - unknown -"]
     );
     assert_has(&table, &["not reported for 15 minutes", r"a\u{1b}[2J\nb", "1 of 3 nodes armed"]);
     let calls = scene.calls();

@@ -197,7 +197,7 @@ fn check_sees_the_lock_its_delay_and_the_kubelets_own() {
     let good = check("");
     assert!(
         answer(&good, "shutdown lock").starts_with("ok")
-            && answer(&good, "kubelet's graceful").starts_with("ok"),
+            && answer(&good, "kubelet's graceful").starts_with("warn"),
         "{good}"
     );
     assert_has(

@@ -23,7 +23,9 @@ pub static ADMIN: LazyLock<String> =
 /// A PATCH is a strategic merge on built-in kinds, and a plain merge on custom ones.
 pub fn call(token: &str, method: Method, path: &str, body: &Value) -> (u16, Value) {
     let content_type = match method {
-        Method::PATCH if path.contains("lifecycle.k8s.io") => "application/merge-patch+json",
+        Method::PATCH if path.contains("lifecycle.k8s.io") || path.contains("history.last-call") => {
+            "application/merge-patch+json"
+        }
         Method::PATCH => "application/strategic-merge-patch+json",
         _ => "application/json",
     };

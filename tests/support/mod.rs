@@ -7,6 +7,7 @@ pub mod auto_scaling;
 pub mod availability;
 pub mod cloud;
 pub mod distance;
+pub mod history;
 pub mod http;
 pub mod kube_proxy;
 pub mod kubelet;

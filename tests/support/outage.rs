@@ -82,7 +82,10 @@ impl Outage {
     pub fn prepare() -> Self {
         let scene = Scene::real();
         let machine = Machine::boot(&scene);
-        let member = |name, node: &str| server(&scene, name).owned_by("Cluster").grace(1800).on(node);
+        let member = |name, node: &str| {
+            let pod = server(&scene, "db").owned_by("Cluster").set(&["metadata", "labels", "cluster"], "db");
+            pod.set(&["metadata", "name"], name).app(name).grace(1800).on(node)
+        };
         let database = [member("primary", &machine.name).create(), member("replica", &scene.node).create()];
 
         scene.edit_node(&json!({"spec": {"unschedulable": true}}));
@@ -94,6 +97,11 @@ impl Outage {
                 &json!({"metadata": {"name": service}, "spec": spec}),
             );
             wait_until(service, || traffic::addresses(&scene.name, service).len() == replicas);
+        }
+        for (name, selector) in [("db", json!({"cluster": "db"})), ("store", json!({"app": "store"}))] {
+            let service =
+                json!({"metadata": {"name": name}, "spec": {"clusterIP": "None", "selector": selector}});
+            api::create(&path(&scene, "api/v1", "services"), &service);
         }
         scene.add_budget("web", "web", json!({"maxUnavailable": 1}));
         scene.add_budget("primary", "primary", json!({"minAvailable": 1}));
@@ -151,8 +159,12 @@ impl Outage {
             pods_killed: self.doomed.iter().filter(|pod| pod.noted(scene, "left").is_none()).count(),
             work_lost: self.doomed.iter().map(unsaved).sum(),
             store_is_back,
-            // The database's members trade their labels.
-            outages: availability.outages().into_iter().filter(|app| app != "replica").collect(),
+            // The database's members trade their labels, and the slow stopper has no clients.
+            outages: availability
+                .outages()
+                .into_iter()
+                .filter(|app| app != "replica" && app != "slow")
+                .collect(),
             foreseen_outages,
         }
     }

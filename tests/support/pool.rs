@@ -13,7 +13,7 @@ use super::process::Launch;
 use super::release::Release;
 use super::scene::Scene;
 use super::vm::packaged;
-use super::{api, now, sleep, software, tool, wait_until};
+use super::{api, now, sleep, software, tool, try_tool, wait_until};
 
 /// The label of the nodes that the scene's pods may run on. Other tests have Nodes too.
 const STAGE: &str = "stage";
@@ -145,6 +145,10 @@ fn is_true(machine: &Machine, condition: &str) -> bool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let script = "kubectl -n $0 get pods -o wide; kubectl -n $0 logs -l app --prefix --tail 10 --ignore-errors";
+            eprintln!("{}", try_tool("sh", &["-c", script, &self.scene.name]).unwrap_or_else(|said| said));
+        }
         self.scene
             .edit_node(&json!({"metadata": {"labels": {STAGE: null}}, "spec": {"unschedulable": null}}));
         api::delete(&format!("/api/v1/namespaces/{}/services", self.scene.name), 0);

@@ -32,6 +32,11 @@ pub fn launched_by(launcher: &[&str], words: &str) -> Command {
     command
 }
 
+/// Whether an agent's log says that it is armed, or that only its settings or its sources stand in the way.
+pub fn has_verdict(log: &str) -> bool {
+    [" armed\n", "WARN not armed", "\"armed\""].iter().any(|verdict| log.contains(verdict))
+}
+
 pub struct Process {
     child: Child,
     outputs: [Arc<Mutex<Vec<u8>>>; 2],
@@ -91,9 +96,7 @@ impl Process {
 
     #[track_caller]
     pub fn armed(self) -> Self {
-        super::wait_until("the agent to be armed", || {
-            self.log().contains(" armed\n") || self.log().contains("\"armed\"")
-        });
+        super::wait_until("the agent to be armed", || has_verdict(&self.log()));
         self
     }
 

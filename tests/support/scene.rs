@@ -15,7 +15,7 @@ use super::machine::forget_node;
 use super::pod::{Draft, Pod};
 use super::process::{Launch, Process, last_call};
 use super::proxy::Proxy;
-use super::{repository, testbed, tool, wait_for, wait_until};
+use super::{history, repository, testbed, tool, wait_for, wait_until};
 
 const REAL_NODE: &str = "node-1";
 const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
@@ -61,10 +61,14 @@ impl Scene {
 
     fn prepare(real: Option<MutexGuard<'static, ()>>, seat: Option<Seat>) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        static ROLE: Once = Once::new();
+        static INSTALL: Once = Once::new();
         let name = format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let folder = testbed().join("scenes").join(&name);
-        ROLE.call_once(|| drop(tool("kubectl", &["apply", "-f", &repository("systemd/rbac.yaml")])));
+        INSTALL.call_once(|| {
+            let [role, crd] = ["systemd/rbac.yaml", "charts/last-call/files/crd.yaml"].map(repository);
+            tool("kubectl", &["apply", "-f", &role, "-f", &crd]);
+            wait_for("the CRD", || api::find(history::INTERRUPTIONS));
+        });
         std::fs::create_dir_all(&folder).unwrap();
         api::create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
         let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
@@ -329,7 +333,7 @@ impl Drop for Scene {
         wait_until("the node to be empty", || {
             self.pods_here().iter().map(|pod| api::delete(&Pod::of(pod).path(), 1)).count() == 0
         });
-        last_call(&format!("restore {REAL_NODE}"))
+        last_call(&format!("restore --force {REAL_NODE}"))
             .env("KUBECONFIG", testbed().join("admin.kubeconfig"))
             .run();
         // The next scene's notices have the same IDs, and must not count as restored.

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::machine::next_number;
 use super::process::binary;
+use super::process::has_verdict;
 use super::scene::Scene;
 use super::{repository, testbed, tool, try_tool, wait_until};
 
@@ -62,7 +63,7 @@ impl Vm {
         self.try_sh(script).unwrap_or_else(|said| panic!("{script}: {said}"))
     }
 
-    /// Installs the package with these lines in `/etc/default/last-call`, and waits until the agent is armed.
+    /// Installs the package with these lines in `/etc/default/last-call`, and waits until the agent says whether it is armed.
     pub fn install(&self, scene: &Scene, settings: &str) {
         assert!(settings.contains("PROVIDER=none") || settings.contains("METADATA_URL=http://127.0.0.1:"));
         let defaults =
@@ -72,7 +73,7 @@ impl Vm {
             format!("{settings}\n{}", if settings.contains("NODE_NAME") { "" } else { &defaults }),
         );
         self.sh(&format!("cp {file} /etc/default/last-call; dpkg --force-confold -i /root/last-call.deb"));
-        self.wait_for_log(" armed\n");
+        wait_until("the agent's verdict", || has_verdict(&self.log()));
     }
 
     pub fn set_delay(&self, file: &str, delay: &str) {

@@ -1,13 +1,19 @@
 //! What the agent costs while it waits, and whether that stays so.
 
+use crate::lists::in_parallel;
 use crate::support::cloud::{AWS_SPOT, Cloud};
+use crate::support::history::{self, INTERRUPTIONS};
 use crate::support::http::free_port;
 use crate::support::process::{Process, binary};
 use crate::support::scene::Scene;
-use crate::support::{now, sleep, wait_until};
+use crate::support::{api, now, sleep, wait_until};
 use crate::{RUNS, at_most, cpu, show};
 
 const IDLE_SECONDS: f64 = 30.0;
+/// Interruptions.
+const STORED: usize = 10_000;
+/// The starts of agents from which the cost of pruning is worked out.
+const ROUNDS: usize = 500;
 
 /// A field of `/proc/PID/status`, such as `VmRSS`, in MiB.
 pub fn memory(process: &Process, field: &str) -> f64 {
@@ -25,6 +31,7 @@ fn cpu_seconds(process: &Process) -> f64 {
 pub fn idle() {
     at_most("the static binary, MB", std::fs::metadata(binary()).unwrap().len() as f64 / 1e6, 14.0);
     let scene = Scene::new();
+    in_parallel(STORED, |nth| drop(api::create(INTERRUPTIONS, &history::sample("gone", nth))));
     let clouds = ["aws", "gce", "azure"].map(Cloud::start);
     let agents = clouds
         .each_ref()
@@ -47,6 +54,31 @@ pub fn idle() {
             11.0,
         );
     }
+    drop(agents);
+    pruning(&scene, &clouds[0]);
+}
+
+fn pruning(scene: &Scene, cloud: &Cloud) {
+    let lists = || scene.calls().of("list", "interruptions").len();
+    let before = lists();
+    let start = |_| {
+        let agent = scene.agent(cloud, "--log-level debug");
+        agent.wait_for_log("a round of pruning is over");
+    };
+    in_parallel(ROUNDS, start);
+    let per_round = (lists() - before) as f64 / ROUNDS as f64;
+    println!("  lists for each round, in {ROUNDS} rounds: {per_round:.2}");
+    // A round comes every 36 hours on average.
+    at_most("lists an hour, for 5,000 agents", per_round * 5000.0 / 36.0, 600.0);
+
+    let agent = scene.agent(cloud, "--history 5s --listen 127.0.0.1:0");
+    let left = || api::get(&format!("{INTERRUPTIONS}?limit=1"))["metadata"]["remainingItemCount"].as_u64();
+    while let Some(earlier) = left() {
+        wait_until("the pruning to go on", || left() < Some(earlier.saturating_sub(500)));
+    }
+    // Until the threads of the start have ended.
+    sleep(12.0);
+    at_most("MiB resident, after it has deleted them all", memory(&agent, "VmRSS"), 11.0);
 }
 
 pub fn soak() {

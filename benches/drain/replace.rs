@@ -39,7 +39,7 @@ pub fn replace() {
 }
 
 /// Headless, as the testbed has few cluster IPs.
-fn add_service(namespace: &str, name: &str, selector: &serde_json::Value) {
+pub fn add_service(namespace: &str, name: &str, selector: &serde_json::Value) {
     let service = json!({"metadata": {"name": name}, "spec": {"clusterIP": "None", "selector": selector}});
     api::create(&format!("/api/v1/namespaces/{namespace}/services"), &service);
 }

@@ -1,5 +1,6 @@
 //! What clients and workloads suffer when their machine goes, under each way of handling the notice.
 
+mod forecast;
 mod jobs;
 mod state;
 mod web;

@@ -152,8 +152,9 @@ fn deploy_celery(pool: &Pool) {
     for Worker { name, task_seconds, starts_in, has_metrics_service } in WORKERS {
         let settings =
             format!("cd /scripts; export BROKER=redis://{redis} QUEUE={name} TASK_SECONDS={task_seconds}");
-        let script =
-            format!("{settings}; sleep {starts_in}; exec python3 -m celery -A tasks worker --concurrency 2");
+        let script = format!(
+            "{settings}; until redis-cli -h {redis} ping; do sleep 0.2; done; sleep {starts_in}; exec python3 -m celery -A tasks worker --concurrency 2"
+        );
         let mut worker = running(pool, name, &script);
         let probe = json!({"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 2});
         worker.object["spec"]["containers"][0]["readinessProbe"] = probe;

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::forecast::Forecast;
 use super::{AFTERMATH, Counts, compare};
 use crate::support::kube_proxy::Client;
 use crate::support::pod::Draft;
@@ -20,13 +21,16 @@ struct Shape {
     name: &'static str,
     replicas: usize,
     has_budget: bool,
+    is_recreated: bool,
     starts_in: u32,
 }
 
-const ONE: Shape = Shape { name: "one", replicas: 1, has_budget: false, starts_in: 0 };
+const ONE: Shape = Shape { name: "one", replicas: 1, has_budget: false, is_recreated: false, starts_in: 0 };
 const TWO: Shape = Shape { name: "two", replicas: 2, ..ONE };
 const BUDGETED: Shape = Shape { name: "budgeted", has_budget: true, ..ONE };
-const SLOW: Shape = Shape { name: "slow", replicas: 2, has_budget: true, starts_in: 20 };
+const SLOW: Shape = Shape { name: "slow", replicas: 2, has_budget: true, starts_in: 20, ..ONE };
+/// Nothing can keep it up, and `audit` must say so.
+const RECREATE: Shape = Shape { name: "recreate", is_recreated: true, starts_in: 10, ..ONE };
 const NO_ROOM: Shape = Shape { name: "no-room", ..ONE };
 
 fn gunicorn<'a>(scene: &'a Scene, name: &str, starts_in: u32) -> Draft<'a> {
@@ -37,7 +41,8 @@ pub fn web() {
     let [short, long] = compare([30.0, 120.0], |handler, window| {
         let pool = Pool::boot(1);
         pool.add_system_pods();
-        let shapes = [ONE, TWO, BUDGETED, SLOW].into_iter().chain((window > ROOM_AFTER).then_some(NO_ROOM));
+        let shapes =
+            [ONE, TWO, BUDGETED, SLOW, RECREATE].into_iter().chain((window > ROOM_AFTER).then_some(NO_ROOM));
         let services = deploy(&pool, shapes);
         play(pool, services, handler, window)
     });
@@ -97,7 +102,12 @@ fn deploy(pool: &Pool, shapes: impl IntoIterator<Item = Shape>) -> Vec<(String, 
             if shape.name == NO_ROOM.name {
                 pod = pod.set(&["spec", "nodeSelector", "room"], &*pool.scene.name);
             }
-            pool.deploy(pod, "Deployment", json!({"replicas": shape.replicas}));
+            let strategy = if shape.is_recreated { "Recreate" } else { "RollingUpdate" };
+            pool.deploy(
+                pod,
+                "Deployment",
+                json!({"replicas": shape.replicas, "strategy": {"type": strategy}}),
+            );
             if shape.has_budget {
                 pool.scene.add_budget(&name, &name, json!({"minAvailable": 1}));
             }
@@ -111,8 +121,12 @@ fn play(mut pool: Pool, services: Vec<(String, String)>, handler: Option<Handler
     pool.open();
     let waits_for_room = services.iter().any(|(name, _)| name.starts_with(NO_ROOM.name));
     let make_room = |scene: &Scene| scene.edit_node(&json!({"metadata": {"labels": {"room": scene.name}}}));
-    let begin = || (services.iter().map(|(_, address)| Client::start(address)).collect::<Vec<_>>(), now());
-    let (clients, noticed) = pool.lose(handler, window, begin, |scene, elapsed| {
+    let nodes: Vec<_> = pool.machines.iter().map(|machine| machine.name.clone()).collect();
+    let begin = || {
+        let forecast = (handler == Some(Handler::LastCall)).then(|| Forecast::take(&nodes, window));
+        (forecast, services.iter().map(|(_, address)| Client::start(address)).collect::<Vec<_>>(), now())
+    };
+    let (forecast, clients, noticed) = pool.lose(handler, window, begin, |scene, elapsed| {
         if (ROOM_AFTER..ROOM_AFTER + 1.0).contains(&elapsed) {
             make_room(scene);
         }
@@ -123,5 +137,10 @@ fn play(mut pool: Pool, services: Vec<(String, String)>, handler: Option<Handler
     }
     sleep(AFTERMATH);
     clients.iter().for_each(Client::pause);
-    services.into_iter().zip(clients).map(|((name, _), client)| (name, client.stop().failed)).collect()
+    let failed =
+        services.into_iter().zip(clients).map(|((name, _), client)| (name, client.stop().failed)).collect();
+    if let Some(forecast) = forecast {
+        forecast.judge(&pool.scene, noticed, &failed);
+    }
+    failed
 }

@@ -130,6 +130,8 @@ async fn about_pods(cluster: &Cluster, rules: &Rules, window: Duration) -> Vec<F
         }
     };
     let now = Moment::now();
-    survey.read_workloads(cluster, rules, &DrainSpec::manual(now, Some(now + window))).await;
-    [pods::other_handlers(&survey)].into_iter().chain(pods::fit(&survey, rules, window)).collect()
+    let spec = DrainSpec::manual(now, Some(now + window));
+    survey.read_workloads(cluster, rules, &spec).await;
+    let outages = pods::outages(cluster, &survey, &survey.plan(rules, &spec), window).await;
+    [pods::other_handlers(&survey), outages].into_iter().chain(pods::fit(&survey, rules, window)).collect()
 }

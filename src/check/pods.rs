@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::clock::Moment;
+use crate::cluster::Cluster;
 use crate::drain::Survey;
 use crate::format::span;
-use crate::model::{DrainSpec, Finding, Grace, Pod, Verdict};
+use crate::model::{DrainSpec, Finding, Grace, Plan, Pod, Verdict, Workload};
 use crate::plan::Rules;
 
 /// AWS's, Google's and the AKS handler all have this in their name and in their image's.
@@ -31,6 +32,20 @@ pub fn other_handlers(survey: &Survey) -> Finding {
         found.join(", "),
         "remove it, as it would stop every tier at once; see docs/migrating.md",
     )
+}
+
+pub async fn outages(cluster: &Cluster, survey: &Survey, plan: &Plan, window: Duration) -> Finding {
+    let question = format!("outages in a window of {}", span(window));
+    let (outages, doubt) = survey.foresee_outages(cluster, plan).await;
+    let found: Vec<_> = outages
+        .iter()
+        .map(Workload::to_string)
+        .chain(doubt.map(|why| format!("unknown, as {why}")))
+        .collect();
+    if found.is_empty() {
+        return Finding::ok(question, "none, if each replacement is Ready in time");
+    }
+    Finding::bad(Verdict::Warning, question, found.join(", "), "last-call audit has a remedy for each")
 }
 
 pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 4] {

@@ -92,7 +92,7 @@ impl Survey {
     }
 
     /// The workloads that the plan leaves with no Ready pod if every replacement is prompt, and why there may be more.
-    async fn foresee_outages(&self, cluster: &Cluster, plan: &Plan) -> (Vec<Workload>, Option<String>) {
+    pub async fn foresee_outages(&self, cluster: &Cluster, plan: &Plan) -> (Vec<Workload>, Option<String>) {
         let step_of = |pod: &Pod| plan.steps.iter().find(|step| step.pod == pod.id);
         let is_kept_up: BTreeSet<_> =
             plan.steps.iter().filter(|step| step.awaits_replicas()).map(|step| &step.workload).collect();

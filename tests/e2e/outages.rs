@@ -1,5 +1,6 @@
 //! A result names workloads and outages, and claims no more than the drain did.
 
+use crate::check::answer;
 use crate::listen::Endpoint;
 use crate::prelude::*;
 use crate::status::{status, wait_for_reason};
@@ -27,7 +28,7 @@ fn is_service_read(request: &Request) -> bool {
 }
 
 #[test]
-fn only_a_workload_whose_clients_have_no_pod_left_is_an_outage_and_the_dry_run_foresees_it() {
+fn only_a_workload_whose_clients_have_no_pod_left_is_an_outage_and_the_dry_run_and_check_foresee_it() {
     let scene = Scene::new();
     let elsewhere = scene.add_node("other");
     let member = |name: &str, app| {
@@ -52,9 +53,11 @@ fn only_a_workload_whose_clients_have_no_pod_left_is_an_outage_and_the_dry_run_f
 
     let foreseen = scene.command("drain --deadline 1m --dry-run -o json").run().with_status(0).json();
     let shown = scene.command("drain --deadline 1m --dry-run").run().with_status(0).stdout;
+    let checked = scene.command("check --provider none").run().with_status(0).stdout;
     let result = scene.command("drain --deadline 1m -o json").run().with_status(0).json();
 
     assert!(names(&foreseen) == expected && names(&result) == expected, "{foreseen:#}{result:#}");
+    assert_has(&answer(&checked, "outages in"), &["warn", "/pair (StatefulSet)", "/single (Deployment)"]);
     assert_has(&shown, &["would have no Ready pod", "/single (Deployment)"]);
     assert!(result["outages"][0]["namespace"] == *scene.name && result["outagesError"].is_null());
     assert_eq!(entry(&result, &single.pods[0])["workload"], json!({"kind": "Deployment", "name": "single"}));

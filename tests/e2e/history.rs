@@ -217,15 +217,20 @@ fn with_the_whole_chart_an_agent_writes_its_own_nodes_only_and_may_delete_any() 
     });
 }
 
-/// The cluster is shared, so this copy of the chart has a CRD of its own, and runs no agent.
+/// The cluster is shared, so this copy of the chart has a CRD of its own. Returns its folder and the CRD's group.
+pub fn chart_of_its_own(scene: &Scene) -> (String, String) {
+    let (chart, group) =
+        (scene.folder.join("chart").display().to_string(), format!("{}.last-call", scene.name));
+    tool("cp", &["-r", &repository("charts/last-call"), &chart]);
+    tool("sed", &["-i", &format!("s/history.last-call/{group}/"), &format!("{chart}/files/crd.yaml")]);
+    (chart, group)
+}
+
 #[test]
 fn helm_brings_the_crd_on_an_upgrade_keeps_it_up_to_date_and_leaves_the_history_on_an_uninstall() {
     let scene = Scene::new();
-    let (chart, group) =
-        (scene.folder.join("chart").display().to_string(), format!("{}.last-call", scene.name));
+    let (chart, group) = chart_of_its_own(&scene);
     let edit = |script: &str| tool("sed", &["-i", script, &format!("{chart}/files/crd.yaml")]);
-    tool("cp", &["-r", &repository("charts/last-call"), &chart]);
-    edit(&format!("s/history.last-call/{group}/"));
     let (first, second) = (format!("{}-a", scene.name), format!("{}-b", scene.name));
     let install = |release: &str, values: &str| {
         helm(&format!("upgrade --install {release} {chart} -n {} --set nodeSelector.no=where,confine.enabled=false {values}", scene.name)).unwrap();

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
+use crate::history::chart_of_its_own;
 use crate::prelude::*;
+use crate::support::release::helm;
 
 #[test]
 #[ignore = "it needs that release built, which scripts/test-release does"]
@@ -59,4 +61,22 @@ fn an_upgrade_with_a_pod_detached_goes_on_waiting_and_later_puts_it_back() {
     cloud.withdraw();
     web.wait_until_put_back();
     scene.wait_for_marks(&found);
+}
+
+#[test]
+#[ignore = "it needs that release unpacked, which scripts/test-release does"]
+fn an_upgrade_from_the_released_chart_brings_the_crd_and_the_rights_even_with_the_old_values() {
+    let scene = Scene::new();
+    let (name, (chart, group)) = (&scene.name, chart_of_its_own(&scene));
+    let released = std::env::var("LAST_RELEASE_CHART").unwrap();
+    helm(&format!("install {name} {released} -n {name} --set nodeSelector.no=where")).unwrap();
+
+    helm(&format!("upgrade {name} {chart} -n {name} --reuse-values")).unwrap();
+
+    wait_for("the CRD", || api::find(&format!("/apis/{group}/v1/interruptions")));
+    assert_has(
+        &tool("kubectl", &["get", "clusterrole", &format!("{name}-last-call"), "-o", "json"]),
+        &["interruptions"],
+    );
+    helm(&format!("uninstall {name} -n {name}")).unwrap();
 }

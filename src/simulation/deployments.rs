@@ -118,8 +118,10 @@ impl World {
     pub fn deploy(&self) {
         for (nth, app) in self.scenario.apps.iter().enumerate() {
             self.state().apps.push(AppState::default());
+            // With one replica on each of two nodes, either may then go at once if it counts on the other.
+            let unavailable = if app.placed == [1, 1, 0] { "50%" } else { "25%" };
             let (labels, limits) =
-                (json!({"app": app.name}), json!({"maxSurge": "25%", "maxUnavailable": "25%"}));
+                (json!({"app": app.name}), json!({"maxSurge": "25%", "maxUnavailable": unavailable}));
             let strategy = json!({"rollingUpdate": limits});
             let spec = json!({"replicas": app.replicas(), "selector": {"matchLabels": labels}, "strategy": strategy});
             self.put(&app.key("deployments", &app.name), json!({"spec": spec}));

@@ -134,6 +134,16 @@ fn a_first_list_from_a_cache_that_lacks_every_pod_breaks_no_rule() {
 }
 
 #[test]
+fn every_rule_holds_when_two_agents_list_the_replicas_ahead_of_their_marks() {
+    let slow_marks = Trouble { fault: Fault::Latency(0.7), calls: Some(Kind::Mark), share: 1.0 };
+    explore(schedules().div_ceil(10), |seed| {
+        let incidents = vec![(START - 0.1, Incident::Trouble(slow_marks, 2.0))];
+        let scenario = Scenario { incidents, ..Scenario::calm(seed) };
+        if scenario.apps.iter().any(|app| app.placed[1] > 0) { vec![scenario] } else { Vec::new() }
+    });
+}
+
+#[test]
 fn a_delete_after_an_unanswered_eviction_is_reported_and_breaks_no_rule() {
     assert_rules_hold_under(Fault::Hang, Kind::Evict, |judge| {
         let overridden: Vec<_> = judge.state.pods.iter().filter(|(_, life)| life.was_overridden).collect();

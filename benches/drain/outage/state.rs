@@ -16,6 +16,10 @@ use crate::support::{api, now, repository, sleep, testbed, wait_until};
 /// The address that all nodes share.
 const HOST: &str = "192.0.2.1";
 
+/// From the first task to the notice, which then comes just after the second has been sent. Celery 5.2 itself loses
+/// a task that is sent in the moment after its SIGTERM, whoever sends that signal.
+const HEAD_START: f64 = 2.4;
+
 /// A Celery worker with one replica, and the default settings.
 struct Worker {
     name: &'static str,
@@ -55,7 +59,7 @@ fn play(api_port: u16, handler: Option<Handler>, window: f64) -> Counts {
         wait_until("a task on each worker", || {
             WORKERS.iter().all(|it| !lines(&format!("{}.begun", it.name)).is_empty())
         });
-        sleep(2.0);
+        sleep(HEAD_START);
         now()
     };
     let noticed = pool.lose(handler, window, start_tasks, |_, _| {});

@@ -79,10 +79,12 @@ impl Compared {
         }
     }
 
-    fn expect_no_worse(&self, part: &str) {
+    /// `spread` is by how much the runs of one and the same handler differ.
+    fn expect_no_worse(&self, part: &str, spread: usize) {
         for what in self.counting(part) {
             let [ours, theirs] = [&self.ours, &self.kubectl].map(|runs| all(runs, what)[RUNS / 2]);
-            judge(what, ours as f64, ours <= theirs, &format!("a median of at most kubectl's {theirs}"));
+            let target = format!("a median of at most kubectl's {theirs}, within {spread}");
+            judge(what, ours as f64, ours <= theirs + spread, &target);
         }
     }
 }

@@ -20,6 +20,9 @@ const HOST: &str = "192.0.2.1";
 /// a task that is sent in the moment after its SIGTERM, whoever sends that signal.
 const HEAD_START: f64 = 2.4;
 
+/// In tenths of a second. Under either handler a failover takes about 3 s or about 4 s, by chance: from 2.8 to 4.2 s in all.
+const FAILOVER_SPREAD: usize = 14;
+
 /// A Celery worker with one replica, and the default settings.
 struct Worker {
     name: &'static str,
@@ -37,7 +40,7 @@ pub fn state() {
     let api_port = forward(HOST, 443, 0.0);
     for compared in compare([30.0, 120.0], |handler, window| play(api_port, handler, window)) {
         compared.expect_none("lost");
-        compared.expect_no_worse("seconds");
+        compared.expect_no_worse("without writes", FAILOVER_SPREAD);
     }
 }
 
@@ -76,7 +79,10 @@ fn play(api_port: u16, handler: Option<Handler>, window: f64) -> Counts {
         .collect();
     let without: f64 = times.windows(2).map(|pair| pair[1] - pair[0]).filter(|gap| *gap > 1.0).sum();
     let mut counts = Counts::from([
-        ("patroni, seconds without writes".into(), format!("{without:.0}").parse().unwrap()),
+        (
+            "patroni, tenths of a second without writes".into(),
+            format!("{:.0}", 10.0 * without).parse().unwrap(),
+        ),
         ("patroni, lost commits".into(), lines("lost")[0].parse().unwrap()),
     ]);
     for Worker { name, task_seconds, .. } in WORKERS {

@@ -50,7 +50,7 @@ pub fn web() {
         short.expect_none(shape.name);
         long.expect_none(shape.name);
     }
-    long.expect_no_worse(SLOW.name);
+    long.expect_no_worse(SLOW.name, 0);
 }
 
 /// On a node with no system pods, whose regular tier has the whole window.
@@ -60,7 +60,7 @@ pub fn slow() {
         let services = deploy(&pool, [SLOW]);
         play(pool, services, handler, window)
     });
-    short.expect_no_worse(SLOW.name);
+    short.expect_no_worse(SLOW.name, 0);
 }
 
 /// Two machines get their notice in the same moment. Each has one of the two replicas.

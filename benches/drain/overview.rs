@@ -10,7 +10,7 @@ use crate::support::api::{self, text};
 use crate::support::pod::Pod;
 use crate::support::process::{Launch, launched_by};
 use crate::support::scene::Scene;
-use crate::support::{kubelet, now, sleep, testbed, timestamp, wait_for, wait_until};
+use crate::support::{kubelet, now, sleep, testbed, timestamp, wait_for};
 use crate::{RUNS, at_most, show};
 
 const NODES: usize = 1000;
@@ -27,14 +27,13 @@ pub fn overview() {
     in_parallel(NODES, |nth| add_node(&scene, nth));
     in_parallel(WORKLOADS, |nth| add_workload(&scene, nth));
     in_parallel(WORKLOADS, |nth| start_replicas(&scene, nth));
-    let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", scene.name);
-    wait_until("the budgets' status", || {
-        api::list(&budgets).iter().all(|budget| budget["status"]["currentHealthy"] == REPLICAS)
-    });
     let deployments = format!("/apis/apps/v1/namespaces/{}/deployments", scene.name);
-    // Until the controllers have caught up, and leave the cores to what is measured.
-    while api::list(&deployments).iter().any(|it| it["status"]["readyReplicas"] != REPLICAS) {
-        sleep(5.0);
+    let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", scene.name);
+    // The controllers take minutes to catch up. Only then are the cores left to what is measured.
+    for (path, field) in [(deployments, "readyReplicas"), (budgets, "currentHealthy")] {
+        while api::list(&path).iter().any(|it| it["status"][field] != REPLICAS) {
+            sleep(5.0);
+        }
     }
 
     let (seconds, _, report) = measure(&scene, "status");

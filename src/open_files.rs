@@ -10,8 +10,8 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{AcquireError, Semaphore, SemaphorePermit};
 
-/// More would only exhaust the local ports.
-const MAX_FILES: usize = 1 << 15;
+/// The most that every version of macOS grants. It is enough for 1,500 nodes at once.
+const MAX_FILES: usize = 10_240;
 
 static CONNECTIONS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(max_connections()));
 

@@ -51,7 +51,7 @@ impl ClusterFlags {
         }
         let (origin, name) = match variable("NODE_NAME") {
             Some(name) => ("NODE_NAME", name),
-            None => ("the host name", host::host_name().unwrap_or_default().to_lowercase()),
+            None => ("the host name", host::host_name().to_lowercase()),
         };
         names::node(&name)
             .map_err(|expected| Failure::Usage(format!("invalid value '{name}' in {origin}: {expected}")))

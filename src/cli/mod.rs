@@ -29,6 +29,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 
 pub use self::parse::{Stop, parse};
+use crate::host;
 use crate::model::Outcome;
 use crate::progress::Reporter;
 use crate::report::output as terminal;
@@ -105,6 +106,9 @@ impl Cli {
     pub async fn execute(self) -> Result<ExitStatus, Failure> {
         let reporter = Reporter::default();
         let ended = match self.command {
+            Command::Run(_) | Command::Check(_) if !host::IS_LINUX => Err(Failure::Usage(
+                "run and check are for a Linux node; from here, see last-call status".into(),
+            )),
             Command::Run(flags) => Box::pin(run::execute(flags, &reporter)).await,
             Command::Drain(flags) => Box::pin(drain::execute(flags, &reporter)).await,
             Command::Restore(flags) => Box::pin(restore::execute(flags, &reporter)).await,
@@ -138,8 +142,8 @@ fn program() -> &'static str {
 
 /// Ctrl-C, and what counts as one. A terminal that closes may send SIGHUP twice, which is no call to hurry.
 fn interrupts() -> std::io::Result<impl Stream<Item = i32> + Unpin> {
-    let hangups = Signals::new((!crate::host::ignores_hangups()).then_some(SIGHUP))?;
-    Ok(stream::select(Signals::new([SIGINT, SIGTERM])?, hangups.take(1)))
+    let heeded_hangups = usize::from(!host::ignores_hangups());
+    Ok(stream::select(Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?.take(heeded_hangups)))
 }
 
 /// Asks on the terminal. Anything but a yes is an error.

@@ -55,7 +55,7 @@ pub enum Error {
 
 /// Call it first of all: until they are caught, SIGHUP, SIGUSR1 and SIGPWR end the process.
 pub fn catch_signals() -> std::io::Result<Signals> {
-    Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR1, libc::SIGPWR])
+    Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR1, host::SIGPWR])
 }
 
 /// Acts on notices until it is asked to end. Returns the outcome of a drain that was under way then.
@@ -198,7 +198,7 @@ impl Daemon {
                         self.effects.drainer.cluster.client.reload();
                     }
                     SIGUSR1 => drop(self.readings.try_send(notice::signal::user(&self.boot.id))),
-                    libc::SIGPWR => drop(tokio::spawn(self.shutdown.clone().power_failed())),
+                    host::SIGPWR => drop(tokio::spawn(self.shutdown.clone().power_failed())),
                     _ if terminated => return Ok(if self.is_draining() { Some(Outcome::Incomplete) } else { status }),
                     _ => (terminated, asking_why) = (true, self.shutdown.clone().terminated().boxed().fuse()),
                 },

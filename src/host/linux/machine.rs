@@ -16,10 +16,6 @@ pub fn booted_at() -> Moment {
     Moment::now() - uptime.unwrap_or(Duration::MAX)
 }
 
-pub fn host_name() -> Option<String> {
-    read("/proc/sys/kernel/hostname")
-}
-
 /// Whether the process was started with SIGHUP ignored, as `nohup` does.
 pub fn ignores_hangups() -> bool {
     let status = read("/proc/self/status").unwrap_or_default();

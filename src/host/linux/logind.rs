@@ -16,17 +16,6 @@ const HOLDER: &str = "last-call";
 /// The bus may come up after the agent, or restart. Where there is none, the backoff grows. Jitter doubles both at most.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// A pod's default grace, and all that GCE gives a preempted VM to shut down.
-pub const USEFUL_DELAY: Duration = Duration::from_secs(30);
-
-/// What to tell an operator whose delay is below [`USEFUL_DELAY`].
-pub fn short_delay(delay: Duration) -> String {
-    format!(
-        "logind delays a shutdown by only {}, so pods may be killed before their grace is up; \
-         raise InhibitDelayMaxSec in /etc/systemd/logind.conf.d/, as docs/install.md shows",
-        humantime::format_duration(delay)
-    )
-}
 
 /// What, who, why, mode, user and process.
 type Inhibitor = (String, String, String, String, u32, u32);

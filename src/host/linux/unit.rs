@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::process::Command;
 
-pub const UNIT: &str = "last-call.service";
+use crate::host::UNIT;
 
 /// `None` if the unit is not installed.
 ///

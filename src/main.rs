@@ -53,6 +53,7 @@ fn run() -> Result<ExitStatus, Failure> {
             return Ok(if help.use_stderr() { ExitStatus::Usage } else { ExitStatus::Done });
         }
     };
+    host::confine_name_lookups();
     tls::install();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = runtime.block_on(cli.execute());

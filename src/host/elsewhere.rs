@@ -74,6 +74,8 @@ pub fn booted_at() -> Moment {
     Moment::now()
 }
 
+pub fn confine_name_lookups() {}
+
 pub fn dmi(_: &str) -> Option<String> {
     None
 }

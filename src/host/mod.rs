@@ -9,8 +9,8 @@ mod os;
 use std::time::Duration;
 
 pub use self::os::{
-    IS_LINUX, Lock, Logind, SIGPWR, Service, boot_id, booted_at, dmi, ignores_hangups, is_stopping,
-    systemd_version, unit_variables,
+    IS_LINUX, Lock, Logind, SIGPWR, Service, boot_id, booted_at, confine_name_lookups, dmi, ignores_hangups,
+    is_stopping, systemd_version, unit_variables,
 };
 
 pub const UNIT: &str = "last-call.service";

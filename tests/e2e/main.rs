@@ -32,6 +32,7 @@ mod game_day;
 mod hand_over;
 mod history;
 mod hooks;
+mod hosts;
 mod input;
 mod kubeconfig;
 mod kubelet;

@@ -2,6 +2,7 @@
 
 mod logind;
 mod machine;
+mod name_service;
 mod systemd;
 mod unit;
 
@@ -11,6 +12,7 @@ pub use libc::SIGPWR;
 
 pub use self::logind::{Lock, Logind};
 pub use self::machine::{boot_id, booted_at, dmi, ignores_hangups};
+pub use self::name_service::confine_name_lookups;
 pub use self::systemd::{Service, is_stopping, systemd_version};
 pub use self::unit::unit_variables;
 use super::BusError;

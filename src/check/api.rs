@@ -6,7 +6,7 @@ use futures::future::join_all;
 use http::StatusCode;
 
 use crate::cluster::{
-    ApiError, Cluster, GET_OWNERS, INTERRUPTIONS, LIST_SERVICES, LOOKUP_TIMEOUT, Permission, Scope,
+    ApiError, Cluster, GET_OWNERS, INTERRUPTIONS, LIST_SERVICES, LOOKUP_TIMEOUT, Permission, Scope, kubelet,
 };
 use crate::format::rough_span;
 use crate::model::{Ability, Finding, Verdict};
@@ -91,7 +91,7 @@ pub async fn lacks(cluster: &Cluster) -> Result<Vec<Ability>, ApiError> {
 
 async fn is_kubelet(cluster: &Cluster) -> bool {
     let user = cluster.client.retry_with_timeout(LOOKUP_TIMEOUT, || cluster.user_name()).await;
-    user.is_ok_and(|user| user.starts_with("system:node:"))
+    user.is_ok_and(|user| user.starts_with(kubelet::NODE_USER))
 }
 
 pub async fn permissions(cluster: &Cluster, rules: &Rules, marking: &Marking) -> Vec<Finding> {

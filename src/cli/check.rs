@@ -1,5 +1,6 @@
 //! `last-call check`
 
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -32,8 +33,8 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     flags.output.display(&name).show(reporter);
     flags.webhook.receiver()?;
     let settings = flags.settings(&Context::new(&name))?;
-    let mut findings =
-        check::ask_all(flags.cluster.kubeconfig.credentials(), &name, &settings, flags.dry_run.mode).await?;
+    let credentials = flags.cluster.kubeconfig.agents_credentials();
+    let mut findings = check::ask_all(credentials, &name, &settings, flags.dry_run.mode).await?;
     findings.extend(unknown_variables().map(|name| {
         let remedy = "correct its name; docs/reference.md lists them";
         Finding::bad(
@@ -65,9 +66,12 @@ fn adopt_the_units_variables() -> Result<(), Failure> {
         }
         Some(Ok(variables)) => {
             output::print_error(&format!("using the settings and the credential of {UNIT}"));
-            let unset = variables.into_iter().filter(|(name, _)| variable(&name.to_string_lossy()).is_none());
+            // Root's own ~/.kube/config is not the unit's.
+            let is_own = |name: &OsString| name != "HOME" && variable(&name.to_string_lossy()).is_some();
+            let adopted = variables.into_iter().filter(|(name, _)| !is_own(name));
             let mut anew = Command::new(std::env::current_exe()?);
-            return Err(anew.args(std::env::args_os().skip(1)).envs(unset).env(MARKER, "1").exec().into());
+            anew.args(std::env::args_os().skip(1)).env_remove("HOME").envs(adopted).env(MARKER, "1");
+            return Err(anew.exec().into());
         }
     }
     Ok(())

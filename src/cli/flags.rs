@@ -11,7 +11,7 @@ use reqwest::Url;
 use super::values::{self, Maybe};
 use super::{Failure, names, variable};
 use crate::agent::Policy;
-use crate::cluster::Credentials;
+use crate::cluster::{Credentials, kubelet};
 use crate::hold::AwsSettings;
 use crate::host;
 use crate::model::{Kind, Response, Taint};
@@ -24,7 +24,7 @@ pub const DEFAULT_TAINT: &str = "last-call/terminating:NoSchedule";
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
-    /// The Node's name [default: $NODE_NAME, else the lower-cased host name]
+    /// The Node's name [default: $NODE_NAME, else that in the kubelet's certificate, else the host name]
     #[arg(long, value_name = "NAME", value_parser = names::node)]
     node_name: Option<String>,
 
@@ -35,7 +35,7 @@ pub struct ClusterFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct KubeconfigFlags {
-    /// The kubeconfig to use [default: $KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    /// The kubeconfig to use [default: $KUBECONFIG, else ~/.kube/config, else the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
@@ -49,9 +49,12 @@ impl ClusterFlags {
         if let Some(given) = argument.or(self.node_name.as_deref()) {
             return Ok(given.into());
         }
-        let (origin, name) = match variable("NODE_NAME") {
-            Some(name) => ("NODE_NAME", name),
-            None => ("the host name", host::host_name().to_lowercase()),
+        let (origin, name) = if let Some(name) = variable("NODE_NAME") {
+            ("NODE_NAME", name)
+        } else if let Some(name) = kubelet::node_name(self.kubeconfig.kubeconfig.as_deref()) {
+            ("the kubelet's certificate", name)
+        } else {
+            ("the host name", host::host_name().to_lowercase())
         };
         names::node(&name)
             .map_err(|expected| Failure::Usage(format!("invalid value '{name}' in {origin}: {expected}")))
@@ -69,7 +72,15 @@ impl KubeconfigFlags {
     }
 
     pub fn credentials(&self) -> Credentials {
-        Credentials { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), impersonate: None }
+        Credentials {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            ..Credentials::default()
+        }
+    }
+
+    pub fn agents_credentials(&self) -> Credentials {
+        Credentials { may_use_kubelets: true, ..self.credentials() }
     }
 }
 

@@ -83,7 +83,8 @@ impl Flags {
     async fn connect(&self, name: &str, context: Context, reporter: &Reporter) -> Result<Cluster, Failure> {
         let receiver = self.webhook.receiver()?;
         let cluster =
-            Cluster::new(self.cluster.kubeconfig.credentials(), name, self.dry_run.mode, reporter).await?;
+            Cluster::new(self.cluster.kubeconfig.agents_credentials(), name, self.dry_run.mode, reporter)
+                .await?;
         let cluster = cluster.named(self.webhook.cluster_name.clone());
         reporter.add(self.output.log(name));
         if let Some(address) = self.listen {

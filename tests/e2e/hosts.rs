@@ -1,6 +1,7 @@
 //! Hosts that differ from the testbed's: their name services, their systemd and their kubelets.
 
 use crate::prelude::*;
+use crate::support::pki::Identity;
 use crate::support::vm::Vm;
 
 #[test]
@@ -27,5 +28,45 @@ fn a_server_is_found_by_its_name_whatever_modules_the_host_names() {
         assert_has(&status("api.example"), &["1 of 1 node armed"]);
         // The module answers for this name, and so is sure to run if it is loaded.
         assert_has(&status("api.localhost"), &["cannot be reached", "exit 1\n"]);
+    }
+}
+
+#[test]
+fn the_unit_and_check_find_each_distributions_kubelet_and_the_name_of_its_node() {
+    let scene = Scene::new();
+    let vm = Vm::boot(&scene);
+    let subject = format!("/O=system:nodes/CN=system:node:{}", scene.node);
+    let node = Identity::issue(&scene.folder.join("node"), &subject, Some(&Identity::of_testbed("ca")));
+    let both = scene.write("both.pem", tool("cat", &[&node.key(), &node.certificate()]));
+    let embedded = tool("base64", &["-w0", &node.certificate()]);
+    let users = [
+        format!("client-certificate: {both}, client-key: {both}"),
+        format!("client-certificate-data: {embedded}, client-key: {}", node.key()),
+    ];
+    let places = [
+        "/var/lib/kubelet/kubeconfig",
+        "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+        "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+        "/var/lib/k0s/kubelet.conf",
+        "/var/snap/microk8s/current/credentials/kubelet.config",
+    ];
+    // The first file is as on OpenShift. The second must not make check differ from the unit.
+    vm.sh("hostname other; mkdir /etc/kubernetes /root/.kube; echo 'current-context: gone' >/root/.kube/config
+           echo '{kind: KubeletConfiguration, apiVersion: kubelet.config.k8s.io/v1beta1}' >/etc/kubernetes/kubelet.conf
+           echo LAST_CALL_PROVIDER=none >/etc/default/last-call; dpkg --force-confold -i /root/last-call.deb");
+    vm.wait_for_log("no kubeconfig at");
+    assert_has(&vm.log(), &[&places[..], &["LAST_CALL_KUBECONFIG"]].concat());
+
+    for (place, user) in places.into_iter().zip(users.iter().cycle()) {
+        let (file, starts) =
+            (scene.write("kubelet", scene.kubeconfig_for(user)), || vm.log().matches(" armed\n").count());
+        vm.sh("systemctl stop last-call");
+        let before = starts();
+
+        vm.sh(&format!("install -D -m600 {file} {place}; systemctl start last-call"));
+
+        wait_until(place, || starts() > before);
+        assert_has(&vm.sh("HOME=/root last-call check 2>&1"), &[&format!("has node {}", scene.node)]);
+        vm.sh(&format!("rm {place}"));
     }
 }

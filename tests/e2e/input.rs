@@ -129,6 +129,7 @@ fn a_missing_or_broken_kubeconfig_or_a_refused_credential_is_status_1() {
     ];
     for (file, cause) in faults {
         let complaint = scene.command(&format!("drain --deadline 1m --kubeconfig {file}")).run().complaint(1);
+        assert!(complaint.contains(&file) || cause.contains("401"), "{complaint}");
         assert!(complaint.contains(cause) && !complaint.contains("hunter2"), "{complaint}");
         assert_has(
             &scene.command(&format!("run --provider none --kubeconfig {file}")).run().with_status(1).stderr,

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use crate::prelude::*;
 use crate::support::http::Server;
 use crate::support::pki::Identity;
-use crate::support::process::Ended;
+use crate::support::process::{Ended, binary};
 
 fn dry_run(scene: &Scene, kubeconfig: &str) -> Ended {
     scene.command("drain --dry-run").env("KUBECONFIG", scene.write("form", kubeconfig)).run()
@@ -166,4 +166,70 @@ fn sighup_makes_the_agent_read_its_credential_again() {
     cloud.preempt(120.0);
     assert_eq!(agent.result()["outcome"], "drained");
     assert!(successor.calls().try_removal(&web).is_some() && scene.calls().to(&web).is_empty());
+}
+
+#[test]
+fn in_a_pod_the_users_kubeconfig_beats_the_service_account_as_for_kubectl() {
+    let scene = Scene::new();
+    std::fs::create_dir(scene.folder.join(".kube")).unwrap();
+    let in_a_pod = |kubeconfig: &str| {
+        scene.write(".kube/config", kubeconfig);
+        let variables = [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")];
+        last_call(&format!("drain {} --dry-run", scene.node)).envs(variables).env("HOME", &scene.folder).run()
+    };
+
+    in_a_pod(&with_cluster(&scene, "")).with_status(0);
+    assert_has(&in_a_pod("kind: Config").complaint(1), &["the pod's service account"]);
+}
+
+#[test]
+fn a_kubeconfig_may_come_from_a_pipe_and_a_file_of_another_kind_is_passed_over_or_named() {
+    let scene = Scene::new();
+    let other = scene
+        .write("kubelet.conf", "{kind: KubeletConfiguration, apiVersion: kubelet.config.k8s.io/v1beta1}");
+    let piped = format!("{} drain {} --dry-run --kubeconfig <(cat $0)", binary(), scene.node);
+
+    tool("bash", &["-c", &piped, &scene.kubeconfig()]);
+    scene
+        .command("drain --dry-run")
+        .env("KUBECONFIG", format!("{other}:{}", scene.kubeconfig()))
+        .run()
+        .with_status(0);
+    let complaint = scene.command(&format!("drain --kubeconfig {other}")).run().complaint(1);
+    assert_has(&complaint, &[&other, "KubeletConfiguration"]);
+}
+
+#[test]
+fn on_a_terminal_a_plugin_may_wait_for_a_slow_login() {
+    let scene = Scene::new();
+    let version = "client.authentication.k8s.io/v1";
+    let credential =
+        json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": scene.token}});
+    let login = scene.write("login", format!("sleep 32; echo '{credential}'"));
+    let user = format!(
+        "exec: {{apiVersion: {version}, interactiveMode: IfAvailable, command: sh, args: [{login}]}}"
+    );
+    let kubeconfig = scene.write("slow", scene.kubeconfig_for(&user));
+
+    let drain =
+        crate::command::on_a_terminal(&scene, "", &format!("drain --dry-run --kubeconfig {kubeconfig}"));
+
+    sleep(20.0);
+    drain.end().with_status(0);
+}
+
+#[test]
+fn an_oidc_token_is_sent_until_it_expires_and_then_the_remedy_is_named() {
+    let scene = Scene::new();
+    let with = |token: &str| {
+        dry_run(
+            &scene,
+            &scene.kubeconfig_for(&format!("auth-provider: {{name: oidc, config: {{id-token: {token}}}}}")),
+        )
+    };
+    // The claims are {"exp":1000000000}.
+    let expired = "e30.eyJleHAiOjEwMDAwMDAwMDB9.c2ln";
+
+    with(&scene.token).with_status(0);
+    assert_has(&with(expired).complaint(1), &["/form", "has expired", "kubectl"]);
 }

@@ -158,7 +158,7 @@ fn the_package_raises_logind_s_delay_and_never_lowers_it() {
 }
 
 #[test]
-fn the_unit_finds_the_credential_of_k3s_and_rke2_and_runs_a_python_plugin_in_its_sandbox() {
+fn the_unit_runs_a_python_plugin_in_its_sandbox() {
     let scene = Scene::new();
     let vm = Vm::boot(&scene);
     // As the AWS CLI does on EKS, it loads ctypes, and would like to write below its home.
@@ -172,12 +172,11 @@ fn the_unit_finds_the_credential_of_k3s_and_rke2_and_runs_a_python_plugin_in_its
         scene.write("plugin.py", plugin)
     );
     let kubeconfig = scene.write("with-plugin", scene.kubeconfig_for(&exec));
-    vm.sh(&format!("install -D -m600 {kubeconfig} /var/lib/rancher/k3s/agent/kubelet.kubeconfig"));
+    vm.sh(&format!("install -D -m600 {kubeconfig} /var/lib/kubelet/kubeconfig"));
 
     vm.install(&scene, &format!("{NO_CLOUD}\nLAST_CALL_NODE_NAME={}", scene.node));
 
-    vm.sh("mv /var/lib/rancher/k3s /var/lib/rancher/rke2; systemctl restart last-call");
-    wait_until("the second start", || vm.log().matches(" armed\n").count() == 2);
+    vm.wait_for_log(" armed\n");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The connections and the credential in use, and their replacement when they have gone bad.
 
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::debug;
 
-use super::credentials::{Credentials, CredentialsError};
+use super::credentials::{Credentials, CredentialsError, LOAD_TIMEOUT};
 use super::transport::{Pool, Transport};
 use crate::progress::Reporter;
 
@@ -52,7 +53,9 @@ impl State {
 
 impl Connection {
     pub async fn open(credentials: Credentials, reporter: &Reporter) -> Result<Arc<Self>, CredentialsError> {
-        let loaded = credentials.load().await?;
+        // On a terminal a plugin may be waiting for its user to log in, and Ctrl-C ends that.
+        let is_attended = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();
+        let loaded = credentials.load(if is_attended { Duration::MAX } else { LOAD_TIMEOUT }).await?;
         Ok(Self::new(loaded.transport, loaded.target, Some(credentials), reporter))
     }
 
@@ -130,7 +133,7 @@ impl Connection {
         debug!("loading the credential again");
         let connection = self.clone();
         tokio::spawn(async move {
-            match credentials.load().await {
+            match credentials.load(LOAD_TIMEOUT).await {
                 Ok(loaded) => connection.state.send_modify(|state| *state = State::new(loaded.transport)),
                 Err(error) => connection.keep_old_credential(error.to_string()),
             }

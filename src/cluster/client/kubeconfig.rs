@@ -2,9 +2,12 @@
 
 use std::net::IpAddr;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
 use kube::Config;
-use kube::config::{AuthInfo, Cluster, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, Context, Kubeconfig};
 use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
 
 pub fn normalize(kubeconfig: &mut Kubeconfig) {
     // kubectl writes an empty one into a file that only holds clusters or users.
@@ -65,8 +68,34 @@ pub fn normalize_config(config: &mut Config, names_a_proxy: bool) {
 }
 
 pub fn names_a_proxy(kubeconfig: &Kubeconfig, context: Option<&str>) -> bool {
-    let context = kubeconfig.contexts.iter().find(|named| Some(named.name.as_str()) == context);
-    let name = context.and_then(|named| named.context.as_ref()).map(|context| &context.cluster);
+    let name = context_named(kubeconfig, context).map(|context| &context.cluster);
     let clusters = kubeconfig.clusters.iter().filter(|named| Some(&named.name) == name);
     clusters.flat_map(|named| &named.cluster).any(|cluster| cluster.proxy_url.is_some())
+}
+
+pub fn user_of<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a AuthInfo> {
+    let name = context_named(kubeconfig, context)?.user.as_ref()?;
+    kubeconfig.auth_infos.iter().find(|named| named.name == *name)?.auth_info.as_ref()
+}
+
+fn context_named<'a>(kubeconfig: &'a Kubeconfig, name: Option<&str>) -> Option<&'a Context> {
+    kubeconfig.contexts.iter().find(|named| Some(named.name.as_str()) == name)?.context.as_ref()
+}
+
+/// For `auth-provider: oidc`. kubectl renews the token and saves the new refresh token. kube's feature `oidc` would
+/// save none, and so log the user out of kubectl wherever a refresh token is good only once.
+pub fn has_expired_oidc_token(user: &AuthInfo) -> bool {
+    #[derive(Deserialize)]
+    struct Claims {
+        exp: i64,
+    }
+
+    let expiry = |token: &String| {
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+        Some(serde_json::from_slice::<Claims>(&claims).ok()?.exp)
+    };
+    user.auth_provider.as_ref().filter(|provider| provider.name == "oidc").is_some_and(|provider| {
+        let token = provider.config.get("id-token");
+        token.is_none_or(|token| expiry(token).is_some_and(|expiry| expiry <= Timestamp::now().as_second()))
+    })
 }

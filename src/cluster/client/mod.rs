@@ -7,7 +7,9 @@ mod credentials;
 mod dialer;
 mod error;
 mod kubeconfig;
+pub mod kubelet;
 mod latency;
+mod locate;
 mod retry;
 mod transport;
 

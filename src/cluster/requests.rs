@@ -51,7 +51,7 @@ impl EvictionRequest {
 }
 
 impl Cluster {
-    /// Succeeds if the request is already there.
+    /// Succeeds if the request is already there, and opens one again that was withdrawn but not deleted.
     pub async fn request_eviction(&self, pod: &PodId, by_hand: bool) -> Result<Written, ApiError> {
         let request = EvictionRequest::of(pod, RequestState::Unanswered);
         let body = json!({
@@ -71,8 +71,12 @@ impl Cluster {
         });
         let create = request.api().create(&self.post_params(), body.to_string().into_bytes())?;
         match self.write("create eviction request", create).await {
-            Err(error) if !error.is_conflict() => Err(error),
-            _ => Ok(Written::Accepted),
+            Err(error) if error.is_conflict() => {
+                let patch = Patch::Merge(json!({ "spec": { "intent": "Eviction" } }));
+                let reopen = request.api().patch(&request.name, &self.patch_params(), &patch)?;
+                self.write("reopen eviction request", reopen).await.map(|()| Written::Accepted)
+            }
+            created => created.map(|()| Written::Accepted),
         }
     }
 
@@ -120,9 +124,10 @@ fn decode(json: &str) -> serde_json::Result<EvictionRequest> {
     let Status { conditions, observed_generation } = status.unwrap_or_default();
     let in_spec = |path| spec.as_ref().and_then(|spec| spec.pointer(path)?.as_str()).unwrap_or_default();
     // That reason can be left from another requester's withdrawal. The controller resets it for a request that is open.
-    let failed = conditions
-        .get_true("Failed")
-        .filter(|failed| failed.reason != "CanceledDueToNoRequesters" || in_spec("/intent") != "Eviction");
+    let failed = conditions.get_true("Failed").filter(|failed| failed.reason != "CanceledDueToNoRequesters");
+    // The status of a request that is withdrawn, or has just been opened again, is of its earlier life.
+    let is_answered = in_spec("/intent") == "Eviction"
+        && observed_generation.map_or(failed.is_some(), |observed| observed >= metadata.generation);
     let by_hand = metadata.labels.get(BY_HAND_LABEL).is_some_and(|value| value == "true");
     Ok(EvictionRequest {
         requester: if by_hand { Requester::ByHand } else { Requester::Agent },
@@ -132,11 +137,11 @@ fn decode(json: &str) -> serde_json::Result<EvictionRequest> {
             name: in_spec("/target/pod/name").into(),
             uid: in_spec("/target/pod/uid").into(),
         },
-        state: match (conditions.get_true("TargetEvicted"), failed, observed_generation) {
+        state: match (conditions.get_true("TargetEvicted"), failed, is_answered) {
             (Some(_), ..) => RequestState::Evicted,
-            (None, Some(failed), _) => RequestState::Failed(failed.reason.clone()),
-            (None, None, Some(_)) => RequestState::InProgress,
-            (None, None, None) => RequestState::Unanswered,
+            (None, _, false) => RequestState::Unanswered,
+            (None, Some(failed), true) => RequestState::Failed(failed.reason.clone()),
+            (None, None, true) => RequestState::InProgress,
         },
     })
 }

@@ -33,7 +33,10 @@ impl Controller {
     fn report(&self, request: &Value, failed: &str, reason: &str) {
         let condition = json!({"type": "Failed", "status": failed, "reason": reason, "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"});
         let path = format!("{}/evictionrequests/{}/status", self.0, text(&request["metadata"]["name"]));
-        api::patch(&path, &json!({"status": {"observedGeneration": 1, "conditions": [condition]}}));
+        api::patch(
+            &path,
+            &json!({"status": {"observedGeneration": request["metadata"]["generation"], "conditions": [condition]}}),
+        );
     }
 
     /// The responder: moves the work of the Eviction's pod, and then deletes that pod.
@@ -118,6 +121,26 @@ fn a_failure_that_is_left_from_another_requester_ends_no_hand_over() {
     controller.report(&controller.accept(), "True", "CanceledDueToNoRequesters");
     controller.hand_over(&scene);
 
+    assert_eq!(entry(&drain.end().with_status(0).json(), &db)["method"], "request");
+    assert!(scene.calls().to(&db).is_empty());
+}
+
+#[test]
+fn a_request_that_an_earlier_drain_withdrew_and_left_behind_is_opened_again() {
+    let scene = Scene::new();
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let metadata = json!({"name": format!("last-call-{}", db.uid), "labels": {"last-call/node": scene.node}});
+    let spec = json!({"target": {"pod": {"name": db.name, "uid": db.uid}}, "requester": "last-call/drain", "intent": "Withdrawn"});
+    let left = json!({"apiVersion": "lifecycle.k8s.io/v1alpha1", "kind": "EvictionRequest", "metadata": metadata, "spec": spec});
+    let left = api::create(&format!("{}/evictionrequests", controller.0), &left);
+    controller.report(&left, "True", "NoFurtherResponder");
+
+    let drain = scene.command("drain --deadline 10m -o json").start();
+
+    let is_open = |request: &Value| request["spec"]["intent"] == "Eviction";
+    wait_until("the request to be open", || controller.requests().iter().any(is_open));
+    controller.accept();
+    controller.hand_over(&scene);
     assert_eq!(entry(&drain.end().with_status(0).json(), &db)["method"], "request");
     assert!(scene.calls().to(&db).is_empty());
 }

@@ -35,6 +35,7 @@ pub struct Metadata {
     generate_name: String,
     uid: Uid,
     resource_version: String,
+    pub generation: i64,
     pub labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     owner_references: Vec<Owner>,

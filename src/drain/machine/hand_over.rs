@@ -38,7 +38,9 @@ impl HandOver {
 
     /// The watch has shown it in this state.
     pub fn observe(&mut self, state: RequestState) {
-        if matches!(self, Self::Sent | Self::Open(_)) {
+        // One that is unanswered may be left from an earlier drain, and withdrawn. Our own write opens it again.
+        let is_ours = *self == Self::Sent && state != RequestState::Unanswered;
+        if is_ours || matches!(self, Self::Open(_)) {
             *self = Self::Open(state);
         }
     }

@@ -7,6 +7,8 @@ use crate::model::{Condition, DrainSummary, Kind, Node, Outcome, Record};
 const IN_PROGRESS: &str = "DrainInProgress";
 const DRAINED: &str = "Drained";
 const MAINTENANCE: &str = "MaintenancePlanned";
+/// The reason of both conditions while a drain is running.
+const UNDER_WAY: &str = "NodeTermination";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -19,7 +21,7 @@ pub enum Stage {
 /// The changes that make the conditions show this stage of a drain.
 pub fn showing(node: &Node, record: &Record, stage: Stage, now: &str) -> Vec<Value> {
     let (reason, message) = match stage {
-        Stage::InProgress => ("NodeTermination", "pods are being stopped before the machine goes away"),
+        Stage::InProgress => (UNDER_WAY, "pods are being stopped before the machine goes away"),
         Stage::Ended(Outcome::Drained) => ("DrainCompleted", "every pod that was to go is gone"),
         Stage::Ended(Outcome::Incomplete) => ("DrainIncomplete", "some pods are not confirmed gone"),
         Stage::PartlyDrained => ("DrainIncomplete", "only the selected pods are gone"),
@@ -85,11 +87,11 @@ pub fn contradict_maintenance(node: &Node, record: &Record) -> bool {
 
 /// What the conditions of last-call's own drain say, if it has any.
 pub fn drain_state(node: &Node) -> Option<DrainSummary> {
-    let ours = |kind| node.status.conditions.get(kind).filter(|condition| condition.is_ours());
-    let is_true = |kind| ours(kind).is_some_and(|condition| condition.status == "True");
-    ours(DRAINED).map(|_| match (is_true(IN_PROGRESS), is_true(DRAINED)) {
-        (true, _) => DrainSummary::Draining,
-        (_, true) => DrainSummary::Drained,
+    // `DrainInProgress` may be another tool's, so the reason of `Drained` says how far the drain has got.
+    let drained = node.status.conditions.get(DRAINED).filter(|condition| condition.is_ours())?;
+    Some(match (drained.status.as_str(), drained.reason.as_str()) {
+        ("True", _) => DrainSummary::Drained,
+        (_, UNDER_WAY) => DrainSummary::Draining,
         _ => DrainSummary::Incomplete,
     })
 }

@@ -128,3 +128,18 @@ fn a_selector_that_matches_nothing_or_an_unknown_node_is_an_error_that_changes_n
     }
     assert!(scene.calls().writes().is_empty());
 }
+
+#[test]
+fn a_drain_by_hand_shows_as_running_beside_another_tools_condition() {
+    let scene = Scene::new();
+    let stuck = scene.pod("stuck").never_stops().start();
+    let theirs = json!({"type": "DrainInProgress", "status": "True", "reason": "AdminRequested"});
+    api::patch(&(scene.node_path() + "/status"), &json!({"status": {"conditions": [theirs]}}));
+
+    let _drain = scene.command("drain --deadline 2m").start();
+
+    wait_until("the drain", || {
+        stuck.is_deleted() && !api::condition(&scene.read_node(), "Drained").is_null()
+    });
+    assert_eq!(status(&scene, 1)["drain"], "draining");
+}

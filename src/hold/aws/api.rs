@@ -115,7 +115,7 @@ impl Region {
         let given = names.into_iter().find_map(|name| Some((settings.variables.get(&name)?.clone(), name)));
         let (address, origin) = given.unwrap_or_else(|| {
             (
-                format!("https://{service}.{}.{}/", self.name, self.domain),
+                format!("https://{}/", self.host(service, settings)),
                 format!("the address for region {}", self.name),
             )
         });
@@ -124,6 +124,22 @@ impl Region {
             .ok()
             .filter(|url: &Url| url.scheme().starts_with("http"))
             .ok_or(Error::Address(origin))
+    }
+
+    /// As AWS's SDKs choose it, for Auto Scaling and for STS.
+    fn host(&self, service: &str, settings: &AwsSettings) -> String {
+        let is_on =
+            |name| settings.variables.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let is_dual_stack = is_on("AWS_USE_DUALSTACK_ENDPOINT");
+        // GovCloud's usual hosts are its FIPS ones.
+        let has_suffix =
+            is_on("AWS_USE_FIPS_ENDPOINT") && (is_dual_stack || !self.name.starts_with("us-gov-"));
+        let domain = match self.domain.strip_prefix("amazonaws.") {
+            Some("com") if is_dual_stack => "api.aws".into(),
+            Some(rest) if is_dual_stack => format!("api.amazonwebservices.{rest}"),
+            _ => self.domain.clone(),
+        };
+        format!("{service}{}.{}.{domain}", if has_suffix { "-fips" } else { "" }, self.name)
     }
 }
 

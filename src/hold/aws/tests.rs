@@ -31,6 +31,18 @@ fn each_partition_has_its_own_address_unless_a_variable_gives_one() {
     assert_eq!(address("eusc-de-east-1", &[]), "https://autoscaling.eusc-de-east-1.amazonaws.eu/");
     assert_eq!(address("cn-north-1", &[own, all]), "http://127.0.0.1:1/");
     assert!(address("cn-north-1", &[all]).starts_with("AWS_ENDPOINT_URL is no URL"));
+
+    let (fips, dual_stack) = (("AWS_USE_FIPS_ENDPOINT", "true"), ("AWS_USE_DUALSTACK_ENDPOINT", "True"));
+    assert_eq!(address("us-east-1", &[fips]), "https://autoscaling-fips.us-east-1.amazonaws.com/");
+    assert_eq!(address("us-gov-west-1", &[fips]), "https://autoscaling.us-gov-west-1.amazonaws.com/");
+    assert_eq!(
+        address("us-gov-west-1", &[fips, dual_stack]),
+        "https://autoscaling-fips.us-gov-west-1.api.aws/"
+    );
+    assert_eq!(
+        address("cn-north-1", &[dual_stack]),
+        "https://autoscaling.cn-north-1.api.amazonwebservices.com.cn/"
+    );
 }
 
 #[test]

@@ -9,14 +9,12 @@ mod policy;
 mod tests;
 mod triggers;
 
-use std::time::Duration;
-
 pub use self::policy::Policy;
 use self::triggers::DrainTriggers;
 use crate::clock::Moment;
 use crate::model::{
     AUTO_SCALING, Action, ActiveNotice, AgentState, Clearance, Drain, DrainSpec, DrainState, Ending, Held,
-    Kind, NoticeId, Observation, Outcome, Reading, Response,
+    Kind, LifecycleTimeouts, NoticeId, Observation, Outcome, Reading, Response,
 };
 
 /// How many notices that have ended are remembered as this agent's own, for as long as the record may still hold them.
@@ -33,8 +31,8 @@ pub enum Input {
     Observed(Observation),
     /// The drain has got this far.
     Drain(DrainState),
-    /// The timeout of the lifecycle hook that holds this notice, or `None` if that is not to be had for now.
-    LifecycleTimeout(NoticeId, Option<Duration>),
+    /// The timeouts of the lifecycle hook that holds this notice, or `None` if they are not to be had for now.
+    LifecycleTimeouts(NoticeId, Option<LifecycleTimeouts>),
     /// Whether the Node shows the kubelet's own graceful shutdown under way.
     KubeletStopping(bool),
     /// `restore` has called these off.
@@ -171,7 +169,7 @@ impl Agent {
                         drain.state = state;
                     }
                 }
-                Input::LifecycleTimeout(id, timeout) => self.take_lifecycle_timeout(&id, timeout),
+                Input::LifecycleTimeouts(id, timeouts) => self.take_lifecycle_timeouts(&id, timeouts),
                 Input::KubeletStopping(is_stopping) => self.kubelet_is_stopping = is_stopping,
                 Input::Restored(notices) => self.end(Ending::Restored, |active| active.is_among(&notices)),
             }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Agent, Effect, Policy};
 use crate::clock::Moment;
 use crate::model::{
-    AUTO_SCALING, Action, ActiveNotice, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, Response, SIGPWR,
-    Served, Simulation,
+    AUTO_SCALING, Action, ActiveNotice, Due, Ending, Kind, LifecycleTimeouts, Listing, NODE_SOURCE, Notice,
+    Response, SIGPWR, Served, Simulation,
 };
 use crate::plan::OVERDUE_WINDOW;
 
@@ -85,12 +85,13 @@ impl Agent {
         }
     }
 
-    pub(super) fn take_lifecycle_timeout(&mut self, id: &str, timeout: Option<Duration>) {
+    pub(super) fn take_lifecycle_timeouts(&mut self, id: &str, timeouts: Option<LifecycleTimeouts>) {
         self.awaiting_window.retain(|awaiting| awaiting != id);
-        let active =
-            self.state.notices.iter_mut().find(|active| active.id == id && active.deadline.is_none());
-        if let Some((active, timeout)) = active.zip(timeout) {
-            active.deadline = Some(active.first_seen + timeout);
+        let active = self.state.notices.iter_mut().find(|active| active.id == id);
+        let Some((active, LifecycleTimeouts { heartbeat, global })) = active.zip(timeouts) else { return };
+        let wanted = active.deadline.unwrap_or(active.first_seen + heartbeat);
+        let deadline = Some(wanted.min(active.first_seen + global));
+        if std::mem::replace(&mut active.deadline, deadline) != deadline {
             self.effects.push(Effect::Moved(active.clone()));
         }
     }

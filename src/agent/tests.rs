@@ -178,7 +178,9 @@ fn a_scale_in_waits_a_moment_for_its_hooks_timeout_and_not_at_all_for_a_failure(
         world
     };
     let answer = |world: &mut World, timeout: Option<u64>| {
-        let effects = world.step(Some(Input::LifecycleTimeout("in".into(), timeout.map(seconds))));
+        let timeouts =
+            timeout.map(seconds).map(|heartbeat| LifecycleTimeouts { heartbeat, global: 100 * heartbeat });
+        let effects = world.step(Some(Input::LifecycleTimeouts("in".into(), timeouts)));
         world.window(&effects)
     };
     assert_eq!([Some(300), None].map(|timeout| answer(&mut scaling_in(), timeout)), [Some(300), None]);

@@ -1,5 +1,7 @@
 //! Will a shutdown, or a scale-in, wait for the drain?
 
+use std::time::Duration;
+
 use crate::format::span;
 use crate::hold::{AwsSettings, LifecycleHook};
 use crate::host::{self, BusError, Logind};
@@ -61,7 +63,12 @@ fn old_systemd(version: &str) -> Option<Finding> {
     (major < FIRST_GOOD).then(|| Finding::bad(Verdict::Warning, "systemd", answer, remedy))
 }
 
-pub async fn lifecycle_hook(settings: &AwsSettings, cloud: Option<&Cloud>) -> Finding {
+/// `window` is that of a scale-in, if a flag sets one.
+pub async fn lifecycle_hook(
+    settings: &AwsSettings,
+    cloud: Option<&Cloud>,
+    window: Option<Duration>,
+) -> Finding {
     let question = format!("lifecycle hook {}", settings.lifecycle_hook);
     let Some(metadata) = cloud.and_then(Cloud::ec2_session) else {
         return Finding::bad(
@@ -71,8 +78,17 @@ pub async fn lifecycle_hook(settings: &AwsSettings, cloud: Option<&Cloud>) -> Fi
             "leave out --lifecycle-hook",
         );
     };
-    match LifecycleHook::describe(settings.clone(), metadata).await {
-        Ok(Some(found)) => Finding::ok(question, found),
+    match LifecycleHook::look_up(settings.clone(), metadata).await {
+        Ok(Some((_, timeouts))) if window > Some(timeouts.global) => Finding::bad(
+            Verdict::Warning,
+            question,
+            format!("AWS waits {} at most, which cuts the window of a scale-in short", span(timeouts.global)),
+            "raise the hook's timeout, or shorten --window scale-in",
+        ),
+        Ok(Some((group, timeouts))) => Finding::ok(
+            question,
+            format!("found in group {group}, with a timeout of {}", span(timeouts.heartbeat)),
+        ),
         Ok(None) => {
             Finding::ok(question, "the credentials work, and this instance is in no Auto Scaling group")
         }

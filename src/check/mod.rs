@@ -92,7 +92,8 @@ pub async fn ask_all(
         None => findings.push(sources::no_cloud(&hearing, &settings.cloud, provider_id).await),
     }
     if let Some(aws) = &settings.aws {
-        findings.push(holds::lifecycle_hook(aws, cloud.as_ref()).await);
+        findings
+            .push(holds::lifecycle_hook(aws, cloud.as_ref(), settings.policy.window(Kind::ScaleIn)).await);
     }
     findings.extend(holds::shutdown(settings.policy.response(Kind::Shutdown).action).await);
     findings.extend(about_hooks(&settings.hooks));

@@ -29,8 +29,8 @@ use crate::drain::{Drainer, OtherDrains};
 use crate::hold::{Approval, AwsSettings, Hold, LifecycleHook, ShutdownLock};
 use crate::host::{self, Service};
 use crate::model::{
-    Action, FlagValues, Kind, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Profile, Reading, Record,
-    Simulation, SourceError,
+    Action, FlagValues, Kind, LifecycleTimeouts, NODE_SOURCE, Node, NoticeId, Observation, Outcome, Profile,
+    Reading, Record, Simulation, SourceError,
 };
 use crate::node::NodeReconciler;
 use crate::notice::node::NodeRule;
@@ -103,7 +103,7 @@ pub struct Daemon {
     cloud_settings: CloudSettings,
     notice_on: Vec<NodeRule>,
     aws: Option<AwsSettings>,
-    lifecycle_timeouts: Channel<(NoticeId, Option<Duration>)>,
+    lifecycle_timeouts: Channel<(NoticeId, Option<LifecycleTimeouts>)>,
     reporter: Reporter,
     boot: Boot,
     cloud: Arc<OnceLock<Cloud>>,
@@ -187,7 +187,7 @@ impl Daemon {
                 Some(node) = nodes.next() => inputs = self.look_at(node?)?,
                 notices = reconciler.overruled() => inputs.push(Input::Restored(notices)),
                 Some(observation) = self.observations.recv(), if self.agent.is_some() => inputs.push(Input::Observed(observation)),
-                Some((id, timeout)) = self.lifecycle_timeouts.1.recv() => inputs.push(Input::LifecycleTimeout(id, timeout)),
+                Some((id, timeouts)) = self.lifecycle_timeouts.1.recv() => inputs.push(Input::LifecycleTimeouts(id, timeouts)),
                 state = self.effects.drain_changed() => {
                     status = state.outcome.filter(|_| terminated).or(status);
                     inputs.push(Input::Drain(state));

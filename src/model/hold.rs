@@ -1,5 +1,7 @@
 //! What the agent says to whatever keeps the machine waiting.
 
+use std::time::Duration;
+
 use super::{ActiveNotice, Outcome};
 
 /// A notice in force, and whether the machine may go as far as that notice is concerned.
@@ -19,4 +21,13 @@ pub enum Clearance {
     NoDrain,
     /// Its drain has ended, with the hooks that follow it.
     Ended(Outcome),
+}
+
+/// How long an AWS lifecycle hook keeps an instance waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LifecycleTimeouts {
+    /// After its start, or its last heartbeat.
+    pub heartbeat: Duration,
+    /// In all, whatever heartbeats are sent.
+    pub global: Duration,
 }

@@ -22,7 +22,7 @@ mod workload;
 pub use self::audit::{Audit, AuditedWorkload, Harm, HarmKind, Job, Replaced};
 pub use self::budget::{Budget, Budgets, PackedBudget};
 pub use self::finding::{Finding, Verdict};
-pub use self::hold::{Clearance, Held};
+pub use self::hold::{Clearance, Held, LifecycleTimeouts};
 pub use self::hook::{HookCall, HookId, HookPoint};
 pub use self::interruption::{Happened, Interruption};
 pub use self::node::{Condition, Conditions, Node, NodeTaint};

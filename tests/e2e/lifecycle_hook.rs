@@ -96,6 +96,21 @@ fn a_longer_window_gets_heartbeats_and_an_incomplete_drain_completes_the_hook_to
 }
 
 #[test]
+fn a_window_is_cut_to_what_heartbeats_can_gain_and_check_says_so() {
+    let group = Group::new();
+    group.scene.pod("web").needs(3).start();
+    group.aws.group().timeout = 30;
+    let agent = group.agent("--window scale-in=1h");
+
+    group.aws.scale_in(&group.cloud, "Terminating:Wait");
+
+    let result = agent.result();
+    assert_within("the window", seconds(&result["deadline"]) - seconds(&result["startedAt"]), 2990.0..3000.1);
+    let findings = group.check().args(["--window", "scale-in=1h"]).run().with_status(0).stdout;
+    assert_has(&answer(&findings, "lifecycle hook"), &["warn", "50m at most"]);
+}
+
+#[test]
 fn an_agent_that_is_restarted_again_and_again_completes_it_once_and_not_early() {
     let group = Group::new();
     let web = group.scene.pod("web").needs(6).start();

@@ -129,7 +129,12 @@ impl Group {
             let transition = ("LifecycleTransition", "autoscaling:EC2_INSTANCE_TERMINATING");
             element(
                 "member",
-                &[("LifecycleHookName", name), transition, ("HeartbeatTimeout", &timeout.to_string())],
+                &[
+                    ("LifecycleHookName", name),
+                    transition,
+                    ("HeartbeatTimeout", &timeout.to_string()),
+                    ("GlobalTimeout", &(100 * timeout).to_string()),
+                ],
             )
         };
         match action.as_str() {

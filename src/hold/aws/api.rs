@@ -1,5 +1,6 @@
 //! The four calls to the Auto Scaling API, and what any of AWS's query APIs replies.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use tokio::sync::OnceCell;
 use super::AwsSettings;
 use super::credentials::Keyring;
 use crate::http_client;
+use crate::model::LifecycleTimeouts;
 use crate::notice::Session;
 use crate::progress::Reporter;
 
@@ -20,6 +22,8 @@ use crate::progress::Reporter;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 const FORM: &str = "application/x-www-form-urlencoded";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
+/// The longest that any hook keeps an instance waiting.
+const MAX_WAIT: Duration = Duration::from_hours(48);
 /// How much of AWS's own words goes into a log line.
 const MAX_MESSAGE: usize = 300;
 
@@ -176,13 +180,13 @@ impl Api {
         self.keyring.keep_fresh(|| self.region(), reporter).await;
     }
 
-    /// This instance, and the hook's timeout.
-    pub async fn find_hook(&self) -> Result<(Instance, Duration), Error> {
+    /// This instance, and the hook's timeouts.
+    pub async fn find_hook(&self) -> Result<(Instance, LifecycleTimeouts), Error> {
         let instance = self.instance().await?;
         let reply = self.call("DescribeLifecycleHooks", &[("AutoScalingGroupName", &instance.group)]).await?;
-        let timeout =
-            hook_timeout(&reply, self.hook())?.ok_or_else(|| Error::NoHook(instance.group.clone()))?;
-        Ok((instance, timeout))
+        let timeouts =
+            hook_timeouts(&reply, self.hook())?.ok_or_else(|| Error::NoHook(instance.group.clone()))?;
+        Ok((instance, timeouts))
     }
 
     pub async fn instance(&self) -> Result<Instance, Error> {
@@ -330,15 +334,19 @@ pub fn instance(xml: &str, id: &str) -> Result<Instance, Error> {
 }
 
 /// `None` if there is no termination hook of this name.
-pub fn hook_timeout(xml: &str, name: &str) -> Result<Option<Duration>, Error> {
+pub fn hook_timeouts(xml: &str, name: &str) -> Result<Option<LifecycleTimeouts>, Error> {
     result(xml, "DescribeLifecycleHooks", |list| {
         let hook = member(list, "LifecycleHookName", name)
             .filter(|hook| text(*hook, "LifecycleTransition") == Some(TERMINATING));
         let Some(hook) = hook else { return Ok(None) };
-        let seconds = text(hook, "HeartbeatTimeout").and_then(|seconds| seconds.trim().parse::<u16>().ok());
-        let seconds = seconds
-            .filter(|seconds| *seconds > 0)
-            .ok_or(Error::Unreadable(StatusCode::OK, "it has no timeout"))?;
-        Ok(Some(Duration::from_secs(seconds.into())))
+        let timeout = |name| {
+            let seconds = text(hook, name).and_then(|seconds| seconds.trim().parse::<NonZeroU32>().ok());
+            let seconds = seconds.ok_or(Error::Unreadable(StatusCode::OK, "it has no timeout"))?;
+            Ok(Duration::from_secs(seconds.get().into()))
+        };
+        Ok(Some(LifecycleTimeouts {
+            heartbeat: timeout("HeartbeatTimeout")?,
+            global: timeout("GlobalTimeout").unwrap_or(MAX_WAIT),
+        }))
     })
 }

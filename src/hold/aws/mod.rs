@@ -16,8 +16,7 @@ use tokio::time::sleep;
 use self::api::{Api, Error, Instance};
 use super::{Hold, Ticket};
 use crate::backoff::backoff;
-use crate::format::span;
-use crate::model::{AUTO_SCALING, ActiveNotice, Clearance, Held, NoticeId};
+use crate::model::{AUTO_SCALING, ActiveNotice, Clearance, Held, LifecycleTimeouts, NoticeId};
 use crate::notice::Session;
 use crate::progress::{Progress, Reporter};
 
@@ -39,8 +38,8 @@ pub struct AwsSettings {
 
 pub struct LifecycleHook {
     api: Api,
-    /// Gets the hook's timeout for each scale-in, or `None` at once if that cannot be had.
-    timeouts: mpsc::UnboundedSender<(NoticeId, Option<Duration>)>,
+    /// Gets the hook's timeouts for each scale-in, or `None` at once if they cannot be had.
+    timeouts: mpsc::UnboundedSender<(NoticeId, Option<LifecycleTimeouts>)>,
     reporter: Reporter,
 }
 
@@ -48,7 +47,7 @@ impl LifecycleHook {
     pub fn new(
         settings: AwsSettings,
         metadata: Arc<Session>,
-        timeouts: mpsc::UnboundedSender<(NoticeId, Option<Duration>)>,
+        timeouts: mpsc::UnboundedSender<(NoticeId, Option<LifecycleTimeouts>)>,
         reporter: &Reporter,
     ) -> Self {
         Self { api: Api::new(settings, metadata), timeouts, reporter: reporter.clone() }
@@ -59,12 +58,13 @@ impl LifecycleHook {
         self.api.keep_credentials(&self.reporter).await;
     }
 
-    /// For `check`: what was found, in words. `None` if the instance is in no group.
-    pub async fn describe(settings: AwsSettings, metadata: Arc<Session>) -> Result<Option<String>, String> {
+    /// For `check`: the group's name, and the hook's timeouts. `None` if the instance is in no group.
+    pub async fn look_up(
+        settings: AwsSettings,
+        metadata: Arc<Session>,
+    ) -> Result<Option<(String, LifecycleTimeouts)>, String> {
         match Api::new(settings, metadata).find_hook().await {
-            Ok((instance, timeout)) => {
-                Ok(Some(format!("found in group {}, with a timeout of {}", instance.group, span(timeout))))
-            }
+            Ok((instance, timeouts)) => Ok(Some((instance.group, timeouts))),
             Err(Error::NoGroup) => Ok(None),
             Err(error) => Err(error.to_string()),
         }
@@ -118,15 +118,15 @@ impl LifecycleHook {
         std::future::pending::<()>().await;
     }
 
-    /// Returns the instance once it is waiting on the hook, and the hook's timeout.
+    /// Returns the instance once it is waiting on the hook, and the time within which that needs a heartbeat.
     async fn find(&self, id: &NoticeId) -> Option<(Instance, Duration)> {
         let attempt = || async {
             let found = self.api.find_hook().await;
-            self.timeouts.send((id.clone(), found.as_ref().ok().map(|(_, timeout)| *timeout))).ok();
+            self.timeouts.send((id.clone(), found.as_ref().ok().map(|(_, timeouts)| *timeouts))).ok();
             found
         };
-        let (instance, timeout) = self.retry("was not found", attempt).await?;
-        self.until_waiting(instance.clone()).await.then_some((instance, timeout))
+        let (instance, timeouts) = self.retry("was not found", attempt).await?;
+        self.until_waiting(instance.clone()).await.then_some((instance, timeouts.heartbeat))
     }
 }
 

@@ -5,11 +5,12 @@ use reqwest::StatusCode;
 
 use super::AwsSettings;
 use super::api::{self, Region};
+use crate::model::LifecycleTimeouts;
 
 const HOOKS: &str = r#"<DescribeLifecycleHooksResponse xmlns="http://autoscaling.amazonaws.com/doc/2011-01-01/"><LifecycleHooks>
     <member><LifecycleHookName>up</LifecycleHookName><LifecycleTransition>autoscaling:EC2_INSTANCE_LAUNCHING</LifecycleTransition></member>
     <member><LifecycleHookName>down</LifecycleHookName><LifecycleTransition>autoscaling:EC2_INSTANCE_TERMINATING</LifecycleTransition>
-    <HeartbeatTimeout>300</HeartbeatTimeout></member></LifecycleHooks></DescribeLifecycleHooksResponse>"#;
+    <HeartbeatTimeout>300</HeartbeatTimeout><GlobalTimeout>30000</GlobalTimeout></member></LifecycleHooks></DescribeLifecycleHooksResponse>"#;
 const REFUSAL: &str = "<ErrorResponse><Error><Code>SignatureDoesNotMatch</Code><Message>token:hunter2</Message></Error></ErrorResponse>";
 
 /// As values: nothing may ever connect to them from a test.
@@ -47,8 +48,9 @@ fn each_partition_has_its_own_address_unless_a_variable_gives_one() {
 
 #[test]
 fn only_a_termination_hook_of_the_right_name_counts() {
-    let timeouts = ["down", "up", "other"].map(|name| api::hook_timeout(HOOKS, name).unwrap());
-    assert_eq!(timeouts, [Some(Duration::from_mins(5)), None, None]);
+    let timeouts = ["down", "up", "other"].map(|name| api::hook_timeouts(HOOKS, name).unwrap());
+    let down = LifecycleTimeouts { heartbeat: Duration::from_mins(5), global: Duration::from_mins(500) };
+    assert_eq!(timeouts, [Some(down), None, None]);
 }
 
 #[test]
@@ -59,7 +61,7 @@ fn a_refusal_that_quotes_the_request_shows_no_secret() {
 
 #[test]
 fn a_reply_that_nests_without_end_is_refused() {
-    assert!(api::hook_timeout(&"<a>".repeat(300_000), "down").is_err());
+    assert!(api::hook_timeouts(&"<a>".repeat(300_000), "down").is_err());
 }
 
 proptest! {
@@ -68,7 +70,7 @@ proptest! {
     #[test]
     fn any_reply_is_read_or_refused_in_a_few_words(text in crate::testing::mangled(&[HOOKS, REFUSAL, r#"{"AccessKeyId": 7}"#])) {
         let errors = [
-            api::hook_timeout(&text, "down").err().map(|error| error.to_string()),
+            api::hook_timeouts(&text, "down").err().map(|error| error.to_string()),
             api::instance(&text, "i-1").err().map(|error| error.to_string()),
             super::credentials::from_json(&text).err(),
             Some(api::refusal(StatusCode::BAD_REQUEST, &text, &[]).to_string()),

@@ -45,6 +45,9 @@ impl Agent {
                     && active.source == SIGPWR
                     && active.deadline.is_some_and(|deadline| deadline <= seen)
             });
+            // The cloud's short limit on a shutdown does not cut a preemption that it has announced with more time.
+            let window = notice.window.map(|limit| limit.max(self.time_until_preempted(seen)));
+            let notice = &Notice { window, ..notice.clone() };
             if let Some(active) = self.state.notices.iter_mut().find(|active| active.id == notice.id) {
                 self.effects.extend(active.follow(&self.policy, source, notice, due, seen));
             } else {
@@ -53,6 +56,14 @@ impl Agent {
             self.releasable.retain(|id| *id != notice.id);
             self.releasable.extend(notice.releasable.then(|| notice.id.clone()));
         }
+    }
+
+    /// Zero without a preemption.
+    fn time_until_preempted(&self, now: Moment) -> Duration {
+        let preemptions = self.state.notices.iter().filter(|active| active.kind == Kind::Preemption);
+        let deadline =
+            preemptions.filter(|active| !active.is_simulated()).filter_map(|active| active.deadline).min();
+        deadline.map(|deadline| deadline.since(now)).unwrap_or_default()
     }
 
     fn admit(&mut self, source: &str, notice: &Notice, due: Option<Moment>, seen: Moment) {

@@ -29,6 +29,7 @@ mod convergence;
 mod deadline;
 mod finish;
 mod game_day;
+mod gke;
 mod hand_over;
 mod history;
 mod hooks;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio_util::task::TaskTracker;
 
 use crate::model::{
-    Ability, ActiveNotice, DrainReport, Ending, Kind, NodeMark, Origin, Plan, PodId, PodReport, Response,
-    Skip, SourceState, Tier, Unarmed, Workload,
+    Ability, ActiveNotice, DrainReport, Ending, Kind, KubeletGrace, NodeMark, Origin, Plan, PodId, PodReport,
+    Response, Skip, SourceState, Tier, Unarmed, Workload,
 };
 
 /// How long a command that is done waits for its last writes, Events and webhooks.
@@ -28,6 +28,8 @@ pub enum Progress {
     MayDrain(Result<(), String>),
     /// What its credential does not allow, of all that is optional.
     Lacks(Vec<Ability>),
+    /// What the kubelet gives the pods in a preemption, where that begins with its shutdown.
+    KubeletGrace(Option<KubeletGrace>),
     /// Whether a notice would arrive and drain the node.
     Armed(Result<(), Unarmed>),
     /// From now on a notice of these kinds may come from this source.

@@ -14,7 +14,7 @@ use self::triggers::DrainTriggers;
 use crate::clock::Moment;
 use crate::model::{
     AUTO_SCALING, Action, ActiveNotice, AgentState, Clearance, Drain, DrainSpec, DrainState, Ending, Held,
-    Kind, LifecycleTimeouts, NoticeId, Observation, Outcome, Reading, Response,
+    Kind, KubeletGrace, LifecycleTimeouts, NoticeId, Observation, Outcome, Reading, Response,
 };
 
 /// How many notices that have ended are remembered as this agent's own, for as long as the record may still hold them.
@@ -35,6 +35,7 @@ pub enum Input {
     LifecycleTimeouts(NoticeId, Option<LifecycleTimeouts>),
     /// Whether the Node shows the kubelet's own graceful shutdown under way.
     KubeletStopping(bool),
+    KubeletGrace(Option<KubeletGrace>),
     /// `restore` has called these off.
     Restored(Vec<ActiveNotice>),
 }
@@ -171,6 +172,7 @@ impl Agent {
                 }
                 Input::LifecycleTimeouts(id, timeouts) => self.take_lifecycle_timeouts(&id, timeouts),
                 Input::KubeletStopping(is_stopping) => self.kubelet_is_stopping = is_stopping,
+                Input::KubeletGrace(grace) => self.policy.kubelet_grace = grace,
                 Input::Restored(notices) => self.end(Ending::Restored, |active| active.is_among(&notices)),
             }
         }
@@ -240,6 +242,8 @@ impl Agent {
         let is_machine_held = triggers.0.iter().any(|notice| self.holds_machine(notice));
         let spec =
             DrainSpec { is_machine_held, kubelet_is_stopping, ..triggers.spec(drain.start, drain.deadline) };
+        let is_kubelets = kubelet_is_stopping || triggers.has_preemption();
+        let spec = spec.with_kubelet_grace(self.policy.kubelet_grace.filter(|_| is_kubelets));
         let state = drain.state.clone();
         self.state.drain = Some(drain);
         if self.running.replace(spec.clone()).as_ref() == Some(&spec) && !is_new {

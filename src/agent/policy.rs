@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Action, DryRun, Kind, Notice, Response};
+use crate::model::{Action, DryRun, Kind, KubeletGrace, Notice, Response};
 
 /// The operator's departures from the defaults.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub struct Policy {
     pub release: bool,
     /// A scale-in on AWS takes its window from a lifecycle hook, unless `windows` has one.
     pub has_lifecycle_hook: bool,
+    /// No flag sets it: it is found out. A preemption on GKE lasts as long as the kubelet's shutdown.
+    pub kubelet_grace: Option<KubeletGrace>,
 }
 
 impl Policy {
@@ -51,7 +53,9 @@ impl Policy {
     /// The same for any notice of a kind.
     pub fn window(&self, kind: Kind) -> Option<Duration> {
         self.windows.get(&kind).copied().or(match kind {
-            Kind::Preemption => Some(Self::PREEMPTION_WINDOW),
+            Kind::Preemption => {
+                Some(Self::PREEMPTION_WINDOW).max(self.kubelet_grace.map(KubeletGrace::total))
+            }
             Kind::Maintenance => Some(Self::MAINTENANCE_WINDOW),
             Kind::Shutdown => Some(Self::SHUTDOWN_WINDOW),
             Kind::ScaleIn | Kind::Rebalance | Kind::Pause | Kind::Signal => None,

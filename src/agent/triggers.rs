@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::model::{ActiveNotice, Drain, DrainSpec, Kind, Outcome};
+use crate::model::{ActiveNotice, Drain, DrainSpec, Kind, NODE_SOURCE, Outcome};
 use crate::plan::OVERDUE_WINDOW;
 
 /// A deadline this near leaves no time to list the pods, and is planned as one that has passed.
@@ -52,6 +52,11 @@ impl<'a> DrainTriggers<'a> {
         }
     }
 
+    /// Whether the cloud is taking the machine back, or a game day plays that.
+    pub fn has_preemption(&self) -> bool {
+        self.0.iter().any(|notice| notice.kind == Kind::Preemption && notice.source != NODE_SOURCE)
+    }
+
     pub fn spec(&self, start: Moment, deadline: Option<Moment>) -> DrainSpec {
         // A shutdown is often the effect of another notice, which then explains more.
         let urgency = |n: &&&ActiveNotice| (n.kind == Kind::Shutdown, n.deadline.is_none(), n.deadline);
@@ -72,6 +77,7 @@ impl<'a> DrainTriggers<'a> {
             kept: BTreeSet::new(),
             is_machine_held: false,
             kubelet_is_stopping: false,
+            kubelet_grace: None,
         }
     }
 }

@@ -19,7 +19,7 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(150);
 
 /// The settings that decide it. The running agent and `check` judge by the same ones.
 pub struct Hearing {
-    policy: Policy,
+    pub policy: Policy,
     cloud: CloudSettings,
     /// A mark on the Node can start a drain.
     pub reads_node: bool,

@@ -16,7 +16,7 @@ use crate::drain::Survey;
 use crate::hold::AwsSettings;
 use crate::hook::Hooks;
 use crate::host;
-use crate::model::{Action, DrainSpec, DryRun, Finding, Kind, SourceError, Verdict};
+use crate::model::{Action, DrainSpec, DryRun, Finding, Kind, KubeletGrace, SourceError, Verdict};
 use crate::node::Marking;
 use crate::notice::CloudSettings;
 use crate::notice::node::NodeRule;
@@ -84,7 +84,13 @@ pub async fn ask_all(
             findings.push(Finding::bad(Verdict::Failure, "API server", answer, remedy));
         }
     }
-    let (hearing, provider) = (Hearing::new(settings, dry_run), cloud.as_ref().map(|cloud| cloud.provider));
+    let (mut hearing, provider) =
+        (Hearing::new(settings, dry_run), cloud.as_ref().map(|cloud| cloud.provider));
+    let configured = async { cloud.as_ref()?.kubelet_grace().await.ok()? }.await;
+    let by_labels = reached.as_ref().ok().and_then(|(_, node)| KubeletGrace::by_labels(node));
+    let kubelet_grace = KubeletGrace::in_force(configured, by_labels);
+    hearing.policy.kubelet_grace = kubelet_grace;
+    findings.extend(kubelet_grace.map(pods::kubelet_grace));
     findings.extend(hearing.findings(provider));
     let heeds_preemptions = settings.policy.response(Kind::Preemption).action != Action::Ignore;
     match &cloud {
@@ -100,7 +106,7 @@ pub async fn ask_all(
     if let Ok((cluster, _)) = &reached {
         let window = provider.map(|provider| hearing.window(provider));
         let window = window.or(settings.policy.window(Kind::Shutdown)).unwrap_or_default();
-        findings.extend(about_pods(cluster, &settings.rules, window).await);
+        findings.extend(about_pods(cluster, &settings.rules, window, kubelet_grace).await);
     }
     Ok(findings)
 }
@@ -117,7 +123,12 @@ fn about_hooks(hooks: &Hooks) -> impl Iterator<Item = Finding> {
     })
 }
 
-async fn about_pods(cluster: &Cluster, rules: &Rules, window: Duration) -> Vec<Finding> {
+async fn about_pods(
+    cluster: &Cluster,
+    rules: &Rules,
+    window: Duration,
+    kubelet_grace: Option<KubeletGrace>,
+) -> Vec<Finding> {
     let mut survey = match Survey::take(cluster, LOOKUP_TIMEOUT).await {
         Ok(survey) => survey,
         Err(error) => {
@@ -131,8 +142,9 @@ async fn about_pods(cluster: &Cluster, rules: &Rules, window: Duration) -> Vec<F
         }
     };
     let now = Moment::now();
-    let spec = DrainSpec::manual(now, Some(now + window));
+    let spec = DrainSpec::manual(now, Some(now + window)).with_kubelet_grace(kubelet_grace);
     survey.read_workloads(cluster, rules, &spec).await;
-    let outages = pods::outages(cluster, &survey, &survey.plan(rules, &spec), window).await;
-    [pods::other_handlers(&survey), outages].into_iter().chain(pods::fit(&survey, rules, window)).collect()
+    let plan = survey.plan(rules, &spec);
+    let outages = pods::outages(cluster, &survey, &plan, window).await;
+    [pods::other_handlers(&survey), outages].into_iter().chain(pods::fit(&survey, &plan, window)).collect()
 }

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use crate::clock::Moment;
 use crate::cluster::Cluster;
 use crate::drain::Survey;
 use crate::format::span;
-use crate::model::{DrainSpec, Finding, Grace, Plan, Pod, Verdict, Workload};
-use crate::plan::Rules;
+use crate::model::{Finding, Grace, KubeletGrace, Plan, Pod, Tier, Verdict, Workload};
 
 /// AWS's, Google's and the AKS handler all have this in their name and in their image's.
 const HANDLER: &str = "termination-handler";
@@ -48,9 +46,16 @@ pub async fn outages(cluster: &Cluster, survey: &Survey, plan: &Plan, window: Du
     Finding::bad(Verdict::Warning, question, found.join(", "), "last-call audit has a remedy for each")
 }
 
-pub fn fit(survey: &Survey, rules: &Rules, window: Duration) -> [Finding; 4] {
-    let now = Moment::now();
-    let plan = survey.plan(rules, &DrainSpec::manual(now, Some(now + window)));
+pub fn kubelet_grace(grace: KubeletGrace) -> Finding {
+    let [regular, critical] = [Tier::Regular, Tier::System].map(|tier| span(grace.limit(tier)));
+    let answer = format!(
+        "the kubelet stops all pods at once, with up to {regular}, and then the critical ones with up to {critical}"
+    );
+    Finding::ok("in a preemption on GKE", answer)
+}
+
+pub fn fit(survey: &Survey, plan: &Plan, window: Duration) -> [Finding; 4] {
+    let now = plan.spec.start;
     let shortened = plan.steps.iter().filter(|step| step.is_shortened()).map(|step| {
         format!(
             "{} gets {}s of {}s",

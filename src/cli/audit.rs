@@ -11,7 +11,7 @@ use super::pod_flags::PodFlags;
 use super::{ExitStatus, Failure, names, values};
 use crate::fleet::Agents;
 use crate::fleet::audit::{Inventory, Subject};
-use crate::model::{Node, Profile, Protection, Simulation};
+use crate::model::{KubeletGrace, Node, Profile, Protection, Simulation};
 use crate::progress::Reporter;
 use crate::report::{self, Format, output};
 
@@ -91,6 +91,7 @@ impl Flags {
         let is_known = told.is_some();
         let agent = told.unwrap_or_else(|| Profile {
             taint: names::taint(DEFAULT_TAINT).unwrap_or_default(),
+            kubelet_grace: KubeletGrace::by_labels(node),
             ..Profile::default()
         });
         let window =
@@ -101,6 +102,7 @@ impl Flags {
             is_armed: agents.protection(node) == Protection::Armed,
             rules: self.pods.rules_of(&agent),
             window: self.deadline.or(window).unwrap_or(SHORTEST_WINDOW),
+            kubelet_grace: agent.kubelet_grace,
             taint: agent.taint,
             lacks: agent.lacks,
         }

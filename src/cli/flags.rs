@@ -136,6 +136,7 @@ impl NoticeFlags {
             windows: maintenance.into_iter().chain(self.window.iter().copied()).collect(),
             release: self.release,
             has_lifecycle_hook: self.lifecycle_hook.is_some(),
+            kubelet_grace: None,
         }
     }
 

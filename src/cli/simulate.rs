@@ -14,8 +14,7 @@ use crate::cluster::{Cluster, NodeError};
 use crate::drain::Survey;
 use crate::fleet::{Agents, GameDay, Selection};
 use crate::format::span;
-use crate::model::{DrainSpec, Kind, Plan, Simulation};
-use crate::plan::Rules;
+use crate::model::{DrainSpec, Kind, Plan, Profile, Simulation};
 use crate::progress::Reporter;
 use crate::report::{self, Format, output};
 
@@ -63,7 +62,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
     let node = cluster.find_node(fleet.lookup_timeout).await.map_err(Selection::explain)?;
     let agents = Agents::find(&fleet, std::slice::from_ref(&node), reporter).await;
     let mut game_day = GameDay::new(&cluster, &node, &agents, flags.kind, reporter)?;
-    let rules = flags.pods.rules_of(&agents.profile(&node).unwrap_or_default());
+    let agent = agents.profile(&node).unwrap_or_default();
     if !flags.yes {
         if !output::is_interactive() {
             return Err(Failure::Usage(
@@ -73,7 +72,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
         let mut context = report::wrap("Cluster: ", cluster.client.target());
         context.extend(report::timeline(
             name,
-            &flags.plan(&cluster, &rules, fleet.lookup_timeout).await?,
+            &flags.plan(&cluster, &agent, fleet.lookup_timeout).await?,
             None,
         ));
         confirm(
@@ -82,7 +81,7 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
         )
         .await?;
     }
-    let plan = flags.plan(&cluster, &rules, fleet.lookup_timeout).await?;
+    let plan = flags.plan(&cluster, &agent, fleet.lookup_timeout).await?;
 
     display.show(reporter);
     let mut signals = interrupts()?;
@@ -117,12 +116,12 @@ impl Flags {
     async fn plan(
         &self,
         cluster: &Cluster,
-        rules: &Rules,
+        agent: &Profile,
         lookup_timeout: Duration,
     ) -> Result<Plan, NodeError> {
         let mut survey =
             Survey::take(cluster, lookup_timeout).await.map_err(|error| NodeError::new(cluster, error))?;
-        let now = Moment::now();
+        let (now, rules) = (Moment::now(), &self.pods.rules_of(agent));
         let spec = DrainSpec {
             cause: self.kind.to_string(),
             is_simulated: true,
@@ -130,6 +129,7 @@ impl Flags {
             may_be_reboot: self.kind == Kind::Shutdown,
             ..DrainSpec::manual(now, Some(now + self.deadline))
         };
+        let spec = spec.with_kubelet_grace(agent.kubelet_grace.filter(|_| self.kind == Kind::Preemption));
         let spec = cluster.with_kept_pods(spec).await;
         survey.read_workloads(cluster, rules, &spec).await;
         Ok(survey.plan(rules, &spec))

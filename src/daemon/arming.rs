@@ -95,6 +95,10 @@ impl Sink for Listening {
                 arming.profile.lacks.clone_from(abilities);
                 false
             }
+            Progress::KubeletGrace(grace) => {
+                (arming.hearing.policy.kubelet_grace, arming.profile.kubelet_grace) = (*grace, *grace);
+                true
+            }
             Progress::Source { name, state } => {
                 let before = arming.verdict();
                 let was_up = arming.sources.insert(name, state.clone()) == Some(SourceState::Up);

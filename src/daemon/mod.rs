@@ -3,6 +3,7 @@
 mod arming;
 mod effects;
 mod heartbeat;
+mod kubelet;
 mod pruning;
 mod self_check;
 mod watchdog;
@@ -20,6 +21,7 @@ use tokio::sync::mpsc;
 use self::arming::Arming;
 use self::effects::Effects;
 use self::heartbeat::Heartbeat;
+use self::kubelet::KubeletSettings;
 use self::watchdog::Watchdog;
 use crate::agent::{Agent, Boot, Input, Policy};
 use crate::check::{Hearing, Settings};
@@ -115,6 +117,7 @@ pub struct Daemon {
     /// As the Node last showed it.
     recorded: Record,
     is_cordoned: bool,
+    kubelet: KubeletSettings,
     /// The Node's annotation for a game day, as last read.
     simulation: Option<String>,
     /// `None` until the API server has answered.
@@ -154,6 +157,7 @@ impl Daemon {
             lifecycle_timeouts: mpsc::unbounded_channel(),
             recorded: Record::default(),
             is_cordoned: false,
+            kubelet: KubeletSettings::new(reporter),
             simulation: None,
             agent: None,
             watchdog: None,
@@ -188,6 +192,7 @@ impl Daemon {
                 notices = reconciler.overruled() => inputs.push(Input::Restored(notices)),
                 Some(observation) = self.observations.recv(), if self.agent.is_some() => inputs.push(Input::Observed(observation)),
                 Some((id, timeouts)) = self.lifecycle_timeouts.1.recv() => inputs.push(Input::LifecycleTimeouts(id, timeouts)),
+                () = self.kubelet.answered() => {}
                 state = self.effects.drain_changed() => {
                     status = state.outcome.filter(|_| terminated).or(status);
                     inputs.push(Input::Drain(state));
@@ -249,6 +254,7 @@ impl Daemon {
     fn step(&mut self, mut inputs: Vec<Input>) -> Option<Moment> {
         self.effects.set_other_drains(self.other_drains());
         let (agent, now) = (self.agent.as_mut()?, Moment::now());
+        inputs.insert(0, Input::KubeletGrace(self.kubelet.grace));
         inputs.extend(std::iter::from_fn(|| self.observations.try_recv().ok().map(Input::Observed)));
         for input in &inputs {
             // logind is read only where there is a bus, and so from its first reading on.
@@ -290,6 +296,7 @@ impl Daemon {
             .chain([Input::KubeletStopping(node.is_shutting_down())])
             .collect();
         inputs.extend(self.read_simulation(&node));
+        self.kubelet.look_at(&node);
         (self.recorded, self.is_cordoned) = (record, node.spec.unschedulable);
         self.effects.found_a_drain |= self.agent.is_none() && self.recorded.state.drain.is_some();
         if self.agent.is_none() && self.recorded.state.boot_id != self.boot.id {
@@ -345,6 +352,7 @@ impl Daemon {
         if let Some(cloud) = self.cloud_settings.cloud(&self.boot.id, provider_id)? {
             self.reporter.info(format!("watching provider {}", cloud.provider.name));
             self.add_holds_of(&cloud);
+            self.kubelet.ask(cloud.clone());
             let readings = self.add_sources(&cloud.source_names());
             self.cloud.get_or_init(|| cloud).watch(
                 self.cloud_settings.poll_interval,

@@ -7,6 +7,7 @@ mod hold;
 mod hook;
 mod interruption;
 pub mod keys;
+mod kubelet;
 mod node;
 mod notice;
 mod owner;
@@ -25,6 +26,7 @@ pub use self::finding::{Finding, Verdict};
 pub use self::hold::{Clearance, Held, LifecycleTimeouts};
 pub use self::hook::{HookCall, HookId, HookPoint};
 pub use self::interruption::{Happened, Interruption};
+pub use self::kubelet::KubeletGrace;
 pub use self::node::{Condition, Conditions, Node, NodeTaint};
 pub use self::notice::{
     AUTO_SCALING, Action, Due, Ending, Kind, Listing, NODE_SOURCE, Notice, NoticeId, Observation, Reading,

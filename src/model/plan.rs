@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ObjectName, Pod, PodId, Uid, Workload};
+use super::{KubeletGrace, ObjectName, Pod, PodId, Uid, Workload};
 use crate::clock::Moment;
 
 /// The terms of a drain.
@@ -35,6 +35,8 @@ pub struct DrainSpec {
     /// The kubelet's own graceful shutdown is stopping the pods: the critical ones last, and all others at once.
     /// Nothing that waits can keep a pod alive then, and the kubelet keeps the time.
     pub kubelet_is_stopping: bool,
+    /// What it gives them then, if that is known.
+    pub kubelet_grace: Option<KubeletGrace>,
 }
 
 impl DrainSpec {
@@ -53,6 +55,16 @@ impl DrainSpec {
             kept: BTreeSet::new(),
             is_machine_held: false,
             kubelet_is_stopping: false,
+            kubelet_grace: None,
+        }
+    }
+
+    /// With `Some`, the kubelet is stopping the pods from the start, as in a preemption on GKE.
+    pub fn with_kubelet_grace(self, kubelet_grace: Option<KubeletGrace>) -> Self {
+        Self {
+            kubelet_is_stopping: self.kubelet_is_stopping || kubelet_grace.is_some(),
+            kubelet_grace,
+            ..self
         }
     }
 
@@ -358,4 +370,5 @@ pub struct Schedule {
     pub cut_offs: Option<PerTier<Moment>>,
     /// When the first tier's deletes must be on their way, if a short shutdown delay is running.
     pub send_by: Option<Moment>,
+    pub kubelet_grace: Option<KubeletGrace>,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Node, ObjectName, Taint};
+use super::{Condition, KubeletGrace, Node, ObjectName, Taint};
 
 /// Why a node is not protected. The names are the condition's reasons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -37,6 +37,8 @@ pub struct Profile {
     /// How long a drain for a preemption has. `None` in no cloud.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubelet_grace: Option<KubeletGrace>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taint: Option<Taint>,
     /// Its flags for pods that differ from their defaults.

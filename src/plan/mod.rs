@@ -42,7 +42,12 @@ impl Plan {
     /// What a pod is told as its deadline, in RFC 3339: its own end, or the machine's if it is not removed.
     pub fn deadline_for(&self, removal: Option<&RemovalPlan>) -> Option<String> {
         let deadline = self.spec.deadline?;
-        let end = removal.and_then(|removal| self.schedule.cut_off(removal.ends_with)).unwrap_or(deadline);
+        let end = removal.and_then(|removal| {
+            let by_kubelet =
+                self.schedule.kubelet_limit(removal.tier).map(|limit| self.schedule.start + limit);
+            self.schedule.cut_off(removal.ends_with).or(by_kubelet)
+        });
+        let end = end.unwrap_or(deadline);
         // Counted back from the deadline, so that the clocks' drift since the start cannot round a second off.
         Some(format!("{:.0}", (deadline - deadline.since(end)).wall()))
     }

@@ -32,7 +32,13 @@ impl Schedule {
             let leaving = |kept: Duration| start + window.saturating_sub(MARGIN).saturating_sub(kept);
             PerTier { regular: leaving(reserve), system: leaving(node_share), node: leaving(Duration::ZERO) }
         });
-        Self { start, longest, cut_offs, send_by: spec.held_until.map(|held_until| held_until - SENDING) }
+        let send_by = spec.held_until.map(|held_until| held_until - SENDING);
+        Self { start, longest, cut_offs, send_by, kubelet_grace: spec.kubelet_grace }
+    }
+
+    /// The most grace that the kubelet leaves a pod of this tier, if it is stopping them and that is known.
+    pub fn kubelet_limit(&self, tier: Tier) -> Option<Duration> {
+        self.kubelet_grace.map(|grace| grace.limit(tier))
     }
 
     pub fn cut_off(&self, tier: Tier) -> Option<Moment> {

@@ -66,7 +66,8 @@ impl Timing {
             Bounds { cut_off, end, last_cut_off: cut_offs.node, floor, min_grace, shrunk }
         });
         let send_by = schedule.send_by.filter(|_| plan.tier == Tier::Regular);
-        Self { asked: Grace::within(plan.grace_asked).duration(), bounds, send_by, frozen_at: None }
+        let asked = plan.grace_asked.min(schedule.kubelet_limit(plan.tier).unwrap_or(Duration::MAX));
+        Self { asked: Grace::within(asked).duration(), bounds, send_by, frozen_at: None }
     }
 
     /// For a pod that goes outside a drain, with all of its grace.

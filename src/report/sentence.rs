@@ -55,6 +55,7 @@ impl Progress {
             | Self::NodeSeen { .. }
             | Self::MayDrain(_)
             | Self::Lacks(_)
+            | Self::KubeletGrace(_)
             | Self::Listening { .. }
             | Self::Causes(_)
             | Self::Source { state: SourceState::Starting, .. } => {

@@ -25,7 +25,11 @@ pub fn timeline(node: &str, plan: &Plan, answers: Option<&DrainReport>) -> Vec<S
         .deadline
         .map_or("no deadline".into(), |at| format!("deadline in {}", span(at.since(spec.start))));
     let mut lines = wrap("", &format!("Plan for node {node} ({}, {terms})", spec.reason()));
-    lines.extend(spec.deadline.map(|deadline| bars(plan, deadline)).unwrap_or_default());
+    if spec.kubelet_is_stopping {
+        lines.extend(wrap("", "No pod waits, as the kubelet stops them all at the same time."));
+    } else if let Some(deadline) = spec.deadline {
+        lines.extend(bars(plan, deadline));
+    }
 
     let names =
         plan.steps.iter().map(|step| &step.pod).chain(plan.skipped.iter().map(|skipped| &skipped.pod));

@@ -18,6 +18,7 @@ pub const GCE_MAINTENANCE: &str = "/computeMetadata/v1/instance/maintenance-even
 pub const GCE_UPCOMING: &str = "/computeMetadata/v1/instance/upcoming-maintenance";
 pub const GCE_ON_MAINTENANCE: &str = "/computeMetadata/v1/instance/scheduling/on-host-maintenance";
 pub const GCE_PREEMPTIBLE: &str = "/computeMetadata/v1/instance/scheduling/preemptible";
+pub const GKE_KUBELET_CONFIG: &str = "/computeMetadata/v1/instance/attributes/kubelet-config";
 pub const GCE_SHUTDOWN: &str = "/computeMetadata/v1/instance/shutdown-details/";
 pub const AZURE_EVENTS: &str = "/metadata/scheduledevents";
 pub const AZURE_VM: &str = "vmss_1";

@@ -191,7 +191,7 @@ impl Machine {
     fn set_terms(&mut self, Terms { mut spec, recorded, .. }: Terms) {
         let kubelet_has_joined = spec.kubelet_is_stopping && !self.spec.kubelet_is_stopping;
         if kubelet_has_joined && recorded.outcome != Some(Outcome::Drained) {
-            let news = "the kubelet is stopping the pods too, so none waits any longer, and each keeps its own grace";
+            let news = "the kubelet is stopping the pods too, so none waits any longer";
             self.news.push(Progress::Info(news.into()));
         }
         if spec.may_come_back {

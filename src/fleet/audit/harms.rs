@@ -71,7 +71,8 @@ impl Case<'_> {
     }
 
     pub fn budget_can_open(&self) -> bool {
-        self.only_budget().is_some_and(|budget| budget.disruptions_allowed > 0)
+        self.drain.subject.kubelet_grace.is_none()
+            && self.only_budget().is_some_and(|budget| budget.disruptions_allowed > 0)
     }
 
     fn lost(&self) -> Option<Harm> {
@@ -89,7 +90,25 @@ impl Case<'_> {
             .then(|| self.harm(HarmKind::WorkLost, 0, detail, self.keep_off()))
     }
 
+    /// Where the kubelet stops the pods itself.
+    fn budget_passed_over(&self) -> Option<Harm> {
+        let name = self.step.removal_plan.exhausted_budget.as_ref()?;
+        let detail = format!("the kubelet stops more pods at once than budget {name} allows");
+        let remedy = match self.only_budget().map(|budget| budget.disruptions_allowed) {
+            Some(allowed @ 1..) => Self::place_apart(allowed),
+            _ => self.keep_off(),
+        };
+        Some(self.harm(HarmKind::BudgetOverridden, 0, detail, remedy))
+    }
+
+    fn place_apart(allowed: usize) -> String {
+        format!("place them so that at most {allowed} go together, as with a pod anti-affinity")
+    }
+
     fn budget(&self) -> Option<Harm> {
+        if self.drain.subject.kubelet_grace.is_some() {
+            return self.budget_passed_over();
+        }
         let name = self.step.blocked_by()?;
         let end = self.wait().map_or("the pod runs until the power goes".into(), |wait| {
             format!("it is overridden after {}", span(wait))
@@ -132,7 +151,7 @@ impl Case<'_> {
                         "{together} pods go together, and budget {name} lets {allowed} go at a time; \
                          unless each replacement is Ready {each}, {end}"
                     ),
-                    format!("place them so that at most {allowed} go together, as with a pod anti-affinity"),
+                    Self::place_apart(allowed),
                 )
             }
         };

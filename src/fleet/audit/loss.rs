@@ -86,7 +86,8 @@ impl<'a> Planning<'a> {
     }
 
     fn plan(&mut self, subject: &Subject, pods: &[&Pod], budgets: &[Budget], lost: &BTreeSet<&str>) -> Plan {
-        let (spec, rules) = (&DrainSpec::manual(self.now, Some(self.now + subject.window)), &subject.rules);
+        let spec = DrainSpec::manual(self.now, Some(self.now + subject.window));
+        let (spec, rules) = (&spec.with_kubelet_grace(subject.kubelet_grace), &subject.rules);
         loop {
             let planner = Planner { rules, spec, pods, budgets: Some(budgets), workloads: &self.workloads };
             let unread = planner.lookups(self.now);

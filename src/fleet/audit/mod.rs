@@ -16,7 +16,8 @@ use self::outage::Prospect;
 use crate::cluster::{Fleet, NodeError};
 use crate::format::count;
 use crate::model::{
-    Ability, Audit, AuditedWorkload, Budget, Harm, HarmKind, Job, Node, Pod, Replaced, Taint, Uid, Workload,
+    Ability, Audit, AuditedWorkload, Budget, Harm, HarmKind, Job, KubeletGrace, Node, Pod, Replaced, Taint,
+    Uid, Workload,
 };
 use crate::plan::Rules;
 use crate::progress::Reporter;
@@ -29,6 +30,7 @@ pub struct Subject<'a> {
     pub is_armed: bool,
     pub rules: Rules,
     pub window: Duration,
+    pub kubelet_grace: Option<KubeletGrace>,
     pub taint: Option<Taint>,
     pub lacks: Vec<Ability>,
 }
@@ -131,6 +133,10 @@ fn remarks(subjects: &[Subject]) -> Vec<String> {
     let remarks = [
         remark(|it| !it.is_armed, "no agent is armed, so a notice would drain nothing: see last-call status"),
         remark(|it| !it.is_known, "no agent tells its settings, so the defaults are assumed"),
+        remark(
+            |it| it.kubelet_grace.is_some(),
+            "GKE's kubelet stops the pods as soon as a preemption begins, so none waits for a replacement or a budget",
+        ),
         remark(
             |it| it.lacks.contains(&Ability::Replace),
             "the agent lacks the rights to replace a pod: see last-call check",

@@ -10,7 +10,7 @@ use super::Provider;
 use super::metadata::{Metadata, REQUEST_TIMEOUT, Reply, describe, object, rfc3339, unknown_value};
 use super::poll::{Key, PollInterval, Source};
 use crate::format::parse_duration;
-use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
+use crate::model::{Due, Kind, KubeletGrace, Listing, Notice, NoticeId, SourceError};
 
 const PREEMPTION_SOURCE: &str = "gce/preempted";
 
@@ -204,4 +204,26 @@ pub(super) fn shutdown_details(text: &str, id: NoticeId) -> Result<Listing, Sour
 async fn shutdown_window(metadata: Metadata) -> Option<Duration> {
     let reply = Reply::to(get(&metadata, "scheduling/preemptible")).await.ok()?;
     (reply.text() == Ok("TRUE")).then_some(SPOT_SHUTDOWN_WINDOW)
+}
+
+/// GKE hands a node its kubelet's configuration file as an attribute.
+pub(super) async fn kubelet_grace(metadata: &Metadata) -> Result<Option<KubeletGrace>, SourceError> {
+    let reply = Reply::to(get(metadata, "attributes/kubelet-config")).await?;
+    Ok(if reply.status == StatusCode::NOT_FOUND { None } else { kubelet_config(reply.text()?) })
+}
+
+pub(super) fn kubelet_config(yaml: &str) -> Option<KubeletGrace> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Config {
+        shutdown_grace_period: String,
+        shutdown_grace_period_critical_pods: Option<String>,
+    }
+
+    let config: Config = serde_saphyr::from_str(yaml).ok()?;
+    let seconds = |text: &str| parse_duration(text).ok()?.as_secs().try_into().ok();
+    Some(KubeletGrace {
+        seconds: seconds(&config.shutdown_grace_period)?,
+        critical_seconds: config.shutdown_grace_period_critical_pods.as_deref().map_or(Some(0), seconds)?,
+    })
 }

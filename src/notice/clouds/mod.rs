@@ -22,7 +22,7 @@ use self::poll::{PollInterval, Source};
 pub use self::token::Session;
 use super::Readings;
 use crate::host;
-use crate::model::{Observation, Reading, SourceError, SourceState};
+use crate::model::{KubeletGrace, Observation, Reading, SourceError, SourceState};
 use crate::progress::{Progress, Reporter};
 
 type AskWindow = fn(Metadata) -> BoxFuture<'static, Option<Duration>>;
@@ -143,6 +143,11 @@ impl Cloud {
     /// `None` if the cloud gives this machine's shutdown the usual time, or does not say within `limit`.
     pub(super) async fn shutdown_window(&self, limit: Duration) -> Option<Duration> {
         tokio::time::timeout(limit, self.provider.shutdown_window?(self.metadata.clone())).await.ok()?
+    }
+
+    /// `None` unless this is a node of GKE, and its kubelet's settings name one.
+    pub async fn kubelet_grace(&self) -> Result<Option<KubeletGrace>, SourceError> {
+        if self.provider.name == gce::GCE.name { gce::kubelet_grace(&self.metadata).await } else { Ok(None) }
     }
 
     /// Tells Azure that a releasable event may start.

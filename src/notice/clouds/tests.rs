@@ -184,3 +184,18 @@ proptest! {
         prop_assert!(granted.is_none_or(|(token, life)| !token.is_empty() && life <= Duration::from_hours(3)));
     }
 }
+
+#[test]
+fn the_kubelets_grace_is_read_from_gkes_configuration_of_it() {
+    let read = |yaml| gce::kubelet_config(yaml).map(|grace| (grace.seconds, grace.critical_seconds));
+
+    assert_eq!(
+        read("kind: KubeletConfiguration\nshutdownGracePeriod: 2m0s\nshutdownGracePeriodCriticalPods: 15s"),
+        Some((120, 15))
+    );
+    assert_eq!(read("shutdownGracePeriod: 0s"), Some((0, 0)));
+    assert_eq!(
+        ["kind: KubeletConfiguration", "shutdownGracePeriod: soon", "<html>", ""].map(read),
+        [None; 4]
+    );
+}

@@ -3,6 +3,7 @@
 use crate::prelude::*;
 use crate::support::pki::Identity;
 use crate::support::vm::Vm;
+use crate::systemd::wait_for_delay;
 
 #[test]
 fn a_server_is_found_by_its_name_whatever_modules_the_host_names() {
@@ -69,4 +70,60 @@ fn the_unit_and_check_find_each_distributions_kubelet_and_the_name_of_its_node()
         assert_has(&vm.sh("HOME=/root last-call check 2>&1"), &[&format!("has node {}", scene.node)]);
         vm.sh(&format!("rm {place}"));
     }
+}
+
+/// Puts a script ahead of the real program, also for the package's scripts.
+fn wrap_systemd_analyze(vm: &Vm, refused_verb: &str) {
+    vm.sh(&format!(
+        r#"cd /usr/bin; [ -e real-analyze ] || mv systemd-analyze real-analyze
+           printf '#!/bin/sh\n[ $1 != {refused_verb} ] || {{ echo Unknown operation >&2; exit 1; }}\nexec real-analyze "$@"\n' >systemd-analyze
+           chmod +x systemd-analyze"#
+    ));
+}
+
+#[test]
+fn the_package_reads_loginds_delay_as_systemd_does_with_the_tools_of_rhel_8() {
+    let scene = Scene::new();
+    let vm = Vm::boot(&scene);
+    wrap_systemd_analyze(&vm, "timespan");
+
+    vm.install(&scene, "LAST_CALL_PROVIDER=none");
+
+    wait_for_delay(&vm, 300);
+    for span in [
+        "299",
+        "4min 59s",
+        "4m60",
+        "5 minutes",
+        "0.1h",
+        "0.05h",
+        "1d",
+        "400000ms",
+        "2000ms",
+        "soon",
+        "9 days ago",
+        "",
+    ] {
+        vm.set_delay("50-site.conf", span);
+        vm.sh("/var/lib/dpkg/info/last-call.postinst configure upgrade 2>&1; systemctl reset-failed");
+
+        let by_systemd = vm.sh(&format!("real-analyze timespan '{span}' 2>&1 | sed -n 's/^ *[^ ]*s: //p'"));
+        let is_short = by_systemd.trim().parse().unwrap_or(0_u64) < 300_000_000;
+        assert_eq!(vm.sh("ls /etc/systemd/logind.conf.d").contains("98-last-call"), is_short, "{span}");
+    }
+}
+
+#[test]
+fn a_package_that_cannot_raise_the_delay_says_so_and_changes_nothing() {
+    let scene = Scene::new();
+    let vm = Vm::boot(&scene);
+    vm.install(&scene, "LAST_CALL_PROVIDER=none");
+    let files = || vm.sh("find /etc/systemd | sort");
+    let before = files();
+    wrap_systemd_analyze(&vm, "cat-config");
+
+    let said = vm.sh("dpkg -i /root/last-call.deb 2>&1");
+
+    assert_has(&said, &["could not raise logind's delay", "last-call check"]);
+    assert!(files() == before && vm.holds_lock());
 }

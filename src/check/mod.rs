@@ -2,8 +2,9 @@
 
 pub mod api;
 mod hearing;
-mod holds;
+mod lifecycle_hook;
 mod pods;
+mod shutdown;
 mod sources;
 
 use std::time::Duration;
@@ -98,10 +99,9 @@ pub async fn ask_all(
         None => findings.push(sources::no_cloud(&hearing, &settings.cloud, provider_id).await),
     }
     if let Some(aws) = &settings.aws {
-        findings
-            .push(holds::lifecycle_hook(aws, cloud.as_ref(), settings.policy.window(Kind::ScaleIn)).await);
+        findings.push(lifecycle_hook::ask(aws, cloud.as_ref(), settings.policy.window(Kind::ScaleIn)).await);
     }
-    findings.extend(holds::shutdown(settings.policy.response(Kind::Shutdown).action).await);
+    findings.extend(shutdown::ask(settings.policy.response(Kind::Shutdown).action).await);
     findings.extend(about_hooks(&settings.hooks));
     if let Ok((cluster, _)) = &reached {
         let window = provider.map(|provider| hearing.window(provider));

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::stream::Empty;
 
-use super::BusError;
+use super::{BusError, UnitState};
 use crate::clock::Moment;
 
 pub const IS_LINUX: bool = false;
@@ -44,6 +44,10 @@ impl Logind {
     }
 
     pub async fn delay(&self) -> Result<Duration, BusError> {
+        match *self {}
+    }
+
+    pub async fn power_key_action(&self) -> Result<String, BusError> {
         match *self {}
     }
 
@@ -90,6 +94,10 @@ pub async fn is_stopping() -> bool {
 }
 
 pub async fn systemd_version() -> Option<String> {
+    None
+}
+
+pub async fn unit_state() -> Option<UnitState> {
     None
 }
 

@@ -1,5 +1,6 @@
 //! Hosts that differ from the testbed's: their name services, their systemd and their kubelets.
 
+use crate::check::answer;
 use crate::prelude::*;
 use crate::support::pki::Identity;
 use crate::support::vm::Vm;
@@ -126,4 +127,34 @@ fn a_package_that_cannot_raise_the_delay_says_so_and_changes_nothing() {
 
     assert_has(&said, &["could not raise logind's delay", "last-call check"]);
     assert!(files() == before && vm.holds_lock());
+}
+
+#[test]
+fn check_names_each_fault_of_a_host_with_a_command_that_mends_it() {
+    let scene = Scene::new();
+    let vm = Vm::boot(&scene);
+    vm.install(&scene, "LAST_CALL_PROVIDER=none");
+    let check = |question| answer(&vm.sh("last-call check 2>&1 || true"), question);
+    let set = |line| {
+        format!(
+            "printf '[Login]\\n{line}\\n' >>\"/etc/systemd/logind.conf.d/zzz site's.conf\"; systemctl kill -s HUP systemd-logind"
+        )
+    };
+    let faults = [
+        (set("InhibitDelayMaxSec=5"), "shutdown lock", "only 5s"),
+        (set("HandlePowerKey=ignore"), "power button", "action is ignore"),
+        ("systemctl disable last-call".into(), "last-call.service:", "does not start at boot"),
+        ("systemctl stop last-call".into(), "last-call.service:", "FAIL"),
+        ("systemctl mask --now systemd-logind".into(), "shutdown lock", "not available"),
+    ];
+
+    for (fault, question, words) in faults {
+        wait_until("a good answer", || check(question).starts_with("ok"));
+        vm.sh(&fault);
+        let bad = wait_for(words, || Some(check(question)).filter(|answer| answer.contains(words)));
+
+        vm.sh(&format!("sudo() {{ \"$@\"; }}; {}", bad.rsplit_once("run: ").unwrap().1));
+
+        wait_until("the remedy to work", || check(question).starts_with("ok"));
+    }
 }

@@ -10,9 +10,8 @@ use zbus::zvariant::OwnedFd;
 
 use super::{BusError, system_bus};
 use crate::backoff::backoff;
+use crate::host::HOLDER;
 
-/// The name under which last-call holds its lock.
-const HOLDER: &str = "last-call";
 /// The bus may come up after the agent, or restart. Where there is none, the backoff grows. Jitter doubles both at most.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -35,6 +34,9 @@ trait Manager {
 
     #[zbus(property)]
     fn preparing_for_shutdown(&self) -> zbus::Result<bool>;
+
+    #[zbus(property)]
+    fn handle_power_key(&self) -> zbus::Result<String>;
 
     #[zbus(property, name = "InhibitDelayMaxUSec")]
     fn inhibit_delay_max_usec(&self) -> zbus::Result<u64>;
@@ -93,6 +95,11 @@ impl Logind {
     /// The longest that any lock can hold a shutdown back.
     pub async fn delay(&self) -> Result<Duration, BusError> {
         Ok(Duration::from_micros(self.0.inhibit_delay_max_usec().await?))
+    }
+
+    /// What it does when the power button is pressed, such as `poweroff` or `ignore`.
+    pub async fn power_key_action(&self) -> Result<String, BusError> {
+        Ok(self.0.handle_power_key().await?)
     }
 
     /// For how long last-call can hold a shutdown back: the delay if it has a lock, and otherwise not at all.

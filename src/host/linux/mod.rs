@@ -13,7 +13,7 @@ pub use libc::SIGPWR;
 pub use self::logind::{Lock, Logind};
 pub use self::machine::{boot_id, booted_at, dmi, ignores_hangups};
 pub use self::name_service::confine_name_lookups;
-pub use self::systemd::{Service, is_stopping, systemd_version};
+pub use self::systemd::{Service, is_stopping, systemd_version, unit_state};
 pub use self::unit::unit_variables;
 use super::BusError;
 

@@ -6,6 +6,7 @@ use sd_notify::NotifyState;
 use zbus::proxy::CacheProperties;
 
 use super::{BusError, system_bus};
+use crate::host::{UNIT, UnitState};
 
 #[zbus::proxy(
     interface = "org.freedesktop.systemd1.Manager",
@@ -18,6 +19,17 @@ trait Manager {
 
     #[zbus(property)]
     fn version(&self) -> zbus::Result<String>;
+
+    fn get_unit_file_state(&self, name: &str) -> zbus::Result<String>;
+
+    #[zbus(object = "Unit")]
+    fn load_unit(&self, name: &str);
+}
+
+#[zbus::proxy(interface = "org.freedesktop.systemd1.Unit", default_service = "org.freedesktop.systemd1")]
+trait Unit {
+    #[zbus(property)]
+    fn sub_state(&self) -> zbus::Result<String>;
 }
 
 /// Whether units are being stopped for a shutdown. False if systemd cannot be asked.
@@ -29,6 +41,14 @@ pub async fn is_stopping() -> bool {
 /// Such as `249.11-0ubuntu3`.
 pub async fn systemd_version() -> Option<String> {
     manager().await.ok()?.version().await.ok()
+}
+
+/// `None` if the unit is not installed.
+pub async fn unit_state() -> Option<UnitState> {
+    let manager = manager().await.ok()?;
+    let is_enabled = manager.get_unit_file_state(UNIT).await.ok()? == "enabled";
+    let state = manager.load_unit(UNIT).await.ok()?.sub_state().await.ok()?;
+    Some(UnitState { is_running: state == "running" || state.starts_with("start"), is_enabled })
 }
 
 async fn manager() -> Result<ManagerProxy<'static>, BusError> {

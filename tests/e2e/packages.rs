@@ -39,6 +39,22 @@ fn the_rpm_installs_upgrades_and_goes_without_a_trace() {
 }
 
 #[test]
+fn a_release_candidates_packages_rank_below_its_release() {
+    let (scene, version) = (Scene::new(), env!("CARGO_PKG_VERSION"));
+    let (root, folder) = (repository(""), scene.folder.display());
+
+    let ranks = sh(&format!(
+        "cd {folder}; for name in $(ls {root}); do ln -s {root}/$name; done; rm scripts; cp -r {root}/scripts .
+         printf '#!/bin/sh\necho {version}-rc.1' >scripts/version; touch stand-in; rm -f dist
+         scripts/package --binary stand-in >/dev/null
+         dpkg --compare-versions $(dpkg-deb --field dist/*.deb Version) lt {version}
+         rpm --eval \"%{{lua:print(rpm.vercmp('$(rpm --query --queryformat '%{{VERSION}}' --package dist/*.rpm)', '{version}'))}}\""
+    ));
+
+    assert_eq!(ranks, "-1\n");
+}
+
+#[test]
 fn the_sbom_lists_the_crates_that_are_linked_in_and_no_others() {
     let sbom: Value = serde_json::from_slice(&std::fs::read(packaged(".cdx.json")).unwrap()).unwrap();
 

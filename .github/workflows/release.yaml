@@ -23,8 +23,22 @@ jobs:
       - run: .ci/run
       - run: scripts/test-release
 
+  mac:
+    runs-on: macos-14
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: cargo build --locked --release && target/release/last-call audit --help
+      - uses: actions/upload-artifact@v4
+        with:
+          name: mac
+          path: target/release/last-call
+
   publish:
-    needs: test
+    needs: [test, mac]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     permissions:
@@ -40,9 +54,13 @@ jobs:
           persist-credentials: false
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95 --profile minimal --target aarch64-unknown-linux-gnu && rustup default 1.95
+      - uses: actions/download-artifact@v4
+        with:
+          name: mac
+          path: target/mac
       - name: Package
         run: |
-          scripts/package --arch all --image "ghcr.io/${GITHUB_REPOSITORY,,}" \
+          scripts/package --arch all --mac target/mac/last-call --image "ghcr.io/${GITHUB_REPOSITORY,,}" \
             --url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
           test -e "dist/last-call-${GITHUB_REF_NAME#v}.tgz" || { echo "The tag is not the version in Cargo.toml."; exit 1; }
       - name: Push and sign the image and the chart

@@ -78,6 +78,19 @@ fn the_krew_manifest_names_an_archive_that_holds_the_plugin() {
 }
 
 #[test]
+fn a_binary_from_a_mac_joins_the_plugin() {
+    let scene = Scene::new();
+    let (linux, mac, folder) =
+        (scene.write("linux", ""), scene.write("mac", "Mach-O"), scene.folder.display().to_string());
+
+    tool(&repository("scripts/package"), &["--binary", &linux, "--mac", &mac, "--into", &folder]);
+
+    let manifest = sh(&format!("cat {folder}/dist/*.krew.yaml"));
+    assert_has(&manifest, &["{os: linux,", "{os: darwin, arch: arm64}", "_darwin_arm64.tar.gz"]);
+    assert_eq!(sh(&format!("tar -xOzf {folder}/dist/*darwin_arm64.tar.gz last-call")), "Mach-O");
+}
+
+#[test]
 fn the_image_and_the_chart_are_pushed_and_signed() {
     let scene = Scene::new();
     let (folder, address) = (scene.folder.display(), format!("127.0.0.1:{}", free_port()));

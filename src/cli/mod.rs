@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod drain;
 mod flags;
+mod help;
 mod hooks;
 mod names;
 mod operator;
@@ -72,10 +73,10 @@ enum Command {
     /// Show which nodes are protected, and which have a notice
     #[command(after_help = status::EXAMPLES)]
     Status(status::Flags),
-    /// Show what a notice would cost each workload, and change nothing
+    /// Show what a notice would cost each workload
     #[command(after_help = audit::EXAMPLES)]
     Audit(audit::Flags),
-    /// Hold a game day: give a node's agent a notice, follow its drain, and restore the node
+    /// Hold a game day: give a node's agent a notice
     #[command(after_help = simulate::EXAMPLES)]
     Simulate(simulate::Flags),
     /// Print a completion script for a shell

@@ -6,7 +6,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
 
-use super::{Cli, other_handlers, program, values};
+use super::{Cli, help, other_handlers, program, values};
 
 const PREFIX: &str = "LAST_CALL_";
 
@@ -24,7 +24,7 @@ pub fn variable_of(flag: &str) -> String {
 /// take an empty variable for a value, and would not name the variable in an error.
 pub fn parse(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> Option<String>) -> Result<Cli, Stop> {
     free_node_names(&mut arguments);
-    let mut command = named(Cli::command(), program());
+    let mut command = help::arrange(Cli::command(), program());
     let typed = command
         .try_get_matches_from_mut(&arguments)
         .map_err(|error| stop(&error, &arguments).unwrap_or(Stop::Show(error)))?;
@@ -50,15 +50,6 @@ pub fn parse(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> Option<Str
         }
     }
     Cli::from_arg_matches(&matches).map_err(|error| Stop::Usage(one_line(&error)))
-}
-
-/// Makes the usage and the examples begin with `program`.
-fn named(command: clap::Command, program: &'static str) -> clap::Command {
-    let in_examples = |command: clap::Command| {
-        let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        command.after_help(examples.replace("\n  last-call ", &format!("\n  {program} ")))
-    };
-    in_examples(command).bin_name(program).mut_subcommands(in_examples)
 }
 
 /// This switch may have its value as the next word, and so would take a node's name for one.

@@ -145,3 +145,33 @@ fn a_missing_or_broken_kubeconfig_or_a_refused_credential_is_status_1() {
     );
     assert!(scene.calls().writes().is_empty());
 }
+
+#[test]
+fn short_help_fits_on_a_screen_and_long_help_has_the_rest_in_named_groups() {
+    for command in ["", "run", "check", "drain", "restore", "status", "audit", "simulate"] {
+        let help = |flag| {
+            let words = command.split_whitespace().chain([flag]);
+            std::process::Command::new(process::binary())
+                .args(words)
+                .env("COLUMNS", "80")
+                .run()
+                .with_status(0)
+                .stdout
+        };
+        let (short, long) = (help("-h"), help("--help"));
+
+        assert!(short.lines().count() < 24 && short.lines().all(|line| line.len() <= 80), "{short}");
+        assert_has(&short, &[&format!("Example: last-call {command}")]);
+        let ungrouped = long
+            .split_once("Options:")
+            .unwrap()
+            .1
+            .lines()
+            .take_while(|line| !line.starts_with(char::is_alphabetic));
+        let flags =
+            ungrouped.filter(|line| line.trim_start().starts_with('-') && !line.starts_with("        "));
+        for flag in flags.flat_map(str::split_whitespace).filter(|word| word.starts_with("--")) {
+            assert_has(&short, &[flag]);
+        }
+    }
+}

@@ -38,6 +38,8 @@ Examples:
   last-call drain node-1 --delete-emptydir-data --timeout 10m   a voluntary drain
   last-call drain -l pool=blue --max-nodes 3              a whole node pool";
 
+const AS_IN_KUBECTL: &str = "As in kubectl drain";
+
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are switches")]
 pub struct Flags {
@@ -62,35 +64,35 @@ pub struct Flags {
     timeout: Duration,
 
     /// Without --deadline: also remove pods that no controller will replace
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = AS_IN_KUBECTL, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(default_value = "false", hide_default_value = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
     force: bool,
 
     /// Without --deadline: also remove pods that have an emptyDir, and its data
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = AS_IN_KUBECTL, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(default_value = "false", hide_default_value = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
     delete_emptydir_data: bool,
 
     /// Without --deadline: go on although DaemonSet pods stay
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = AS_IN_KUBECTL, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(default_value = "true", action = clap::ArgAction::Set, value_parser = values::boolean)]
     ignore_daemonsets: bool,
 
     /// The same as --removal delete
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = AS_IN_KUBECTL, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(default_value = "false", hide_default_value = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
     disable_eviction: bool,
 
     /// Seconds that each pod gets to stop. A negative number means the pod's own setting, and 0 is sent as 1
-    #[arg(long, value_name = "SECONDS", default_value = "-1", allow_negative_numbers = true, value_parser = values::grace)]
+    #[arg(long, help_heading = AS_IN_KUBECTL, value_name = "SECONDS", default_value = "-1", allow_negative_numbers = true, value_parser = values::grace)]
     grace_period: Maybe<Duration>,
 
     /// Stop waiting for a terminating pod this long after its grace is over. 0 is never
-    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = values::duration)]
+    #[arg(long, help_heading = AS_IN_KUBECTL, value_name = "SECONDS", default_value = "0", value_parser = values::duration)]
     skip_wait_for_delete_timeout: Duration,
 
     /// Remove only the pods that match this label selector
-    #[arg(long, value_name = "SELECTOR", value_parser = names::selector)]
+    #[arg(long, help_heading = AS_IN_KUBECTL, value_name = "SELECTOR", value_parser = names::selector)]
     pod_selector: Option<Selector>,
 
     #[command(flatten)]

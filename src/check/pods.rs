@@ -65,12 +65,9 @@ pub fn fit(survey: &Survey, plan: &Plan, window: Duration) -> [Finding; 4] {
         )
     });
     let overridden = plan.steps.iter().filter_map(|step| {
-        Some(format!(
-            "{} is overridden for {} after {}",
-            step.overrides()?,
-            step.pod,
-            span(step.waits_until?.since(now))
-        ))
+        let when =
+            step.waits_until.map_or("at once".into(), |until| format!("after {}", span(until.since(now))));
+        Some(format!("{} is overridden for {} {when}", step.overrides()?, step.pod))
     });
     let waits = plan.steps.iter().filter_map(|step| {
         Some(format!("{} up to {} ({})", step.pod, span(step.waits_until?.since(now)), step.method))

@@ -86,6 +86,7 @@ fn caveat(plan: &Plan, step: &Step) -> Option<String> {
             "budget {budget} is overridden at {}, unless it opens",
             span(until.since(plan.spec.start))
         ),
+        None if plan.spec.kubelet_is_stopping => format!("budget {budget} is overridden at once"),
         None => format!("waits for budget {budget}"),
     })
 }

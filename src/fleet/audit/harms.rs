@@ -211,7 +211,7 @@ impl Case<'_> {
             HarmKind::SettingIgnored,
             0,
             detail,
-            "correct or remove the annotation; docs/reference.md lists them",
+            "correct or remove the annotation; docs/workloads.md lists them",
         ))
     }
 }

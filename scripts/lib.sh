@@ -89,6 +89,15 @@ need_rust() {
   BUILT=${CARGO_TARGET_DIR:-$ROOT/target}/$TARGET
 }
 
+# Without rustup's target it sets RUSTC to an older compiler, so pass cargo --ignore-rust-version.
+need_rust_for() { # TARGET
+  # The newest for which conda-forge has the standard library of other targets.
+  local version=1.94.0
+  [[ ! -d $(rustc --print target-libdir --target "$1") ]] || return 0
+  TOOLS_FOLDER=$TESTBED_TOOLS-cross need_tools "rustc=rust=$version" "../lib/rustlib/$1=rust-std-$1=$version"
+  export RUSTC=$TESTBED_TOOLS-cross/bin/rustc
+}
+
 # Tests, the demo and packages all use the static binary, so what is tested is what ships.
 # Naming the target keeps the flags away from build scripts and macros. They replace those of .cargo/config.toml.
 cargo_static() { # SUBCOMMAND [ARG...]

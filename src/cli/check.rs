@@ -1,11 +1,11 @@
 //! `last-call check`
 
-use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::json;
 
+use super::flags::AS_UNIT;
 use super::parse::unknown_variables;
 use super::run::Flags;
 use super::{ExitStatus, Failure, variable};
@@ -57,21 +57,16 @@ pub async fn execute(flags: Flags, reporter: &Reporter) -> Result<ExitStatus, Fa
 
 /// Starts this command anew with the variables of the systemd unit, if there is one. Those that are set already stay.
 fn adopt_the_units_variables() -> Result<(), Failure> {
-    /// Set for the new process, so that it does not do the same.
-    const MARKER: &str = "_LAST_CALL_AS_UNIT";
-    match variable(MARKER).map_or_else(host::unit_variables, |_| None) {
+    match variable(AS_UNIT).map_or_else(host::unit_variables, |_| None) {
         None => {}
         Some(Err(why)) => {
             output::print_error(&format!("the settings of {UNIT} are not used; try sudo: {why}"));
         }
         Some(Ok(variables)) => {
             output::print_error(&format!("using the settings and the credential of {UNIT}"));
-            // Root's own ~/.kube/config is not the unit's.
-            let is_own = |name: &OsString| name != "HOME" && variable(&name.to_string_lossy()).is_some();
-            let adopted = variables.into_iter().filter(|(name, _)| !is_own(name));
+            let unset = variables.into_iter().filter(|(name, _)| variable(&name.to_string_lossy()).is_none());
             let mut anew = Command::new(std::env::current_exe()?);
-            anew.args(std::env::args_os().skip(1)).env_remove("HOME").envs(adopted).env(MARKER, "1");
-            return Err(anew.exec().into());
+            return Err(anew.args(std::env::args_os().skip(1)).envs(unset).env(AS_UNIT, "1").exec().into());
         }
     }
     Ok(())

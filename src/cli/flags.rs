@@ -11,7 +11,7 @@ use reqwest::Url;
 use super::values::{self, Maybe};
 use super::{Failure, names, variable};
 use crate::agent::Policy;
-use crate::cluster::{Credentials, kubelet};
+use crate::cluster::{Credentials, Search, kubelet};
 use crate::hold::AwsSettings;
 use crate::host;
 use crate::model::{Kind, Response, Taint};
@@ -20,6 +20,8 @@ use crate::notice::node::NodeRule;
 use crate::notice::{CloudSettings, ProviderChoice};
 
 pub const DEFAULT_TAINT: &str = "last-call/terminating:NoSchedule";
+/// The variable that the systemd unit sets, as does `check` when it has taken over the unit's settings.
+pub const AS_UNIT: &str = "_LAST_CALL_AS_UNIT";
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
@@ -35,7 +37,8 @@ pub struct ClusterFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct KubeconfigFlags {
-    /// The kubeconfig to use [default: $KUBECONFIG, else ~/.kube/config, else the pod's service account]
+    /// The kubeconfig to use [default: $KUBECONFIG, else ~/.kube/config, else the pod's service account,
+    /// else for run and check the kubelet's]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
@@ -80,7 +83,8 @@ impl KubeconfigFlags {
     }
 
     pub fn agents_credentials(&self) -> Credentials {
-        Credentials { may_use_kubelets: true, ..self.credentials() }
+        let search = if variable(AS_UNIT).is_some() { Search::OnHost } else { Search::AsKubectlThenOnHost };
+        Credentials { search, ..self.credentials() }
     }
 }
 

@@ -28,7 +28,7 @@ use self::client::Request;
 pub use self::client::Transport;
 pub use self::client::{
     ApiError, Client, Connection, Credentials, CredentialsError, FORBIDDEN_TIMEOUT, LOST_AFTER, Latency,
-    Limits, kubelet,
+    Limits, Search, kubelet,
 };
 pub use self::events::{Event, Severity};
 pub use self::fleet::Fleet;

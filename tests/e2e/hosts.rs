@@ -52,10 +52,10 @@ fn the_unit_and_check_find_each_distributions_kubelet_and_the_name_of_its_node()
         "/var/lib/k0s/kubelet.conf",
         "/var/snap/microk8s/current/credentials/kubelet.config",
     ];
-    // The first file is as on OpenShift. The second must not make check differ from the unit.
+    // The first file is as on OpenShift. The second is root's own, which neither may use.
     vm.sh("hostname other; mkdir /etc/kubernetes /root/.kube; echo 'current-context: gone' >/root/.kube/config
            echo '{kind: KubeletConfiguration, apiVersion: kubelet.config.k8s.io/v1beta1}' >/etc/kubernetes/kubelet.conf
-           echo LAST_CALL_PROVIDER=none >/etc/default/last-call; dpkg --force-confold -i /root/last-call.deb");
+           printf 'LAST_CALL_PROVIDER=none\\nHOME=/root\\n' >/etc/default/last-call; dpkg --force-confold -i /root/last-call.deb");
     vm.wait_for_log("no kubeconfig at");
     assert_has(&vm.log(), &[&places[..], &["LAST_CALL_KUBECONFIG"]].concat());
 

@@ -195,7 +195,7 @@ fn a_kubeconfig_may_come_from_a_pipe_and_a_file_of_another_kind_is_passed_over_o
         .env("KUBECONFIG", format!("{other}:{}", scene.kubeconfig()))
         .run()
         .with_status(0);
-    let complaint = scene.command(&format!("drain --kubeconfig {other}")).run().complaint(1);
+    let complaint = scene.command("drain").env("KUBECONFIG", &other).run().complaint(1);
     assert_has(&complaint, &[&other, "KubeletConfiguration"]);
 }
 

@@ -8,6 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::certificates::explain;
 use super::kubeconfig::{has_expired_oidc_token, names_a_proxy, normalize_config};
+use super::locate::Search;
 use super::transport::Transport;
 use crate::error::root_cause;
 
@@ -26,7 +27,9 @@ pub enum CredentialsError {
         "kubeconfig {origin} cannot be used: {cause}; see what `kubectl config get-contexts` shows, and pass --context"
     )]
     NoContext { origin: String, cause: String },
-    #[error("the OIDC token in {0} has expired; any kubectl command that calls the cluster renews it")]
+    #[error(
+        "the OIDC token in {0} has expired, or is missing; any kubectl command that calls the cluster renews it"
+    )]
     ExpiredOidcToken(String),
     #[error("the pod's service account cannot be used: {0}; mount its token or pass --kubeconfig")]
     InCluster(String),
@@ -40,8 +43,7 @@ pub struct Credentials {
     pub context: Option<String>,
     /// The user to act as, and its groups.
     pub impersonate: Option<(String, Vec<String>)>,
-    /// Whether the kubelet's will do, where kubectl would find none.
-    pub may_use_kubelets: bool,
+    pub search: Search,
 }
 
 pub struct Loaded {

@@ -13,6 +13,17 @@ use crate::error::root_cause;
 /// The agent's own, on a host where the kubelet's credential will not do.
 const OWN_KUBECONFIG: &str = "/etc/last-call/kubeconfig";
 
+/// Where to look if no flag or variable names a kubeconfig.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Search {
+    /// `~/.kube/config`, and then the pod's service account.
+    #[default]
+    AsKubectl,
+    AsKubectlThenOnHost,
+    /// The agent's own, and then the kubelet's. For the systemd unit, as root's kubeconfig may be for another cluster.
+    OnHost,
+}
+
 pub struct Located {
     pub kubeconfig: Kubeconfig,
     /// The files that it was read from, for people.
@@ -33,6 +44,7 @@ impl Credentials {
         }
         // Without the variable, `env::home_dir` would ask the host's name service modules.
         let home = env::var_os("HOME").map(|home| Path::new(&home).join(".kube/config"));
+        let home = home.filter(|_| self.search != Search::OnHost);
         let in_home = merge(home.as_slice())?;
         let is_in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
         let has_context =
@@ -43,25 +55,35 @@ impl Credentials {
         if in_home.is_some() {
             return Ok(in_home);
         }
-        let on_host = [OWN_KUBECONFIG].iter().chain(&kubelet::KUBECONFIGS).filter(|_| self.may_use_kubelets);
-        let on_host: Vec<_> = on_host.map(PathBuf::from).collect();
-        let first = on_host.chunks(1).find_map(|path| merge(path).transpose());
-        first.map_or_else(|| Err(none_found(&[home.as_slice(), &on_host].concat())), |found| found.map(Some))
+        let on_host = [OWN_KUBECONFIG].iter().chain(&kubelet::KUBECONFIGS).map(PathBuf::from);
+        let on_host: Vec<_> = on_host.filter(|_| self.search != Search::AsKubectl).collect();
+        for path in &on_host {
+            match merge(std::slice::from_ref(path)) {
+                Err(CredentialsError::OtherKind { .. }) if path != Path::new(OWN_KUBECONFIG) => {}
+                Ok(None) => {}
+                found => return found,
+            }
+        }
+        Err(none_found(&[home.as_slice(), &on_host].concat()))
     }
 }
 
-/// Files that are missing, or hold something else, are passed over. The first to set a value wins.
+/// The first file to set a value wins. One that is missing is passed over. So is one of another kind, unless no other is left.
 fn merge(paths: &[PathBuf]) -> Result<Option<Located>, CredentialsError> {
-    let (mut merged, mut origins) = (Kubeconfig::default(), Vec::new());
+    let (mut merged, mut origins, mut other_kind) = (Kubeconfig::default(), Vec::new(), None);
     for path in paths.iter().filter(|path| !matches!(path.try_exists(), Ok(false))) {
-        let kubeconfig = match read(path) {
-            Err(CredentialsError::OtherKind { .. }) => continue,
-            kubeconfig => kubeconfig?,
-        };
-        merged = merged.merge(kubeconfig).map_err(|error| unreadable(path, &error.to_string()))?;
-        origins.push(path.display().to_string());
+        match read(path) {
+            Err(error @ CredentialsError::OtherKind { .. }) => other_kind = Some(error),
+            kubeconfig => {
+                merged = merged.merge(kubeconfig?).map_err(|error| unreadable(path, &error.to_string()))?;
+                origins.push(path.display().to_string());
+            }
+        }
     }
-    Ok((!origins.is_empty()).then(|| Located { kubeconfig: merged, origin: origins.join(":") }))
+    if origins.is_empty() {
+        return other_kind.map_or(Ok(None), Err);
+    }
+    Ok(Some(Located { kubeconfig: merged, origin: origins.join(":") }))
 }
 
 pub fn read(path: &Path) -> Result<Kubeconfig, CredentialsError> {

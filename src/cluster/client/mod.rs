@@ -31,6 +31,7 @@ pub use self::connection::Connection;
 pub use self::credentials::{Credentials, CredentialsError};
 pub use self::error::ApiError;
 pub use self::latency::{LOST_AFTER, Latency};
+pub use self::locate::Search;
 pub use self::retry::FORBIDDEN_TIMEOUT;
 #[cfg(test)]
 pub use self::transport::Transport;

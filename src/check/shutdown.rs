@@ -8,7 +8,7 @@ const LOCK: &str = "shutdown lock";
 
 pub async fn ask(action: Action) -> Vec<Finding> {
     if action == Action::Ignore {
-        let unit = host::unit_state().await.map(|state| unit(state, false));
+        let unit = host::unit_state().await.map(|state| unit(state, None));
         return unit.into_iter().chain([Finding::ok(LOCK, "not needed, as shutdowns are ignored")]).collect();
     }
     let asked = async {
@@ -19,13 +19,13 @@ pub async fn ask(action: Action) -> Vec<Finding> {
     let mut findings = match asked.await {
         Ok((holders, lock, on_power_key)) => {
             let has_lock = |who: &str| holders.iter().any(|holder| holder == who);
-            let unit = state.map(|state| unit(state, has_lock(HOLDER)));
+            let unit = state.map(|state| unit(state, Some(has_lock(HOLDER))));
             unit.into_iter()
                 .chain([lock, power_button(&on_power_key), kubelet(has_lock("kubelet"))])
                 .collect()
         }
         Err(error) => {
-            state.map(|state| unit(state, false)).into_iter().chain([no_logind(&error)]).collect::<Vec<_>>()
+            state.map(|state| unit(state, None)).into_iter().chain([no_logind(&error)]).collect::<Vec<_>>()
         }
     };
     findings.extend(version.as_deref().and_then(old_systemd));
@@ -36,7 +36,8 @@ pub async fn ask(action: Action) -> Vec<Finding> {
     findings
 }
 
-fn unit(state: UnitState, has_agent: bool) -> Finding {
+/// `has_agent` is whether any agent holds the lock, where one would.
+fn unit(state: UnitState, has_agent: Option<bool>) -> Finding {
     let remedy = format!("run: sudo systemctl unmask {UNIT} && sudo systemctl enable --now {UNIT}");
     match state {
         UnitState { is_running: true, is_enabled: true } => {
@@ -45,7 +46,13 @@ fn unit(state: UnitState, has_agent: bool) -> Finding {
         UnitState { is_running: true, .. } => {
             Finding::bad(Verdict::Warning, UNIT, "is running, but does not start at boot", remedy)
         }
-        _ if has_agent => Finding::ok(UNIT, "is not running, but another agent is"),
+        _ if has_agent == Some(true) => Finding::ok(UNIT, "is not running, but another agent is"),
+        _ if has_agent.is_none() => Finding::bad(
+            Verdict::Warning,
+            UNIT,
+            "is not running",
+            format!("unless this node has the DaemonSet, {remedy}"),
+        ),
         _ => {
             let answer =
                 format!("is not running, so nothing drains this node, and journalctl -u {UNIT} says why");
@@ -91,6 +98,7 @@ fn power_button(action: &str) -> Finding {
 
 fn kubelet(has_lock: bool) -> Finding {
     const QUESTION: &str = "kubelet's graceful shutdown";
+    const KUBEADM_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
     if has_lock {
         return Finding::ok(
@@ -102,7 +110,11 @@ fn kubelet(has_lock: bool) -> Finding {
         Verdict::Warning,
         QUESTION,
         "off, so nothing stops the pods if the API server is away in a shutdown",
-        "where the control plane can go down with this node, add shutdownGracePeriod: 150s to the kubelet's configuration, and restart it",
+        format!(
+            "where the control plane can go down with this node, set the kubelet's shutdownGracePeriod; with kubeadm, run: \
+             sudo sed -i -e '$a shutdownGracePeriod: 150s' -e '$a shutdownGracePeriodCriticalPods: 30s' -e '/^shutdownGracePeriod/d' \
+             {KUBEADM_CONFIG} && sudo systemctl restart kubelet"
+        ),
     )
 }
 

@@ -54,15 +54,15 @@ pub fn short_delay(delay: Duration) -> String {
 /// The command that sets one of logind's options, in a file that sorts after any other that sets it.
 pub fn set_in_logind(key: &str, value: &str) -> String {
     const FOLDER: &str = "systemd/logind.conf.d";
-    /// It sorts before `99-kubelet.conf`, so a kubelet that needs a longer delay still gets it.
-    const EARLIEST: &str = "98-last-call";
 
+    // The first sorts before `99-kubelet.conf`, so a kubelet that needs a longer delay still gets it. A pod sees none of the files.
+    let earliest = if Path::new("/etc/systemd").exists() { "98-last-call" } else { "zz-last-call" };
     let folders = ["/etc", "/run", "/usr/local/lib", "/usr/lib"].map(|root| Path::new(root).join(FOLDER));
     let files = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
     let sets_it = |text: String| text.lines().any(|line| line.trim_start().starts_with(key));
     let setters = files.filter(|file| std::fs::read_to_string(file.path()).is_ok_and(sets_it));
     let stems = setters.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".conf")?.to_owned()));
-    let path = format!("/etc/{FOLDER}/{}_{key}.conf", stems.fold(EARLIEST.into(), String::max));
+    let path = format!("/etc/{FOLDER}/{}_{key}.conf", stems.fold(earliest.into(), String::max));
     let path = shlex::try_quote(&path).unwrap_or_default();
     format!(
         "sudo mkdir -p /etc/{FOLDER} && printf '[Login]\\n{key}={value}\\n' | sudo tee {path} && sudo systemctl kill -s HUP systemd-logind"

@@ -119,6 +119,20 @@ fn the_package_never_disarms_a_kubelet_that_starts_after_it() {
 }
 
 #[test]
+fn the_command_that_check_prints_turns_the_kubelets_graceful_shutdown_on() {
+    let mut scene = Scene::real();
+    let vm = Vm::boot_node(&mut scene, "shutdownGracePeriod: 0s\nshutdownGracePeriodCriticalPods: 0s");
+    vm.install(&scene, NO_CLOUD);
+    let config = testbed().join("nodes").join(&scene.node).join("kubelet.yaml").display().to_string();
+    let off = crate::check::answer(&vm.sh("last-call check"), "kubelet's graceful shutdown");
+
+    let command = off.rsplit_once("run: ").unwrap().1.replace("/var/lib/kubelet/config.yaml", &config);
+    vm.sh(&command.replace("sudo ", ""));
+
+    wait_until("the kubelet's lock", || vm.has_lock_of("kubelet"));
+}
+
+#[test]
 fn while_the_kubelet_keeps_the_time_no_tier_is_cut_off_and_the_result_is_still_in_time() {
     let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
     let slow = scene.pod("slow").grace(60).needs(14).start();

@@ -54,12 +54,13 @@ impl Cluster {
     /// Succeeds if the request is already there, and opens one again that was withdrawn but not deleted.
     pub async fn request_eviction(&self, pod: &PodId, by_hand: bool) -> Result<Written, ApiError> {
         let request = EvictionRequest::of(pod, RequestState::Unanswered);
+        let labels = json!({ NODE_LABEL: label_value(&self.node), BY_HAND_LABEL: by_hand.to_string() });
         let body = json!({
             "apiVersion": "lifecycle.k8s.io/v1alpha1",
             "kind": "EvictionRequest",
             "metadata": {
                 "name": request.name,
-                "labels": { NODE_LABEL: label_value(&self.node), BY_HAND_LABEL: by_hand.to_string() },
+                "labels": labels,
                 // Nothing else would collect it if this machine went first.
                 "ownerReferences": [{ "apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid }],
             },
@@ -72,7 +73,9 @@ impl Cluster {
         let create = request.api().create(&self.post_params(), body.to_string().into_bytes())?;
         match self.write("create eviction request", create).await {
             Err(error) if error.is_conflict() => {
-                let patch = Patch::Merge(json!({ "spec": { "intent": "Eviction" } }));
+                let patch = Patch::Merge(
+                    json!({ "metadata": { "labels": labels }, "spec": { "intent": "Eviction" } }),
+                );
                 let reopen = request.api().patch(&request.name, &self.patch_params(), &patch)?;
                 self.write("reopen eviction request", reopen).await.map(|()| Written::Accepted)
             }

@@ -43,6 +43,7 @@ impl Plan {
     pub fn deadline_for(&self, removal: Option<&RemovalPlan>) -> Option<String> {
         let deadline = self.spec.deadline?;
         let end = removal.and_then(|removal| {
+            // A critical pod's time begins when the others have stopped, which may be at once.
             let by_kubelet =
                 self.schedule.kubelet_limit(removal.tier).map(|limit| self.schedule.start + limit);
             self.schedule.cut_off(removal.ends_with).or(by_kubelet)

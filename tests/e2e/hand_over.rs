@@ -139,7 +139,7 @@ fn a_request_that_an_earlier_drain_withdrew_and_left_behind_is_opened_again() {
 
     let is_open = |request: &Value| request["spec"]["intent"] == "Eviction";
     wait_until("the request to be open", || controller.requests().iter().any(is_open));
-    controller.accept();
+    assert_eq!(controller.accept()["metadata"]["labels"]["last-call/by-hand"], "true");
     controller.hand_over(&scene);
     assert_eq!(entry(&drain.end().with_status(0).json(), &db)["method"], "request");
     assert!(scene.calls().to(&db).is_empty());

@@ -10,6 +10,9 @@ pub const PARTS: [(&str, &[&str]); 4] = [
     ("the agents", &["last-call"]),
 ];
 
+pub const API_SERVER: usize = 0;
+pub const AGENTS: usize = 3;
+
 /// By the scheduler's own count, over the threads that are alive.
 pub fn of_process(folder: impl AsRef<Path>) -> f64 {
     let threads = std::fs::read_dir(folder.as_ref().join("task")).into_iter().flatten().flatten();

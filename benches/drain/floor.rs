@@ -15,31 +15,30 @@ const CONNECTIONS: usize = 16;
 
 type Wire = BufReader<StreamOwned<ClientConnection, TcpStream>>;
 
+/// A pod's next step.
+pub enum Step<'a> {
+    /// Takes it out of its ReplicaSet.
+    Detach(&'a Pod),
+    MarkAndDelete(&'a Pod),
+}
+
 pub fn mark_and_delete(port: u16, token: &str, pods: &[Pod]) {
+    take_steps(port, token, pods.iter().map(Step::MarkAndDelete));
+}
+
+pub fn take_steps<'a>(port: u16, token: &str, steps: impl Iterator<Item = Step<'a>> + Send) {
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
     let config =
         Arc::new(builder.with_root_certificates(Identity::of_testbed("ca").as_roots()).with_no_client_auth());
-    let queue = Mutex::new(pods.iter());
+    let queue = Mutex::new(steps);
     let work = || {
         let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
         socket.set_nodelay(true).unwrap();
         let session = ClientConnection::new(config.clone(), "127.0.0.1".try_into().unwrap()).unwrap();
         let mut wire = BufReader::new(StreamOwned::new(session, socket));
-        for pod in std::iter::from_fn(|| queue.lock().unwrap().next()) {
-            let (uid, time) = (&pod.uid, timestamp(now().floor()));
-            let condition =
-                format!(r#"{{"type":"DisruptionTarget","status":"True","lastTransitionTime":"{time}"}}"#);
-            let mark = format!(r#"{{"metadata":{{"uid":"{uid}"}},"status":{{"conditions":[{condition}]}}}}"#);
-            call(
-                &mut wire,
-                token,
-                &format!("PATCH {}/status", pod.path()),
-                "strategic-merge-patch+json",
-                &mark,
-            );
-            let delete = format!(r#"{{"gracePeriodSeconds":27,"preconditions":{{"uid":"{uid}"}}}}"#);
-            call(&mut wire, token, &format!("DELETE {}", pod.path()), "json", &delete);
+        for step in std::iter::from_fn(|| queue.lock().unwrap().next()) {
+            step.take(&mut wire, token);
         }
     };
     std::thread::scope(|threads| {
@@ -47,6 +46,23 @@ pub fn mark_and_delete(port: u16, token: &str, pods: &[Pod]) {
             threads.spawn(work);
         }
     });
+}
+
+impl Step<'_> {
+    fn take(&self, wire: &mut Wire, token: &str) {
+        let (Self::Detach(pod) | Self::MarkAndDelete(pod)) = self;
+        let (uid, time, patch) = (&pod.uid, timestamp(now().floor()), format!("PATCH {}/status", pod.path()));
+        if let Self::Detach(_) = self {
+            let detach = format!(r#"{{"metadata":{{"uid":"{uid}","labels":{{"pod-template-hash":null}}}}}}"#);
+            return call(wire, token, &patch, "merge-patch+json", &detach);
+        }
+        let condition =
+            format!(r#"{{"type":"DisruptionTarget","status":"True","lastTransitionTime":"{time}"}}"#);
+        let mark = format!(r#"{{"metadata":{{"uid":"{uid}"}},"status":{{"conditions":[{condition}]}}}}"#);
+        call(wire, token, &patch, "strategic-merge-patch+json", &mark);
+        let delete = format!(r#"{{"gracePeriodSeconds":27,"preconditions":{{"uid":"{uid}"}}}}"#);
+        call(wire, token, &format!("DELETE {}", pod.path()), "json", &delete);
+    }
 }
 
 fn call(wire: &mut Wire, token: &str, line: &str, kind: &str, body: &str) {

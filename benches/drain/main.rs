@@ -3,12 +3,15 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 #![allow(clippy::print_stdout, clippy::print_stderr, clippy::cast_precision_loss)]
 
+mod comparison;
+mod cost;
 mod cpu;
 mod floor;
 mod footprint;
 mod lists;
 mod outage;
 mod overview;
+mod pool;
 mod replace;
 mod speed;
 #[expect(dead_code, reason = "the tests use the rest")]
@@ -23,7 +26,7 @@ static MISSED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 17] = [
+    let measures: [(&str, fn()); 18] = [
         ("outage-web", outage::web),
         ("outage-slow", outage::slow),
         ("outage-pool", outage::pool),
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         ("heavy", speed::heavy),
         ("fleet", speed::fleet),
         ("crowd", speed::crowd),
+        ("pool", pool::pool),
         ("survival", speed::survival),
         // Last, as their objects stay.
         ("replace", replace::replace),

@@ -83,15 +83,21 @@ pub fn delete(path: &str, grace: u32) {
 
 /// Each event's type and object, beginning with what is there. It ends after a minute.
 pub fn watch(path: &str) -> impl Iterator<Item = (String, Value)> + use<> {
-    let response = CLIENT
-        .get(format!("{SERVER}{path}&watch=true&timeoutSeconds=60"))
-        .bearer_auth(&*ADMIN)
-        .send()
-        .unwrap();
-    BufReader::new(response).lines().map_while(Result::ok).map(|line| {
+    watch_lines(&ADMIN, &format!("{path}&timeoutSeconds=60")).map(|line| {
         let mut event: Value = serde_json::from_str(&line).unwrap();
         (event["type"].as_str().unwrap().to_owned(), event["object"].take())
     })
+}
+
+/// Each event as it is sent.
+pub fn watch_lines(token: &str, path: &str) -> impl Iterator<Item = String> + use<> {
+    loop {
+        let response = CLIENT.get(format!("{SERVER}{path}&watch=true")).bearer_auth(token).send().unwrap();
+        if response.status() != 429 {
+            return BufReader::new(response).lines().map_while(Result::ok);
+        }
+        super::sleep(1.0);
+    }
 }
 
 pub fn text(value: &Value) -> String {

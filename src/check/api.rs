@@ -106,7 +106,17 @@ pub async fn permissions(cluster: &Cluster, rules: &Rules, marking: &Marking) ->
     let asked =
         essential.chain(optional).chain(replace).map(|(permissions, loss)| ask(cluster, permissions, loss));
     let mut findings = join_all(asked).await;
-    findings.extend((marking.taint.is_some() && is_kubelet(cluster).await).then(|| {
+    if !is_kubelet(cluster).await {
+        return findings;
+    }
+    // The kubelet's rights come from no ClusterRole.
+    for remedy in
+        findings.iter_mut().flat_map(|finding| &mut finding.remedy).filter(|remedy| *remedy == REMEDY)
+    {
+        *remedy = "the kubelet's credential cannot; docs/install.md shows how to make one of last-call's own"
+            .into();
+    }
+    findings.extend(marking.taint.is_some().then(|| {
         let answer =
             "not with the kubelet's credential, so DaemonSet pods are started once more after their removal";
         Finding::bad(

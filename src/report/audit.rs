@@ -22,7 +22,8 @@ pub fn audit(audit: &Audit) -> Vec<String> {
     }
     let tally: Vec<_> = tally.iter().map(|(kind, number)| format!("{number} {kind}")).collect();
     let verdict = match audit.workloads.len() {
-        0 => "would hurt no workload".into(),
+        0 if audit.replaced.is_empty() => "would hurt no workload".into(),
+        0 => "would hurt no workload, if each replacement is Ready in time".into(),
         hurt => format!("would hurt {}: {}", count(hurt, "workload"), tally.join(", ")),
     };
     let mut by_time = BTreeMap::<_, Vec<_>>::new();

@@ -22,6 +22,7 @@ pub struct EvictionRequest {
     pub pod: PodId,
     pub requester: Requester,
     pub state: RequestState,
+    is_withdrawn: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,8 @@ pub enum RequestState {
 impl EvictionRequest {
     /// The one that last-call makes for `pod`, whether or not it exists.
     pub fn of(pod: &PodId, state: RequestState) -> Self {
-        Self { name: format!("last-call-{}", pod.uid), pod: pod.clone(), requester: Requester::Agent, state }
+        let name = format!("last-call-{}", pod.uid);
+        Self { name, pod: pod.clone(), requester: Requester::Agent, state, is_withdrawn: false }
     }
 
     fn api(&self) -> kube::core::Request {
@@ -51,7 +53,7 @@ impl EvictionRequest {
 }
 
 impl Cluster {
-    /// Succeeds if the request is already there, and opens one again that was withdrawn but not deleted.
+    /// One that is open already stays its requester's. One that was withdrawn but not deleted is opened again, as ours.
     pub async fn request_eviction(&self, pod: &PodId, by_hand: bool) -> Result<Written, ApiError> {
         let request = EvictionRequest::of(pod, RequestState::Unanswered);
         let labels = json!({ NODE_LABEL: label_value(&self.node), BY_HAND_LABEL: by_hand.to_string() });
@@ -73,6 +75,10 @@ impl Cluster {
         let create = request.api().create(&self.post_params(), body.to_string().into_bytes())?;
         match self.write("create eviction request", create).await {
             Err(error) if error.is_conflict() => {
+                let is_open = |other: &EvictionRequest| other.name == request.name && !other.is_withdrawn;
+                if self.eviction_requests().await?.iter().any(is_open) {
+                    return Ok(Written::Accepted);
+                }
                 let patch = Patch::Merge(
                     json!({ "metadata": { "labels": labels }, "spec": { "intent": "Eviction" } }),
                 );
@@ -129,7 +135,8 @@ fn decode(json: &str) -> serde_json::Result<EvictionRequest> {
     // That reason can be left from another requester's withdrawal. The controller resets it for a request that is open.
     let failed = conditions.get_true("Failed").filter(|failed| failed.reason != "CanceledDueToNoRequesters");
     // The status of a request that is withdrawn, or has just been opened again, is of its earlier life.
-    let is_answered = in_spec("/intent") == "Eviction"
+    let is_withdrawn = in_spec("/intent") != "Eviction";
+    let is_answered = !is_withdrawn
         && observed_generation.map_or(failed.is_some(), |observed| observed >= metadata.generation);
     let by_hand = metadata.labels.get(BY_HAND_LABEL).is_some_and(|value| value == "true");
     Ok(EvictionRequest {
@@ -146,6 +153,7 @@ fn decode(json: &str) -> serde_json::Result<EvictionRequest> {
             (None, Some(failed), true) => RequestState::Failed(failed.reason.clone()),
             (None, None, true) => RequestState::InProgress,
         },
+        is_withdrawn,
     })
 }
 

@@ -1,13 +1,10 @@
 //! Alibaba Cloud ECS: spot interruptions.
 
-use std::sync::Arc;
 use std::time::Duration;
-
-use async_trait::async_trait;
 
 use super::Provider;
 use super::metadata::{Metadata, rfc3339};
-use super::poll::{Key, PollInterval, Source};
+use super::poll::{PollInterval, Source};
 use super::token::{Headers, Session};
 use crate::model::{Due, Kind, Listing, Notice, NoticeId, SourceError};
 
@@ -34,18 +31,9 @@ fn sources(metadata: &Metadata) -> Vec<Source> {
         PREEMPTION_SOURCE,
         &[Kind::Preemption],
         PollInterval::Urgent(INTERVAL),
-        Spot(Session::new(metadata, headers)),
+        Session::new(metadata, headers)
+            .key("instance/spot/termination-time", |text, metadata| spot(text, metadata.id("spot"))),
     )]
-}
-
-struct Spot(Arc<Session>);
-
-#[async_trait]
-impl Key for Spot {
-    async fn read(&mut self) -> Result<Listing, SourceError> {
-        let id = self.0.metadata.id("spot");
-        self.0.read("/latest/meta-data/instance/spot/termination-time", |text| spot(text, id)).await
-    }
 }
 
 pub(super) fn spot(text: &str, id: NoticeId) -> Result<Listing, SourceError> {

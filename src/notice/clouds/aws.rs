@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use serde::Deserialize;
 
 use super::Provider;
 use super::metadata::{Metadata, describe, each_event, object, rfc1123, rfc3339, unknown_value};
-use super::poll::{Key, PollInterval, Source};
+use super::poll::{PollInterval, Source};
 use super::token::{Headers, Session};
 use crate::model::{AUTO_SCALING, Due, Kind, Listing, Notice, NoticeId, SourceError};
 
@@ -36,39 +35,37 @@ pub(super) fn session(metadata: &Metadata) -> Arc<Session> {
 }
 
 fn sources(metadata: &Metadata) -> Vec<Source> {
-    let session = session(metadata);
+    let (session, mut was_in_service) = (session(metadata), false);
     vec![
         Source::new(
             PREEMPTION_SOURCE,
             &[Kind::Preemption],
             PollInterval::Urgent(SPOT_INTERVAL),
-            Spot(session.clone()),
+            session.key("spot/instance-action", |text, metadata| spot(text, metadata.id("spot"))),
         ),
         Source::new(
             "aws/scheduled-events",
             &[Kind::Maintenance],
             PollInterval::Slow,
-            ScheduledEvents(session.clone()),
+            session.key("events/maintenance/scheduled", |text, _| scheduled_events(text)),
         ),
-        Source::new("aws/rebalance", &[Kind::Rebalance], PollInterval::Slow, Rebalance(session.clone())),
+        Source::new(
+            "aws/rebalance",
+            &[Kind::Rebalance],
+            PollInterval::Slow,
+            session.key("events/recommendations/rebalance", |text, metadata| {
+                rebalance(text, metadata.id("rebalance"))
+            }),
+        ),
         Source::new(
             AUTO_SCALING,
             &[Kind::ScaleIn],
             PollInterval::Slow,
-            TargetState { session, was_in_service: false },
+            session.key("autoscaling/target-lifecycle-state", move |text, metadata| {
+                target_state(text, metadata.id("scale-in"), &mut was_in_service)
+            }),
         ),
     ]
-}
-
-struct Spot(Arc<Session>);
-
-#[async_trait]
-impl Key for Spot {
-    async fn read(&mut self) -> Result<Listing, SourceError> {
-        self.0
-            .read("/latest/meta-data/spot/instance-action", |text| spot(text, self.0.metadata.id("spot")))
-            .await
-    }
 }
 
 pub(super) fn spot(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
@@ -86,15 +83,6 @@ pub(super) fn spot(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
         (_, None) => Due::Unnamed,
     };
     Ok(Listing::of([Notice::new(id, Kind::Preemption, due, &format!("spot interruption: {action}"))]))
-}
-
-struct ScheduledEvents(Arc<Session>);
-
-#[async_trait]
-impl Key for ScheduledEvents {
-    async fn read(&mut self) -> Result<Listing, SourceError> {
-        self.0.read("/latest/meta-data/events/maintenance/scheduled", scheduled_events).await
-    }
 }
 
 pub(super) fn scheduled_events(text: &str) -> Result<Listing, SourceError> {
@@ -118,16 +106,6 @@ pub(super) fn scheduled_events(text: &str) -> Result<Listing, SourceError> {
     }))
 }
 
-struct Rebalance(Arc<Session>);
-
-#[async_trait]
-impl Key for Rebalance {
-    async fn read(&mut self) -> Result<Listing, SourceError> {
-        let id = self.0.metadata.id("rebalance");
-        self.0.read("/latest/meta-data/events/recommendations/rebalance", |text| rebalance(text, id)).await
-    }
-}
-
 pub(super) fn rebalance(text: &str, id: NoticeId) -> Result<Listing, SourceError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -143,20 +121,6 @@ pub(super) fn rebalance(text: &str, id: NoticeId) -> Result<Listing, SourceError
         Due::Unnamed,
         &format!("rebalance recommendation of {issued}"),
     )]))
-}
-
-struct TargetState {
-    session: Arc<Session>,
-    was_in_service: bool,
-}
-
-#[async_trait]
-impl Key for TargetState {
-    async fn read(&mut self) -> Result<Listing, SourceError> {
-        let id = self.session.metadata.id("scale-in");
-        let parse = |text: &str| target_state(text, id, &mut self.was_in_service);
-        self.session.read("/latest/meta-data/autoscaling/target-lifecycle-state", parse).await
-    }
 }
 
 pub(super) fn target_state(

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use reqwest::header::HeaderValue;
 use reqwest::{Method, StatusCode};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::metadata::{Metadata, Reply};
+use super::poll::Key;
 use crate::model::{Listing, SourceError};
 
 /// The longest life that either vendor grants.
@@ -28,7 +30,7 @@ pub struct Headers {
 
 /// One token, shared by all of a cloud's keys. Requests go without one where none is to be had.
 pub struct Session {
-    pub(super) metadata: Metadata,
+    metadata: Metadata,
     headers: Headers,
     lease: Mutex<Option<Lease>>,
     unanswered: AtomicBool,
@@ -41,6 +43,20 @@ struct Lease {
     expires_at: Instant,
 }
 
+pub(super) struct SessionKey<F> {
+    session: Arc<Session>,
+    name: &'static str,
+    parse: F,
+}
+
+#[async_trait]
+impl<F: FnMut(&str, &Metadata) -> Result<Listing, SourceError> + Send> Key for SessionKey<F> {
+    async fn read(&mut self) -> Result<Listing, SourceError> {
+        let Self { session, name, parse } = self;
+        session.read(name, |text| parse(text, &session.metadata)).await
+    }
+}
+
 impl Session {
     pub(super) fn new(metadata: &Metadata, headers: Headers) -> Arc<Self> {
         Arc::new(Self {
@@ -51,13 +67,20 @@ impl Session {
         })
     }
 
-    /// Reads a key for which 404 is the idle answer.
-    pub(super) async fn read(
+    /// A key under `/latest/meta-data/`, for which 404 is the idle answer.
+    pub(super) fn key<F>(self: &Arc<Self>, name: &'static str, parse: F) -> SessionKey<F>
+    where
+        F: FnMut(&str, &Metadata) -> Result<Listing, SourceError>,
+    {
+        SessionKey { session: self.clone(), name, parse }
+    }
+
+    async fn read(
         &self,
-        path: &str,
+        key: &str,
         parse: impl FnOnce(&str) -> Result<Listing, SourceError>,
     ) -> Result<Listing, SourceError> {
-        let reply = self.ask(path).await;
+        let reply = self.ask(key).await;
         if !self.unanswered.load(Ordering::Relaxed) {
             return reply?.read(parse);
         }
@@ -70,11 +93,12 @@ impl Session {
 
     /// The value of a key under `/latest/meta-data/`.
     pub async fn text(&self, key: &str) -> Result<String, SourceError> {
-        Ok(self.ask(&format!("/latest/meta-data/{key}")).await?.text()?.into())
+        Ok(self.ask(key).await?.text()?.into())
     }
 
     /// A refusal renews the token and asks again at once.
-    async fn ask(&self, path: &str) -> Result<Reply, SourceError> {
+    async fn ask(&self, key: &str) -> Result<Reply, SourceError> {
+        let path = &format!("/latest/meta-data/{key}");
         let lease = self.lease(None).await;
         match self.get(path, &lease).await {
             Ok(reply) if is_refusal(&reply) => self.get(path, &self.lease(Some(&lease)).await).await,

@@ -52,7 +52,7 @@ pub fn parse(mut arguments: Vec<OsString>, variable: impl Fn(&str) -> Option<Str
     Cli::from_arg_matches(&matches).map_err(|error| Stop::Usage(one_line(&error)))
 }
 
-/// This switch may have its value as the next word, and so would take a node's name for one.
+/// These switches may have their value as the next word, and so would take a node's name for one.
 fn free_node_names(arguments: &mut [OsString]) {
     const SWITCHES: [&str; 2] = ["--exclude-from-load-balancers", "--replace"];
     let mut words = arguments.iter_mut().peekable();

@@ -1,4 +1,4 @@
-//! What a drain needs to know about pods and their budgets.
+//! What a drain needs to know about pods.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! Reads and writes the Node annotation `last-call/state`, the only thing that last-call stores.
+//! Reads and writes the Node annotation `last-call/state`.
 
 use serde::{Deserialize, Serialize};
 

@@ -27,7 +27,7 @@ pub fn is_terminal() -> bool {
     io::stdout().is_terminal()
 }
 
-/// The last line of a command that fails.
+/// One line on standard error, in the name of the program.
 pub fn print_error(problem: &impl std::fmt::Display) {
     writeln!(io::stderr(), "last-call: {}", escape_control(&problem.to_string())).ok();
 }

@@ -51,7 +51,7 @@ pub struct Lock {
 
 impl Logind {
     pub async fn connect() -> Result<Self, BusError> {
-        // Both properties change without a signal.
+        // logind's properties change without a signal.
         let proxy = ManagerProxy::builder(&system_bus().await?).cache_properties(CacheProperties::No);
         Ok(Self(proxy.build().await?))
     }

@@ -130,7 +130,7 @@ impl Cloud {
         join_all(self.sources().iter_mut().map(Source::observe)).await
     }
 
-    /// Reads once more the keys that can announce a preemption. Only answers with a notice are
+    /// Reads once more the keys whose notices leave only seconds. Only answers with a notice are
     /// returned: an empty one may be older than a notice that the poll has found meanwhile.
     pub(super) async fn ask_urgent(&self, limit: Duration) -> Vec<Observation> {
         let mut sources = self.sources();

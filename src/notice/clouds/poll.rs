@@ -22,7 +22,7 @@ pub trait Key: Send {
 /// The time from the start of one read to the start of the next.
 #[derive(Clone, Copy)]
 pub enum PollInterval {
-    /// The key can announce a preemption.
+    /// The key's notices leave only seconds.
     Urgent(Duration),
     Slow,
 }

@@ -1,4 +1,4 @@
-//! Numbers, durations and switches as people write them.
+//! Numbers, durations, names and switches as people write them.
 
 use std::time::Duration;
 
@@ -32,6 +32,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The beginning of an object's name, as it can stand in a label or at the start of another name.
+pub fn name_prefix(name: &str, max_length: usize) -> &str {
+    name[..name.floor_char_boundary(max_length)].trim_end_matches(['.', '-'])
+}
+
 /// In tenths of a second below a minute, and in whole seconds from there.
 pub fn span(duration: Duration) -> String {
     match duration.saturating_add(Duration::from_millis(50)).as_millis() / 100 {
@@ -42,6 +47,11 @@ pub fn span(duration: Duration) -> String {
             humantime::format_duration(Duration::from_secs(seconds)).to_string().replace(' ', "")
         }
     }
+}
+
+/// Rounded down to whole seconds, as a countdown shows it.
+pub fn whole_span(duration: Duration) -> String {
+    span(Duration::from_secs(duration.as_secs()))
 }
 
 /// In one unit and rounded down, as kubectl shows an age.

@@ -20,7 +20,7 @@ pub struct Policy {
 
 impl Policy {
     /// All that GCE gives, and the most that Azure promises.
-    const PREEMPTION_WINDOW: Duration = Duration::from_secs(30);
+    pub const PREEMPTION_WINDOW: Duration = Duration::from_secs(30);
     /// GCE's warning before it stops a VM that cannot migrate.
     const MAINTENANCE_WINDOW: Duration = Duration::from_hours(1);
     /// What GCE allows between the power button and the power going off.

@@ -1,6 +1,5 @@
 //! The notices that call for a drain, and the terms that they set for it.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::clock::Moment;
@@ -68,16 +67,10 @@ impl<'a> DrainTriggers<'a> {
                 .map(|notice| notice.kind.to_string())
                 .unwrap_or_default(),
             is_simulated: self.0.iter().all(|notice| notice.is_simulated()),
-            start,
-            shown_at: None,
-            deadline,
             held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
             may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
             may_come_back: self.0.iter().all(|notice| notice.is_simulated() || may_come_back(notice.kind)),
-            kept: BTreeSet::new(),
-            is_machine_held: false,
-            kubelet_is_stopping: false,
-            kubelet_grace: None,
+            ..DrainSpec::manual(start, deadline)
         }
     }
 }

@@ -9,14 +9,12 @@ use super::operator::{ConnectionFlags, SelectionFlags};
 use super::output::OutputFlags;
 use super::pod_flags::PodFlags;
 use super::{ExitStatus, Failure, names, values};
+use crate::agent::Policy;
 use crate::fleet::Agents;
 use crate::fleet::audit::{Inventory, Subject};
 use crate::model::{KubeletGrace, Node, Profile, Protection, Simulation};
 use crate::progress::Reporter;
 use crate::report::{self, Format, output};
-
-/// That of a preemption on GCE and on Azure.
-const SHORTEST_WINDOW: Duration = Duration::from_secs(30);
 
 pub const EXAMPLES: &str = "\
 Without NODE or -l it looks at every node. It goes by each agent's own settings and rights, unless
@@ -101,7 +99,7 @@ impl Flags {
             is_known,
             is_armed: agents.protection(node) == Protection::Armed,
             rules: self.pods.rules_of(&agent),
-            window: self.deadline.or(window).unwrap_or(SHORTEST_WINDOW),
+            window: self.deadline.or(window).unwrap_or(Policy::PREEMPTION_WINDOW),
             kubelet_grace: agent.kubelet_grace,
             taint: agent.taint,
             lacks: agent.lacks,

@@ -30,9 +30,9 @@ impl HookFlags {
     pub fn hooks(&self, context: &Context) -> Result<Hooks, Failure> {
         let context = context.clone();
         let payload: Payload = Arc::new(move |call| context.for_hook(call));
-        let parse = |flag: &str, values: &[String]| {
-            let lines = values.iter().flat_map(|lines| lines.lines()).filter(|line| !line.trim().is_empty());
-            let hooks: Result<_, _> = lines.map(|line| hook::parse(line, payload.clone())).collect();
+        let parse = |flag: &str, given: &[String]| {
+            let hooks: Result<_, _> =
+                values::lines(given).map(|line| hook::parse(line, payload.clone())).collect();
             hooks.map_err(|expected| invalid(flag, expected))
         };
         Ok(Hooks {

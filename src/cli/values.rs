@@ -182,6 +182,11 @@ pub fn is(text: &str, word: &str) -> bool {
     text.trim().eq_ignore_ascii_case(word)
 }
 
+/// The values of a flag that is repeated, or whose variable has one on each line.
+pub fn lines(values: &[String]) -> impl Iterator<Item = &str> {
+    values.iter().flat_map(|lines| lines.lines()).filter(|line| !line.trim().is_empty())
+}
+
 fn one_of(names: impl Iterator<Item = String>) -> String {
     format!("expected one of: {}", names.collect::<Vec<_>>().join(", "))
 }

@@ -49,9 +49,7 @@ impl WebhookFlags {
         let template = template
             .map(|(flag, source)| Template::new(&source).map_err(|fault| invalid(&flag, &fault)))
             .transpose()?;
-        let lines =
-            self.headers.iter().flat_map(|lines| lines.lines()).filter(|line| !line.trim().is_empty());
-        let headers: Option<HeaderMap> = lines.map(header).collect();
+        let headers: Option<HeaderMap> = values::lines(&self.headers).map(header).collect();
         let headers = headers.ok_or_else(|| invalid("--webhook-header", "expected 'Name: value'"))?;
         let Some((flag, url)) = given("--webhook-url", self.url.as_deref(), self.url_file.as_deref())? else {
             return Ok(None);

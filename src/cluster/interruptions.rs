@@ -6,13 +6,12 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::list::{List, Query};
-use super::{ApiError, Cluster};
+use super::{ApiError, Cluster, NODE_LABEL};
+use crate::format::name_prefix;
 use crate::model::{Happened, Interruption};
 
 pub const INTERRUPTIONS: &str = "interruptions.history.last-call";
 const API_VERSION: &str = "history.last-call/v1";
-/// For `kubectl get -l`. Its value is the node's name, as far as that fits.
-const NODE_LABEL: &str = "last-call/node";
 const MAX_LABEL: usize = 63;
 
 #[derive(Deserialize)]
@@ -41,8 +40,7 @@ impl Cluster {
         interruption: &Interruption,
     ) -> Result<Option<Happened>, ApiError> {
         let (name, Interruption { spec, status }) = (interruption.name(), interruption);
-        let node = format!("{:.MAX_LABEL$}", spec.node);
-        let metadata = json!({ "name": name, "labels": { NODE_LABEL: node.trim_end_matches(['.', '-']) } });
+        let metadata = json!({ "name": name, "labels": { NODE_LABEL: name_prefix(&spec.node, MAX_LABEL) } });
         let body = json!({ "apiVersion": API_VERSION, "kind": "Interruption", "metadata": metadata, "spec": spec, "status": status });
         match self
             .write("create interruption", api().create(&self.post_params(), body.to_string().into())?)

@@ -8,7 +8,7 @@ use super::client::{SILENCE_TIMEOUT, next_chunk};
 use super::splitter::Splitter;
 use super::{ApiError, Cluster};
 
-/// Which objects to read, in all namespaces, and how to decode each.
+/// Which objects to read, and how to decode each.
 pub(super) struct Query<T> {
     pub api: kube::core::Request,
     /// The operations' names in logs and metrics.
@@ -56,6 +56,11 @@ impl<T> Query<T> {
             max_items: usize::MAX,
             is_metadata_only: false,
         }
+    }
+
+    /// The same, from the API server's cache, which may be behind.
+    pub fn cached(self) -> Self {
+        Self { params: self.params.match_any(), ..self }
     }
 }
 

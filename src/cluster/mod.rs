@@ -41,6 +41,9 @@ pub use self::workloads::{GET_OWNERS, LIST_PODS, LIST_SERVICES};
 use crate::model::{DryRun, Origin};
 use crate::progress::Reporter;
 
+/// On the objects that last-call creates for a node, so that a later process or `kubectl get -l` can find them.
+const NODE_LABEL: &str = "last-call/node";
+
 /// The name under which last-call's writes appear in `managedFields` and in Events.
 const COMPONENT: &str = "last-call";
 /// Spares the API server the encoding of a whole pod for each reply. Errors still come as plain JSON.
@@ -141,6 +144,11 @@ impl Cluster {
 fn metadata_only(mut request: Request) -> Request {
     request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
     request
+}
+
+/// Selects the objects that have all of these labels.
+fn label_selector(labels: impl IntoIterator<Item = (String, String)>) -> String {
+    labels.into_iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
 fn node_path(node: &str) -> String {

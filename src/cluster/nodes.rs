@@ -116,8 +116,7 @@ impl Cluster {
 
     /// For an agent's whole life. Begins with the Node in the API server's cache.
     pub fn watch_node_for_long(&self) -> Watch<Node> {
-        let query = self.own_node();
-        self.watch(Query { params: query.params.match_any(), ..query }, WatchTimeouts::LONG)
+        self.watch(self.own_node().cached(), WatchTimeouts::LONG)
     }
 
     fn own_node(&self) -> Query<Node> {

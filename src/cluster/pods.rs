@@ -55,13 +55,8 @@ impl Cluster {
         Ok(self.list(&self.pods_here()).await?.items)
     }
 
-    fn cached_pods_here(&self) -> Query<Pod> {
-        let query = self.pods_here();
-        Query { params: query.params.match_any(), ..query }
-    }
-
     pub async fn cached_pods(&self) -> Result<Vec<Pod>, ApiError> {
-        Ok(self.list(&self.cached_pods_here()).await?.items)
+        Ok(self.list(&self.pods_here().cached()).await?.items)
     }
 
     /// Begins with a list that is sure to be current, for which the server may read every pod of the cluster from etcd.
@@ -71,12 +66,12 @@ impl Cluster {
 
     /// Begins with the pods in the API server's cache, which is cheap, and may lag.
     pub fn watch_cached_pods(&self) -> Watch<Pod> {
-        self.watch(self.cached_pods_here(), WatchTimeouts::SHORT)
+        self.watch(self.pods_here().cached(), WatchTimeouts::SHORT)
     }
 
     /// From the cache too, for a notice that may stand for days.
     pub fn watch_pods_for_long(&self) -> Watch<Pod> {
-        self.watch(self.cached_pods_here(), WatchTimeouts::LONG)
+        self.watch(self.pods_here().cached(), WatchTimeouts::LONG)
     }
 
     /// Passes on `watch`'s changes. Each `relist` asks for a current list, and a watch from there takes over when it arrives.

@@ -8,12 +8,10 @@ use serde_json::json;
 use super::decode::Object;
 use super::list::Query;
 use super::watch::WatchTimeouts;
-use super::{ApiError, Cluster, Watch, Written, api};
+use super::{ApiError, Cluster, NODE_LABEL, Watch, Written, api};
 use crate::model::{Conditions, PodId};
 
 const REQUESTER: &str = "last-call/drain";
-/// Lets any later process find a node's requests, with no record of them.
-const NODE_LABEL: &str = "last-call/node";
 const BY_HAND_LABEL: &str = "last-call/by-hand";
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::decode::{self, Object};
 use super::list::Query;
-use super::{ApiError, Cluster, LOOKUP_TIMEOUT, api};
+use super::{ApiError, Cluster, LOOKUP_TIMEOUT, api, label_selector};
 use crate::model::{DrainSpec, Pod, Uid};
 use crate::plan::needed_by_webhooks;
 
@@ -97,8 +97,7 @@ impl Cluster {
             Err(error) if error.is_not_found() => return Ok(None),
             service => service?,
         };
-        let labels = service.spec.and_then(|spec| spec.selector).into_iter().flatten();
-        let selector = labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+        let selector = label_selector(service.spec.and_then(|spec| spec.selector).unwrap_or_default());
         Ok((!selector.is_empty()).then_some(Backend { namespace, selector }))
     }
 

@@ -6,8 +6,8 @@ use kube::api::{GetParams, ListParams};
 
 use super::list::{List, Query};
 use super::watch::WatchTimeouts;
-use super::{ApiError, Cluster, Permission, Scope, Watch, api, decode};
-use crate::model::{ObjectName, Owners, Pod, ReplicaSelector, ReplicaSet, Service, Services, Workload};
+use super::{ApiError, Cluster, Permission, Scope, Watch, api, decode, label_selector};
+use crate::model::{ObjectName, Owners, Pod, ReplicaSelector, ReplicaSet, Service, Services, Workload, keys};
 use crate::plan::Cover;
 
 /// What replacing a pod first needs, beside the rights of any drain.
@@ -64,8 +64,8 @@ impl Cluster {
         service: &Service,
         serves: impl Fn(&Pod) -> bool,
     ) -> Result<Cover, ApiError> {
-        let labels = service.selector.iter().map(|(key, value)| format!("{key}={value}"));
-        let mut params = ListParams::default().labels(&labels.collect::<Vec<_>>().join(",")).limit(PAGE_SIZE);
+        let mut params =
+            ListParams::default().labels(&label_selector(service.selector.clone())).limit(PAGE_SIZE);
         let api = api::<core::Pod>(Some(&workload.namespace));
         let (query, mut cover) =
             (Query::new(api, ["list replicas"; 2], params.clone(), decode::pod), Cover::Nobody);

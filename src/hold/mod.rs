@@ -45,16 +45,12 @@ impl Ticket {
     pub async fn cleared(&mut self, may_go: impl Fn(&Held) -> bool + Send + Sync) -> bool {
         while self.held.wait_for(&may_go).await.is_ok() {
             (self.recorded)().await;
-            if self.is(&may_go) {
+            // A clearance is taken back when a pod lands on the drained node.
+            if may_go(&self.held.borrow()) {
                 return true;
             }
         }
         false
-    }
-
-    /// A clearance is taken back when a pod lands on the drained node.
-    pub fn is(&self, may_go: impl Fn(&Held) -> bool) -> bool {
-        may_go(&self.held.borrow())
     }
 }
 

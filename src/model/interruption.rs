@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ActiveNotice, DrainReport, Kind, Method, Origin, Outcome, Plan, PodOutcome, Workload};
 use crate::clock::Moment;
+use crate::format::name_prefix;
 
 /// The CRD has the same limits. They keep an object under 110 KB, and a full node's is about 10 KB.
 const MAX_WORKLOADS: usize = 128;
@@ -122,10 +123,9 @@ impl Interruption {
         const MAX_PREFIX: usize = 240;
         let millis = self.spec.noticed_at.wall().as_millisecond().unsigned_abs();
         let digit = |place| char::from_digit(u32::try_from(millis / 36_u64.pow(place) % 36).ok()?, 36);
-        let node = format!("{:.MAX_PREFIX$}", self.spec.node);
         format!(
             "{}-{}",
-            node.trim_end_matches(['.', '-']),
+            name_prefix(&self.spec.node, MAX_PREFIX),
             (0..8).rev().filter_map(digit).collect::<String>()
         )
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::text::fit;
 use crate::clock::Moment;
-use crate::format::{count, span};
+use crate::format::{count, whole_span};
 use crate::model::{Method, PodId, Tier};
 use crate::progress::Progress;
 
@@ -127,7 +127,7 @@ impl NodeView {
                 Wait::Held(why) => why.clone(),
                 Wait::HandOver => "its responder is handing over".into(),
                 Wait::Stopping { until: Some(until) } if now < *until => {
-                    format!("stopping, {} of grace left", whole(*until, now))
+                    format!("stopping, {} of grace left", whole_span(until.since(now)))
                 }
                 Wait::Stopping { until: Some(_) } => "waiting for the kubelet".into(),
                 Wait::Stopping { until: None } => "was already terminating".into(),
@@ -155,9 +155,5 @@ fn bar(done: usize, total: usize) -> Option<String> {
 }
 
 fn time_left(deadline: Option<Moment>, now: Moment) -> String {
-    deadline.map_or("no deadline".into(), |deadline| format!("{} left", whole(deadline, now)))
-}
-
-fn whole(until: Moment, now: Moment) -> String {
-    span(std::time::Duration::from_secs(until.since(now).as_secs()))
+    deadline.map_or("no deadline".into(), |deadline| format!("{} left", whole_span(deadline.since(now))))
 }

@@ -1,14 +1,12 @@
 //! Everything that can stop `drain` before it has changed anything.
 
-use std::time::Duration;
-
 use super::Flags;
 use crate::cli::{Failure, confirm};
 use crate::clock::Moment;
 use crate::cluster::Fleet;
 use crate::drain::Survey;
 use crate::fleet::Drains;
-use crate::format::{count, span};
+use crate::format::{count, whole_span};
 use crate::model::{DrainSpec, Plan, Step};
 use crate::report::{self, output};
 
@@ -71,7 +69,7 @@ impl Flags {
                 context.extend(report::wrap("", &tally(&plans, drains.at_once())));
                 count(plans.len(), "node")
             };
-            let left = span(Duration::from_secs(deadline.since(Moment::now()).as_secs()));
+            let left = whole_span(deadline.since(Moment::now()));
             let question =
                 format!("{left} left, and the deadline does not wait for your answer.\nDrain {nodes}?");
             confirm(context, question).await?;

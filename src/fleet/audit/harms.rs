@@ -70,7 +70,7 @@ impl Case<'_> {
         selecting.next().filter(|_| selecting.next().is_none())
     }
 
-    pub fn budget_can_open(&self) -> bool {
+    pub fn is_budget_open_at_first(&self) -> bool {
         self.drain.subject.kubelet_grace.is_none()
             && self.only_budget().is_some_and(|budget| budget.disruptions_allowed > 0)
     }

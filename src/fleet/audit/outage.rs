@@ -28,7 +28,7 @@ impl Prospect {
             return Self::Replaced(wait);
         }
         // The finding about its budget gives the time.
-        if serving.iter().any(|case| case.step.blocked_by().is_some() && case.budget_can_open()) {
+        if serving.iter().any(|case| case.step.blocked_by().is_some() && case.is_budget_open_at_first()) {
             return Self::StaysUp;
         }
         let nodes = serving.iter().map(|case| case.pod.node.clone()).collect();

@@ -123,11 +123,7 @@ impl Region {
                 format!("the address for region {}", self.name),
             )
         });
-        address
-            .parse()
-            .ok()
-            .filter(|url: &Url| url.scheme().starts_with("http"))
-            .ok_or(Error::Address(origin))
+        http_client::parse_url(&address).map_err(|_| Error::Address(origin))
     }
 
     /// As AWS's SDKs choose it, for Auto Scaling and for STS.

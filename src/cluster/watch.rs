@@ -91,6 +91,7 @@ impl Cluster {
             timeouts,
             changes: sender,
             version: None,
+            last_event: None,
             heard: Instant::now(),
         };
         Watch { changes, _task: AbortOnDropHandle::new(tokio::spawn(watcher.run())) }
@@ -102,8 +103,10 @@ struct Watcher<T> {
     query: Query<T>,
     timeouts: WatchTimeouts,
     changes: mpsc::UnboundedSender<Change<T>>,
-    /// Up to where every change has been passed on. `None` calls for a list.
+    /// From where the next watch begins. `None` calls for a list.
     version: Option<String>,
+    /// The last one that the present watch has passed on. Only its version is ever needed.
+    last_event: Option<String>,
     /// When the server last showed that nothing was being missed.
     heard: Instant,
 }
@@ -142,6 +145,9 @@ impl<T: Send> Watcher<T> {
     /// Reads one watch to its end, and decides whether the next can resume.
     async fn follow(&mut self, version: &str) -> Result<(), ApiError> {
         let ended = self.read(version).await;
+        if let Some(event) = self.last_event.take() {
+            self.version = version_of(&event);
+        }
         if let Err(error) = &ended {
             let has_gap = matches!(error, ApiError::Unreadable(_)) || !error.is_transient();
             let is_hopeless = !error.is_throttled() && self.heard.elapsed() >= RESUME_TIMEOUT;
@@ -181,6 +187,7 @@ impl<T: Send> Watcher<T> {
                 lines.decode(&mut pending).map_err(|error| ApiError::Unreadable(error.to_string()))?
             {
                 self.take_event(&line)?;
+                (self.last_event, self.heard) = (Some(line), Instant::now());
             }
         }
         // An event that was cut short comes again in the next watch.
@@ -192,14 +199,7 @@ impl<T: Send> Watcher<T> {
         }
     }
 
-    fn take_event(&mut self, line: &str) -> Result<(), ApiError> {
-        #[derive(Deserialize)]
-        struct Event<'a> {
-            #[serde(rename = "type")]
-            kind: &'a str,
-            object: &'a RawValue,
-        }
-
+    fn take_event(&self, line: &str) -> Result<(), ApiError> {
         let Event { kind, object } = serde_json::from_str(line)?;
         let change = match kind {
             "ERROR" => return Err(ApiError::from_watch_event(object.get())),
@@ -207,7 +207,6 @@ impl<T: Send> Watcher<T> {
             "DELETED" => Some(Change::Removed as _),
             _ => None,
         };
-        (self.version, self.heard) = (Some(Identity::of(object.get())?.resource_version), Instant::now());
         if let Some(change) = change {
             self.changes
                 .send(self.cluster.decode(&self.query, object.get()).map_or(Change::Unreadable, change))
@@ -215,4 +214,16 @@ impl<T: Send> Watcher<T> {
         }
         Ok(())
     }
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    object: &'a RawValue,
+}
+
+fn version_of(event: &str) -> Option<String> {
+    let Event { object, .. } = serde_json::from_str(event).ok()?;
+    Some(Identity::of(object.get()).ok()?.resource_version)
 }

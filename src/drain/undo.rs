@@ -95,7 +95,7 @@ impl Undo {
             listed => listed?,
         };
         let ours = requests.into_iter().filter(|request| self.requests.contains(&request.requester));
-        let goals = ours.map(|request| (request.pod.clone(), Goal::Retract(request)));
+        let goals = ours.map(|request| (request.pod.clone(), Goal::Retract(request.into())));
         reach(Driver::new(cluster), goals.collect()).await.pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
@@ -177,13 +177,13 @@ async fn find_orphans<'a>(
 /// Evicts them, or else deletes them: a budget that selects only pods with no owner never opens.
 async fn remove(cluster: &Cluster, orphans: &[&Pod]) -> Vec<(PodId, Leftover)> {
     let evict = |pod: &&Pod| {
-        (pod.id.clone(), Goal::Evict(Timing::unhurried(pod.grace), Peers::Owner(pod.id.uid.clone())))
+        (pod.id.clone(), Goal::Evict(Timing::unhurried(pod.grace).into(), Peers::Owner(pod.id.uid.clone())))
     };
     let refusals = reach(Driver::new(cluster), orphans.iter().map(evict).collect()).await;
     let left = orphans.iter().filter(|pod| refusals.iter().any(|(id, _)| *id == pod.id));
     reach(
         Driver::new(cluster),
-        left.map(|pod| (pod.id.clone(), Goal::Delete(Timing::unhurried(pod.grace)))).collect(),
+        left.map(|pod| (pod.id.clone(), Goal::Delete(Timing::unhurried(pod.grace).into()))).collect(),
     )
     .await
 }

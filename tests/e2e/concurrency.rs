@@ -14,27 +14,42 @@ fn logged<'a>(log: &'a str, field: &'a str) -> impl Iterator<Item = &'a str> {
     log.split_whitespace().filter_map(move |word| word.strip_prefix(field)?.strip_prefix('='))
 }
 
-/// The most pods that this agent may begin with: 16, and 16 more for each 25 ms of its quickest request or handshake so far.
-/// On a busy machine even that one is slow, so no test can count on 16.
+/// The most pods that this agent may begin with: 2, or more if its quickest request or handshake so far took 25 ms.
+/// On a busy machine even that one is slow, so no test can count on 2.
 fn initial_limit(agent: &Process) -> usize {
     limit_for(logged(&agent.log(), "took"))
 }
 
 fn limit_for<'a>(times: impl Iterator<Item = &'a str>) -> usize {
     let quickest = times.map(|took| took.parse::<SignedDuration>().unwrap()).min().unwrap_or_default();
-    (16 + 16 * usize::try_from(quickest.as_millis() / 25).unwrap()).min(MAX_INITIAL_LIMIT)
+    match quickest.as_millis() {
+        ..25 => 2,
+        25..50 => 32,
+        _ => MAX_INITIAL_LIMIT,
+    }
+}
+
+/// Puts the API server so far away that an agent begins with [`MAX_INITIAL_LIMIT`].
+fn move_away(scene: &mut Scene) {
+    let port = scene.server.rsplit(':').next().unwrap().parse().unwrap();
+    scene.server = format!("https://127.0.0.1:{}", distant_port(port, 0.05));
+}
+
+/// The values that the limit has changed to.
+fn limits(log: &str) -> Vec<usize> {
+    logged(log, "limit").map(|limit| limit.parse().unwrap()).collect()
 }
 
 #[test]
 fn a_server_that_is_slow_for_everyone_gets_no_extra_writes() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let proxy = scene.proxy();
-    let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
+    let agent = scene.agent(&cloud, "--window preemption=5m --log-level debug");
     let limit = initial_limit(&agent);
     let pods = scene.pods("web", limit + 24, |pod| pod);
     proxy.set(|_| Fault::Latency(3.0));
 
-    cloud.preempt(120.0);
+    cloud.preempt(300.0);
 
     assert_eq!(agent.result()["outcome"], "drained");
     let calls = scene.calls();
@@ -60,8 +75,8 @@ fn a_server_that_is_busy_from_the_start_is_not_taken_for_a_distant_one() {
 
     assert_eq!(agent.result()["outcome"], "drained");
     let requests = requests.lock().unwrap();
-    let at_once =
-        requests.iter().take_while(|request| !is_delete(request)).filter(|request| is_mark(request)).count();
+    let marks: Vec<_> = requests.iter().filter(|request| is_mark(request)).collect();
+    let at_once = marks.iter().filter(|mark| mark.at < marks[0].at + 0.9).count();
     assert!(at_once <= limit, "it began with {at_once} pods, and the handshakes allow {limit}");
 }
 
@@ -88,8 +103,7 @@ fn a_distant_server_gets_more_pods_at_once_on_connections_that_are_opened_ahead(
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     scene.pods("web", 40, |pod| pod);
     let proxy = scene.proxy();
-    let port = scene.server.rsplit(':').next().unwrap().parse().unwrap();
-    scene.server = format!("https://127.0.0.1:{}", distant_port(port, 0.05));
+    move_away(&mut scene);
     let requests = proxy.record(|request| if is_mark(request) { Fault::Stall } else { Fault::None });
     let receiver = Recorder::start(None, |_| Reply::Hang);
     let agent =
@@ -135,19 +149,24 @@ fn evictions_under_one_budget_leave_the_other_pods_their_slots() {
 
 #[test]
 fn throttling_lowers_the_pressure_and_opens_no_connections() {
-    for distance in [Fault::None, Fault::Latency(0.08)] {
+    for is_distant in [false, true] {
         let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
         scene.pods("web", 60, |pod| pod);
         let proxy = scene.proxy();
+        if is_distant {
+            move_away(&mut scene);
+        }
         let is_throttled = |request: &Request| is_mark(request) || is_removal(request);
         let requests =
-            proxy.record(move |request| if is_throttled(request) { Fault::Throttle(1) } else { distance });
+            proxy.record(move |request| if is_throttled(request) { Fault::Throttle(1) } else { Fault::None });
         let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
         cloud.preempt(120.0);
-        agent.wait_for_log("mark pod failed");
+        agent.wait_for_log("retrying");
         let before = agent.log().len();
 
-        agent.wait_for_log("limit=2\n");
+        // On a near server it is 2 from the start.
+        let is_least = |limits: &[usize]| limits.last().map_or(!is_distant, |limit| *limit == 2);
+        wait_until("the least limit", || is_least(&limits(&agent.log())));
         let (began, late) = (now(), agent.log().len());
         sleep(4.0);
 
@@ -155,10 +174,10 @@ fn throttling_lowers_the_pressure_and_opens_no_connections() {
             |request: &&Request| is_throttled(request) && (began + 2.0..began + 4.0).contains(&request.at);
         let asked = requests.lock().unwrap().iter().filter(is_counted).count();
         let log = agent.log();
-        let limits: Vec<usize> = logged(&log, "limit").map(|limit| limit.parse().unwrap()).collect();
-        assert!(limits.is_sorted_by(|one, next| next < one) && limits.last() == Some(&2), "{limits:?}");
+        let limits = limits(&log);
+        assert!(limits.is_sorted_by(|one, next| next < one) && is_least(&limits), "{limits:?}");
         // Two slots, each with a mark and a delete once a second.
-        assert!((1..=2 * 2 * 3).contains(&asked), "{asked} requests in 2 s, with {distance:?}");
+        assert!((1..=2 * 2 * 3).contains(&asked), "{asked} requests in 2 s, distant: {is_distant}");
         assert!(!log.split_at(before).1.contains("opening new connections"));
         let opened = log.split_at(late).1.matches(" connected ").count();
         assert!(opened <= 2, "{opened} new connections, and only the two watches may need one");
@@ -173,8 +192,8 @@ fn one_throttled_mark_or_deadline_halves_the_limit_and_still_precedes_the_delete
         let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
         let web = scene.pod("web").reading_its_deadline().start();
         let (proxy, first) = (scene.proxy(), AtomicBool::new(true));
+        move_away(&mut scene);
         let agent = scene.agent(&cloud, "--window preemption=2m --log-level debug");
-        let initial = initial_limit(&agent);
         proxy.only(
             move |request| is_mark(request) && request.body.contains(written) && first.swap(false, SeqCst),
             Fault::Throttle(0),
@@ -183,8 +202,8 @@ fn one_throttled_mark_or_deadline_halves_the_limit_and_still_precedes_the_delete
         cloud.preempt(120.0);
 
         assert_eq!(agent.result()["outcome"], "drained");
-        let limits: Vec<usize> = logged(&agent.log(), "limit").map(|limit| limit.parse().unwrap()).collect();
-        assert!(limits.iter().any(|limit| *limit <= initial / 2), "{written}: {limits:?}");
+        let limits = limits(&agent.log());
+        assert!(limits.iter().any(|limit| *limit <= MAX_INITIAL_LIMIT / 2), "{written}: {limits:?}");
         let calls = scene.calls();
         let write = calls.to(&web).into_iter().find(|call| call.body.to_string().contains(written)).unwrap();
         assert!(write.at < calls.removal(&web).at, "{written} came after the delete");

@@ -20,7 +20,7 @@ impl HandOver {
         match self {
             Self::None | Self::Sent => is_handing_over.then_some(Goal::Request { by_hand }),
             Self::Open(_) => None,
-            Self::Retracting(state) => Some(Goal::Retract(EvictionRequest::of(pod, state.clone()))),
+            Self::Retracting(state) => Some(Goal::Retract(EvictionRequest::of(pod, state.clone()).into())),
         }
     }
 

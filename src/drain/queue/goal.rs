@@ -15,7 +15,7 @@ pub enum Goal {
     /// It has an EvictionRequest.
     Request { by_hand: bool },
     /// This EvictionRequest is withdrawn and deleted.
-    Retract(EvictionRequest),
+    Retract(Box<EvictionRequest>),
     /// Its ReplicaSet has let go of it, and starts a replacement. `sync_options` are its own, for Argo CD.
     Detach { template_hash: String, sync_options: Option<String> },
     /// It has its label back, so that its ReplicaSet can adopt it.
@@ -29,9 +29,9 @@ pub enum Goal {
     /// That condition is taken off, unless the pod has changed since this revision.
     Unmark { revision: String },
     /// The timing gives the grace at the moment of sending.
-    Evict(Timing, Peers),
+    Evict(Arc<Timing>, Peers),
     /// Like an eviction, but no budget is asked.
-    Delete(Timing),
+    Delete(Arc<Timing>),
 }
 
 /// The pods whose evictions depend on one another.
@@ -88,7 +88,6 @@ pub struct RequestId {
 
 /// What the driver must do.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly all are of the large kind")]
 pub enum Transmit {
     /// Make the write that reaches the goal.
     Send { id: RequestId, pod: PodId, goal: Goal },

@@ -31,6 +31,8 @@ pub struct Job {
     pub goal: Goal,
     /// When it last became a goal. `None` while it is not one.
     pub wanted_since: Option<Moment>,
+    /// The queue's, when the goal was last named.
+    pub generation: u64,
     pub status: Status,
     /// The earliest time for its next request.
     pub due: Moment,
@@ -67,8 +69,6 @@ pub struct InFlight {
     pub serial: u64,
     pub goal: Goal,
     pub sent: Moment,
-    /// When the pod took its slot, which for a delete may have been for the mark ahead of it.
-    pub began: Moment,
     /// Empty once it has stalled.
     pub lanes: Vec<Lane>,
     /// It is a mark whose head start is over, so the delete follows whatever the reply.
@@ -81,6 +81,7 @@ impl Job {
             pod,
             goal,
             wanted_since: Some(now),
+            generation: 0,
             status: Status::Untried,
             due: now,
             not_before: now,
@@ -94,8 +95,7 @@ impl Job {
         }
     }
 
-    pub fn set_goal(&mut self, goal: Option<Goal>, now: Moment) {
-        let Some(goal) = goal else { return self.wanted_since = None };
+    pub fn set_goal(&mut self, goal: Goal, now: Moment) {
         if !goal.is_reached_by(&self.goal) {
             (self.status, self.due, self.forbidden_since) = (Status::Untried, self.not_before.max(now), None);
         } else if self.wanted_since.is_none() && self.is_accepted() && !goal.is_removal() {

@@ -20,6 +20,7 @@ mod slots;
 #[cfg(test)]
 mod tests;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -36,7 +37,9 @@ use crate::model::PodId;
 const BUDGET_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Queue {
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<JobId, Box<Job>>,
+    /// Counts the calls of [`Self::set_goals`].
+    generation: u64,
     slots: Slots,
     timer: Timer,
     jitter: fastrand::Rng,
@@ -67,6 +70,7 @@ impl Queue {
     pub fn new(round_trip: Duration, seed: u64, now: Moment) -> Self {
         Self {
             jobs: BTreeMap::new(),
+            generation: 0,
             slots: Slots::new(round_trip),
             timer: Timer { now, next: None },
             jitter: fastrand::Rng::with_seed(seed),
@@ -79,13 +83,22 @@ impl Queue {
 
     /// These are all the goals that stand. Any other is withdrawn, though a request in flight may still reach it.
     pub fn set_goals<'a>(&mut self, goals: impl IntoIterator<Item = (&'a PodId, Goal)>, now: Moment) {
-        let mut goals: BTreeMap<_, _> =
-            goals.into_iter().map(|(pod, goal)| ((pod.uid.clone(), goal.subject()), (pod, goal))).collect();
-        self.jobs.retain(|id, job| {
-            job.set_goal(goals.remove(id).map(|(_, goal)| goal), now);
+        self.generation += 1;
+        for (pod, goal) in goals {
+            let job = match self.jobs.entry((pod.uid.clone(), goal.subject())) {
+                Entry::Vacant(place) => place.insert(Job::new(pod.clone(), goal, now).into()),
+                Entry::Occupied(place) => {
+                    let job = place.into_mut();
+                    job.set_goal(goal, now);
+                    job
+                }
+            };
+            job.generation = self.generation;
+        }
+        self.jobs.retain(|_, job| {
+            job.wanted_since.take_if(|_| job.generation != self.generation);
             !job.can_be_forgotten(now)
         });
-        self.jobs.extend(goals.into_iter().map(|(id, (pod, goal))| (id, Job::new(pod.clone(), goal, now))));
         self.timer.now = now;
         self.confirm_accepted_writes();
     }
@@ -161,7 +174,7 @@ impl Queue {
             return;
         }
         let (mut subject, mut is_retry) = (id.1, job.is_retry());
-        let (mut began, mut is_late_mark, mut has_slot) = (now, false, false);
+        let (mut is_late_mark, mut has_slot) = (false, false);
         let mut lanes = match &job.goal {
             Goal::Evict(_, Peers::Budget(name)) => vec![Lane::Evictions, Lane::Budget(name.clone())],
             Goal::Mark { .. } | Goal::Unmark { .. } | Goal::Retract(_) | Goal::Tidy { .. } => {
@@ -177,8 +190,6 @@ impl Queue {
                 Next::LateMark => (subject, is_late_mark) = (Subject::Mark, true),
                 Next::Delete => {
                     has_slot = mark.in_flight.as_ref().is_some_and(|mark| !mark.lanes.is_empty());
-                    let ahead = mark.last_sent.filter(|_| mark.last_sent > job.last_sent);
-                    began = ahead.map_or(began, |(_, sent)| sent);
                 }
             }
         }
@@ -186,18 +197,18 @@ impl Queue {
             lanes.push(Lane::Retries);
         }
         if has_slot || self.slots.have_room(&lanes) {
-            self.send((id.0, subject), lanes, began, is_late_mark);
+            self.send((id.0, subject), lanes, is_late_mark);
         }
     }
 
-    fn send(&mut self, id: JobId, lanes: Vec<Lane>, began: Moment, is_late_mark: bool) {
+    fn send(&mut self, id: JobId, lanes: Vec<Lane>, is_late_mark: bool) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         self.requests_sent += 1;
         let (serial, sent, goal) = (self.requests_sent, self.timer.now, job.goal.clone());
         self.slots.take(&lanes);
         self.timer.has_passed(sent + replies::STALLED_AFTER);
         job.last_sent = Some((serial, sent));
-        job.in_flight = Some(InFlight { serial, goal: goal.clone(), sent, began, lanes, is_late_mark });
+        job.in_flight = Some(InFlight { serial, goal: goal.clone(), sent, lanes, is_late_mark });
         let (pod, event) = (job.pod.clone(), WriteEvent::Sent(sent));
         self.feedback.push(Feedback { pod: pod.clone(), goal: goal.clone(), event });
         self.transmits.push(Transmit::Send { id: RequestId { job: id, serial }, pod, goal });

@@ -52,12 +52,12 @@ impl Queue {
         // The delete that follows a late mark needs the slot at once, and will show how the server is.
         let failure = reply.as_ref().err().filter(|error| error.is_transient() && !request.is_late_mark);
         let is_throttled = failure.is_some_and(ApiError::is_throttled);
-        let counts =
-            matches!(request.lanes.first(), Some(Lane::Removals | Lane::Evictions | Lane::Replacements));
+        let counts = !request.is_late_mark
+            && matches!(request.lanes.first(), Some(Lane::Removals | Lane::Evictions | Lane::Replacements));
         if counts && is_throttled {
-            self.slots.limit.adapt(Sample::Throttled, request.began, now);
-        } else if counts && failure.is_none() && !matches!(request.goal, Goal::Mark { .. }) {
-            self.slots.limit.adapt(Sample::Answered, request.began, now);
+            self.slots.limit.adapt(Sample::Throttled, request.sent, now);
+        } else if counts && failure.is_none() {
+            self.slots.limit.adapt(Sample::Answered, request.sent, now);
         }
         for lane in request.lanes.iter().cloned() {
             match lane {
@@ -114,7 +114,7 @@ impl Queue {
             };
             if !request.lanes.is_empty() && is_lost_after(STALLED_AFTER) {
                 if request.lanes != [Lane::Background] {
-                    self.slots.limit.adapt(Sample::Stalled, request.began, now);
+                    self.slots.limit.adapt(Sample::Stalled, request.sent, now);
                 }
                 request.lanes.drain(..).for_each(|lane| self.slots.free(lane));
             }

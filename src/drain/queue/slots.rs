@@ -8,18 +8,19 @@ use tracing::debug;
 use super::Timer;
 use crate::clock::Moment;
 
-/// The limit to begin with. All agents share one service account, which is one flow to the API server's
+/// The limit while answers are quick. All agents share one service account, which is one flow to the API server's
 /// fairness. Many nodes that drain at once are throttled at twice this, and one node gains little from more.
 const USUAL: usize = 16;
-/// For each such span of round trip, the limit begins [`USUAL`] higher. A request that is on the wire is no load on
+/// For each such span of round trip, the usual limit doubles. A request that is on the wire is no load on
 /// the server, and a near server keeps one for about this long when [`USUAL`] are in flight.
 const DISTANCE_STEP: Duration = Duration::from_millis(25);
-const MAX_INITIAL: usize = 4 * USUAL;
+const MAX_USUAL: usize = 4 * USUAL;
+/// The least limit, and the first on a near server: a hundred other nodes may be beginning in the same instant.
 const MIN: usize = 2;
 /// The highest limit, which lets every pod of a full node wait for a slow webhook at once.
 const MAX: usize = 128;
-/// How long a pod's requests must take for more concurrency to be worth a try.
-const SLOW: Duration = Duration::from_millis(250);
+/// A request that takes this much longer than the round trip has waited, in a queue or for a webhook.
+const SLOW: Duration = Duration::from_millis(125);
 /// How long a request that has failed keeps its slots.
 const COOL_DOWN: Duration = Duration::from_secs(1);
 
@@ -41,11 +42,11 @@ pub enum Lane {
     Retries,
 }
 
-/// What a pod's requests have shown about the server.
+/// What a request has shown about the server.
 #[derive(Clone, Copy)]
 pub enum Sample {
     Answered,
-    /// They are still waiting, while the server answers others promptly.
+    /// It is still waiting, while the server answers others promptly.
     Stalled,
     Throttled,
 }
@@ -105,40 +106,51 @@ impl Slots {
 
 pub struct Limit {
     value: usize,
-    /// What it began as, and returns to.
-    initial: usize,
-    /// The least time that a slow answer has taken: what one takes with no queue ahead of it.
+    usual: usize,
+    /// An answer that takes this long is slow.
+    slow: Duration,
+    /// The least time that a slow answer has taken: what one takes with no queue of ours ahead of it.
     unloaded: Duration,
-    halved_at: Option<Moment>,
+    /// When it was last halved, or fell to [`MIN`].
+    cut_at: Option<Moment>,
 }
 
 impl Limit {
+    /// A distant server begins at its usual limit, as each step towards that would cost a round trip and new connections.
     fn new(round_trip: Duration) -> Self {
-        let steps = usize::try_from(round_trip.as_millis() / DISTANCE_STEP.as_millis()).unwrap_or(MAX);
-        let initial = USUAL.saturating_mul(steps.saturating_add(1)).min(MAX_INITIAL);
-        Self { value: initial, initial, unloaded: Duration::MAX, halved_at: None }
+        let usual = match round_trip.as_millis() / DISTANCE_STEP.as_millis() {
+            0 => USUAL,
+            1 => 2 * USUAL,
+            _ => MAX_USUAL,
+        };
+        let value = if usual == USUAL { MIN } else { usual };
+        Self { value, usual, slow: round_trip.saturating_add(SLOW), unloaded: Duration::MAX, cut_at: None }
     }
 
-    /// `began` is when the pod took its slot. One more for each sample doubles the limit in a round of requests.
-    pub fn adapt(&mut self, sample: Sample, began: Moment, now: Moment) {
-        let took = now.since(began);
+    /// One more for each sample doubles the limit in a round of requests.
+    pub fn adapt(&mut self, sample: Sample, sent: Moment, now: Moment) {
+        let took = now.since(sent);
         let value = match sample {
-            // What began before the limit was halved says nothing about the new limit.
-            _ if Some(began) <= self.halved_at => self.value,
+            // What was sent before the limit was cut says nothing about the new limit.
+            _ if Some(sent) <= self.cut_at => self.value,
             Sample::Throttled => {
-                self.halved_at = Some(now);
+                self.cut_at = Some(now);
                 self.value / 2
             }
-            Sample::Stalled => self.value + 1,
-            Sample::Answered if self.value < self.initial => self.value + 1,
-            Sample::Answered if took < SLOW => self.value,
+            // The server is not busy, so there is no more reason to begin slowly.
+            Sample::Stalled => (self.value + 1).max(self.usual),
+            Sample::Answered if took < self.slow => self.value + usize::from(self.value < self.usual),
             Sample::Answered => {
-                self.unloaded = self.unloaded.min(took);
+                // At the least limit there is no queue of ours, so the server itself has become slower.
+                self.unloaded = if self.value == MIN { took } else { self.unloaded.min(took) };
                 if took <= self.unloaded + self.unloaded / 4 {
                     // More in flight has not made it slower, so it is slow by itself.
                     self.value + 1
                 } else if took > 2 * self.unloaded {
-                    (self.value - 1).max(self.initial)
+                    if self.value == MIN + 1 {
+                        self.cut_at = Some(now);
+                    }
+                    self.value - 1
                 } else {
                     self.value
                 }

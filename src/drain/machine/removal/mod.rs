@@ -76,15 +76,15 @@ impl PodRemoval {
         let evict = || {
             let owner = pod.controller.as_ref().map_or(&pod.id.uid, |owner| &owner.uid);
             let budget = self.plan.budget.clone().map(Peers::Budget);
-            Goal::Evict(timing, budget.unwrap_or_else(|| Peers::Owner(owner.clone())))
+            Goal::Evict(timing.into(), budget.unwrap_or_else(|| Peers::Owner(owner.clone())))
         };
         match self.state {
             State::Evicting { .. } => [(!self.eviction_is_barred()).then(evict), None, None],
             State::Deleting { also_evicts } => {
                 let is_marked = pod.marked && pod.marked_as_override == overrides;
-                [(!is_marked).then(mark), Some(Goal::Delete(timing)), also_evicts.then(evict)]
+                [(!is_marked).then(mark), Some(Goal::Delete(timing.into())), also_evicts.then(evict)]
             }
-            State::Accepted(Method::Delete) => [late_mark(), Some(Goal::Delete(timing)), None],
+            State::Accepted(Method::Delete) => [late_mark(), Some(Goal::Delete(timing.into())), None],
             State::Accepted(_) => [late_mark(), Some(evict()), None],
             State::Terminating => [late_mark(), None, None],
             _ => Default::default(),

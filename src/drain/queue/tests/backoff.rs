@@ -34,7 +34,7 @@ fn a_backoff_outlives_a_new_plan_and_a_time_without_the_goal() {
     for reply in [throttled(2), status(422)] {
         let mut bench = Bench::new(1, &[delete()]);
         bench.answer_until(0.5, &reply);
-        bench.want(0..1, &[Goal::Delete(timing(10.0))]);
+        bench.want(0..1, &[Goal::Delete(timing(10.0).into())]);
         bench.answer_until(1.0, &reply);
         bench.want(0..0, &[]);
         bench.answer_until(1.5, &reply);

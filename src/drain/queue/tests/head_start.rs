@@ -48,7 +48,7 @@ fn each_attempt_at_a_delete_has_a_mark_ahead_of_it_until_that_is_set() {
 
 #[test]
 fn a_mark_goes_on_after_the_delete_and_keeps_to_its_retry_after() {
-    let mut bench = Bench::new(1, &[mark(), Goal::Delete(timing(10.0))]);
+    let mut bench = Bench::new(1, &[mark(), Goal::Delete(timing(10.0).into())]);
     bench.run_until(4.0, |request| {
         Some((0.0, if request.subject == Subject::Mark { throttled(3) } else { ACCEPTED }))
     });

@@ -9,6 +9,7 @@ mod slots;
 use http::{HeaderMap, StatusCode};
 use serde_json::json;
 
+use super::slots::Sample;
 use super::*;
 use crate::cluster::{ApiError, Latency, Written};
 use crate::model::DrainSpec;
@@ -55,11 +56,11 @@ fn mark() -> Goal {
 
 /// A slow mark gets 4 s ahead of it.
 fn delete() -> Goal {
-    Goal::Delete(timing(34.0))
+    Goal::Delete(timing(34.0).into())
 }
 
 fn evict(budget: &str) -> Goal {
-    Goal::Evict(timing(34.0), Peers::Budget(budget.into()))
+    Goal::Evict(timing(34.0).into(), Peers::Budget(budget.into()))
 }
 
 struct Request {
@@ -86,8 +87,15 @@ struct Bench {
 }
 
 impl Bench {
-    /// So many pods have these goals.
+    /// So many pods have these goals. The server is near, and its quick answers have raised the limit to the usual 16.
     fn new(pods: usize, goals: &[Goal]) -> Self {
+        let mut bench = Self::cold(pods, goals);
+        (0..16).for_each(|_| bench.queue.slots.limit.adapt(Sample::Answered, at(0.0), at(0.0)));
+        bench
+    }
+
+    /// The same, before any answer.
+    fn cold(pods: usize, goals: &[Goal]) -> Self {
         Self::far_away(Duration::ZERO, pods, goals)
     }
 

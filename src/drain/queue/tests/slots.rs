@@ -4,7 +4,11 @@ use super::*;
 
 /// How many requests go in each of the first rounds, if those of one round take so many seconds.
 fn rounds(takes: &[f64]) -> Vec<usize> {
-    let mut bench = Bench { is_up: false, ..Bench::new(400, &[delete()]) };
+    rounds_on(Bench::new(400, &[delete()]), takes)
+}
+
+fn rounds_on(mut bench: Bench, takes: &[f64]) -> Vec<usize> {
+    bench.is_up = false;
     let mut start = 0.0;
     let round = |takes: &f64| {
         let before = bench.requests.len();
@@ -31,7 +35,33 @@ fn more_go_at_once_the_farther_away_the_server_is() {
         bench.run_until(0.1, |_| None);
         (bench.requests.len(), spare_connections(40, Duration::from_millis(millis)))
     };
-    assert_eq!([0, 24, 25, 52, 5000].map(at_once), [(16, 0), (16, 0), (32, 32), (48, 40), (64, 40)]);
+    assert_eq!([0, 24, 25, 52, 5000].map(at_once), [(2, 0), (2, 0), (32, 32), (64, 40), (64, 40)]);
+}
+
+#[test]
+fn a_near_server_gets_two_at_first_and_twice_as_many_in_each_round_of_quick_answers() {
+    assert_eq!(rounds_on(Bench::cold(400, &[delete()]), &[0.01; 6]), [2, 4, 8, 16, 16, 16]);
+}
+
+#[test]
+fn the_limit_stays_low_while_other_nodes_lengthen_the_servers_queue() {
+    assert_eq!(rounds_on(Bench::cold(400, &[delete()]), &[0.2, 0.3, 0.5, 0.5]), [2, 4, 4, 2]);
+}
+
+#[test]
+fn the_limit_recovers_behind_a_webhook_that_has_become_slower() {
+    assert_eq!(
+        rounds_on(Bench::cold(400, &[delete()]), &[0.13, 0.8, 0.8, 0.8, 0.8, 0.8]),
+        [2, 4, 2, 2, 4, 8]
+    );
+}
+
+#[test]
+fn first_requests_that_hang_on_a_prompt_server_cost_the_other_pods_one_second() {
+    let mut bench = Bench::cold(100, &[delete()]);
+    bench.run_until(1.5, |_| None);
+
+    assert_eq!((bench.count(0.0..1.0), bench.count(1.0..1.5)), (2, 17));
 }
 
 #[test]
@@ -46,7 +76,7 @@ fn the_limit_doubles_while_each_request_is_slow_by_itself() {
 
 #[test]
 fn the_limit_falls_back_when_more_in_flight_only_lengthens_a_queue() {
-    assert_eq!(rounds(&[0.4, 0.7, 0.9, 0.9]), [16, 32, 32, 16]);
+    assert_eq!(rounds(&[0.4, 0.7, 0.9, 0.9]), [16, 32, 32, 2]);
 }
 
 #[test]
@@ -96,4 +126,16 @@ fn the_writes_that_start_replacements_leave_the_other_pods_their_slots() {
 
     let count = |subject| bench.subjects().iter().filter(|sent| **sent == subject).count();
     assert_eq!([count(Subject::Owner), count(Subject::Deletion)], [16, 16]);
+}
+
+#[test]
+fn a_throttled_mark_whose_head_start_is_over_does_not_raise_the_limit() {
+    let mut bench = Bench { is_up: false, ..Bench::cold(40, &[mark(), delete()]) };
+    bench.run_until(10.0, |request| match request.subject {
+        Subject::Mark => Some((0.01, throttled(0))),
+        _ => (request.pod < 2).then_some((0.01, ACCEPTED)),
+    });
+
+    // Two are answered, which makes room for four.
+    assert_eq!(bench.requests.iter().filter(|request| request.subject == Subject::Deletion).count(), 2 + 4);
 }

@@ -47,14 +47,15 @@ impl Cluster {
         Ok(Owners { replica_set, deployment })
     }
 
-    /// The pods that the Deployment's labels select. The list is current, and never from the cache.
+    /// The pods that the Deployment's labels select, less those that are detached. The list is current, and never from the cache.
     pub async fn replicas(&self, selector: &ReplicaSelector) -> Result<Vec<Pod>, ApiError> {
         Ok(self.list(&replicas(selector)).await?.items)
     }
 
-    /// Begins with that same list.
-    pub fn watch_replicas(&self, selector: &ReplicaSelector) -> Watch<Pod> {
-        self.watch(replicas(selector), WatchTimeouts::SHORT)
+    /// For a list that is not from the cache, etcd may have to hand over the whole namespace.
+    pub fn watch_replicas(&self, selector: &ReplicaSelector, from_cache: bool) -> Watch<Pod> {
+        let query = replicas(selector);
+        self.watch(if from_cache { query.cached() } else { query }, WatchTimeouts::SHORT)
     }
 
     /// Who serves the clients of one of the workload's Services, of the pods for which `serves` holds.
@@ -94,7 +95,9 @@ impl Cluster {
     }
 }
 
+/// It leaves out the pods that are detached, whose later changes would go to every node that is being drained.
 fn replicas(ReplicaSelector { deployment, labels, .. }: &ReplicaSelector) -> Query<Pod> {
+    let labels = &format!("{labels},{}", keys::TEMPLATE_HASH);
     let (api, params) = (api::<core::Pod>(Some(&deployment.namespace)), ListParams::default().labels(labels));
     Query::new(api, ["list replicas", "watch replicas"], params, decode::pod)
 }

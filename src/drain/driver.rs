@@ -21,6 +21,8 @@ pub struct Driver {
     has_input: bool,
     requests: BTreeMap<RequestId, AbortOnDropHandle<()>>,
     replies: (mpsc::UnboundedSender<Reply>, mpsc::UnboundedReceiver<Reply>),
+    /// Its owner is about to set the first goals.
+    is_preparing: bool,
     removing: Option<TaskTrackerToken>,
 }
 
@@ -32,6 +34,7 @@ impl Driver {
             has_input: false,
             requests: BTreeMap::new(),
             replies: mpsc::unbounded_channel(),
+            is_preparing: false,
             removing: None,
         }
     }
@@ -39,6 +42,14 @@ impl Driver {
     pub fn set_goals<'a>(&mut self, goals: impl IntoIterator<Item = (&'a PodId, Goal)>) {
         self.queue.set_goals(goals, Moment::now());
         self.has_input = true;
+    }
+
+    /// While it is true, requests that no pod waits for give way as they do to removals in flight.
+    pub fn set_preparing(&mut self, is_preparing: bool) {
+        self.is_preparing = is_preparing;
+        if is_preparing {
+            self.removing = Some(self.cluster.client.removals.token());
+        }
     }
 
     /// A current list of the pods has arrived.
@@ -94,7 +105,7 @@ impl Driver {
                 Transmit::Probe => client.probe(),
             }
         }
-        self.removing = self.queue.is_removing().then(|| client.removals.token());
+        self.removing = (self.is_preparing || self.queue.is_removing()).then(|| client.removals.token());
     }
 }
 

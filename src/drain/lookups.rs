@@ -18,10 +18,12 @@ use crate::model::{ObjectName, Pod, Replica, ReplicaSelector, Service, Uid, Work
 use crate::open_files;
 use crate::plan::{Cover, Found, Lookup};
 
-/// As many as the pods that are removed at once.
-const CONCURRENCY: usize = 16;
-/// Outages are looked for in fewer, and in slots of their own, as no pod waits for that.
+/// Half as many as the pods that are removed at once. With more, the nodes of a pool are throttled.
+const CONCURRENCY: usize = 8;
+/// Outages are looked for in slots of their own, as no pod waits for that.
 const OUTAGE_CONCURRENCY: usize = 4;
+/// So are owners read again. The slower the server answers, the fewer of those reads it gets.
+const RECHECK_CONCURRENCY: usize = 2;
 /// A read that has taken this long lets the next one begin.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 /// How long a pod waits to learn whether its volume is local.
@@ -43,11 +45,19 @@ pub struct Lookups {
 
 impl Lookups {
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), slots: Arc::new(Semaphore::new(CONCURRENCY)) }
+        Self::with_slots(cluster, CONCURRENCY)
     }
 
     pub fn for_outages(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), slots: Arc::new(Semaphore::new(OUTAGE_CONCURRENCY)) }
+        Self::with_slots(cluster, OUTAGE_CONCURRENCY)
+    }
+
+    pub fn for_rechecks(cluster: &Cluster) -> Self {
+        Self::with_slots(cluster, RECHECK_CONCURRENCY)
+    }
+
+    fn with_slots(cluster: &Cluster, slots: usize) -> Self {
+        Self { cluster: cluster.clone(), slots: Arc::new(Semaphore::new(slots)) }
     }
 
     /// Whether a pod of the workload that these Services select leaves an outage behind, if only the pods serve for
@@ -74,7 +84,7 @@ impl Lookups {
     /// The same for a pod that has stopped serving. It lets the removals that are in flight go first.
     pub async fn follow_up(self, Departure { workload, services, at }: Departure) -> Result<bool, String> {
         let client = &self.cluster.client;
-        timeout(STALLED_AFTER, client.removals.wait()).await.ok();
+        client.give_way(STALLED_AFTER).await;
         let at = Some(client.skew().to_theirs(at.wall()));
         self.is_outage(&workload, &services, Duration::MAX, |pod| pod.is_serving() && pod.ready_since <= at)
             .await
@@ -109,11 +119,11 @@ impl Lookups {
     }
 
     /// Tells one answer, or for replicas a new one whenever they change.
-    pub async fn follow(self, lookup: Lookup, tell: impl Fn(Found)) {
+    pub async fn follow(self, lookup: Lookup, from_cache: bool, tell: impl Fn(Found)) {
         let Lookup::Replicas(selector) = &lookup else { return tell(self.find(lookup, Duration::MAX).await) };
         loop {
             if let Ok(_permit) = WATCHES.try_acquire() {
-                return self.watch(selector, tell).await;
+                return self.watch(selector, from_cache, tell).await;
             }
             tell(self.find(lookup.clone(), Duration::MAX).await);
             sleep(POLL_INTERVAL).await;
@@ -129,9 +139,9 @@ impl Lookups {
         }
     }
 
-    async fn watch(&self, selector: &ReplicaSelector, tell: impl Fn(Found)) {
+    async fn watch(&self, selector: &ReplicaSelector, from_cache: bool, tell: impl Fn(Found)) {
         let first = async {
-            let mut watch = self.cluster.watch_replicas(selector);
+            let mut watch = self.cluster.watch_replicas(selector, from_cache);
             (watch.next().await, watch)
         };
         let ((mut change, mut watch), began) = (self.in_turn(first).await, Instant::now());

@@ -22,8 +22,8 @@ use crate::model::{DrainReport, DrainState};
 
 /// A step looks at every pod, so one step for each input would take quadratic time. After a step, routine inputs
 /// are left to gather for this many times as long as it took, but no longer than [`MAX_BATCH_DELAY`].
-const BATCH_FACTOR: u32 = 200;
-const MAX_BATCH_DELAY: Duration = Duration::from_millis(50);
+const BATCH_FACTOR: u32 = 1000;
+const MAX_BATCH_DELAY: Duration = Duration::from_millis(100);
 
 /// A drain. It makes progress while [`Self::changed`] is awaited, and sends nothing more once it is dropped.
 pub struct Runner {
@@ -32,6 +32,8 @@ pub struct Runner {
     driver: Driver,
     lookups: Lookups,
     follow_ups: Lookups,
+    rechecks: Lookups,
+    may_use_cache: bool,
     tasks: BTreeMap<Need, AbortOnDropHandle<()>>,
     channel: (mpsc::UnboundedSender<DrainInput>, mpsc::UnboundedReceiver<DrainInput>),
     /// Asks the watch of the pods for a current list.
@@ -50,10 +52,12 @@ impl Drainer {
         let mut runner = Runner {
             drainer: self.clone(),
             known: terms.recorded.clone(),
+            may_use_cache: terms.may_use_cache(),
             machine: Machine::new(self.cluster.origin(), self.rules.clone(), &self.hooks, terms),
             driver: Driver::new(&self.cluster),
             lookups: Lookups::new(&self.cluster),
             follow_ups: Lookups::for_outages(&self.cluster),
+            rechecks: Lookups::for_rechecks(&self.cluster),
             tasks: BTreeMap::new(),
             channel: mpsc::unbounded_channel(),
             relist: Arc::default(),
@@ -105,7 +109,8 @@ impl Runner {
     /// Sends nothing more but the retractions that are due, and waits for them and for detachments in flight.
     pub async fn flush(mut self) {
         self.tasks.clear();
-        let retractions = self.machine.goals().filter(|(_, goal)| matches!(goal, Goal::Retract(_)));
+        let retractions =
+            self.machine.goals().into_iter().filter(|(_, goal)| matches!(goal, Goal::Retract(_)));
         reach(self.driver, retractions.map(|(pod, goal)| (pod.clone(), goal)).collect()).await;
     }
 
@@ -128,6 +133,7 @@ impl Runner {
         let now = Moment::now();
         self.drainer.reporter.emit_all(self.machine.step(self.inputs.drain(..).chain(last), now));
         self.driver.set_goals(self.machine.goals());
+        self.driver.set_preparing(self.machine.is_preparing());
         let mut running = std::mem::take(&mut self.tasks);
         for need in self.machine.needs().collect::<BTreeSet<_>>() {
             let task = running.remove(&need).unwrap_or_else(|| self.provide(need.clone()));
@@ -147,11 +153,13 @@ impl Runner {
                 spawn(cluster.follow_pods(watch, self.relist.clone(), move |new| tell(DrainInput::Pods(new))))
             }
             Need::Requests => spawn(follow_requests(cluster.watch_eviction_requests(), tell)),
-            Need::Lookup(lookup) => {
-                spawn(self.lookups.clone().follow(lookup, move |it| tell(DrainInput::Found(it))))
-            }
-            Need::Recheck(set) => {
-                spawn(self.lookups.clone().recheck(set, move |it| tell(DrainInput::Found(it))))
+            Need::Lookup(lookup) => spawn(self.lookups.clone().follow(
+                lookup,
+                self.may_use_cache,
+                move |it| tell(DrainInput::Found(it)),
+            )),
+            Need::Recheck { replica_set, .. } => {
+                spawn(self.rechecks.clone().recheck(replica_set, move |it| tell(DrainInput::Found(it))))
             }
             Need::FollowUp(departure) => {
                 let answer = self.follow_ups.clone().follow_up(departure.clone());

@@ -21,6 +21,7 @@ struct Logged {
     event: &'static str,
     node: String,
     app: String,
+    has_hash: bool,
     json: String,
 }
 
@@ -52,12 +53,20 @@ impl Call {
         self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
+    /// Whether it is about this object, whatever its hash.
     fn selects(&self, logged: &Logged) -> bool {
-        let selected = |selector, prefix| self.parameter(selector)?.strip_prefix(prefix);
+        let selected = |selector, prefix| self.parameter(selector)?.strip_prefix(prefix)?.split("%2C").next();
         logged.key.0 == self.key.0
             && (self.key.1.is_empty() || self.key.1 == logged.key.1)
             && selected("fieldSelector", "spec.nodeName%3D").is_none_or(|node| node == logged.node)
             && selected("labelSelector", "app%3D").is_none_or(|app| app == logged.app)
+    }
+
+    /// A pod that loses its hash is deleted, as far as a watch that selects by it can see.
+    fn event_for(&self, logged: &Logged) -> &'static str {
+        let needs_hash =
+            self.parameter("labelSelector").is_some_and(|labels| labels.ends_with("pod-template-hash"));
+        if needs_hash && !logged.has_hash { "DELETED" } else { logged.event }
     }
 }
 
@@ -120,7 +129,8 @@ impl Api {
         let (node, json) =
             (object["spec"]["nodeName"].as_str().unwrap_or_default().into(), object.to_string());
         let app = object["metadata"]["labels"]["app"].as_str().unwrap_or_default().into();
-        self.log.push(Logged { key: key.clone(), event, node, app, json: json.clone() });
+        let has_hash = object["metadata"]["labels"]["pod-template-hash"].is_string();
+        self.log.push(Logged { key: key.clone(), event, node, app, has_hash, json: json.clone() });
         if event != "DELETED" {
             self.objects.insert(key.clone(), object);
         }
@@ -130,7 +140,11 @@ impl Api {
     fn snapshot(&self, call: &Call, version: usize) -> Vec<&str> {
         let selected = self.log[..version].iter().filter(|logged| call.selects(logged));
         let latest: BTreeMap<_, _> = selected.map(|logged| (&logged.key, logged)).collect();
-        latest.into_values().filter(|logged| logged.event != "DELETED").map(|logged| &*logged.json).collect()
+        latest
+            .into_values()
+            .filter(|logged| call.event_for(logged) != "DELETED")
+            .map(|logged| &*logged.json)
+            .collect()
     }
 
     /// The list as it was at `version`.
@@ -147,7 +161,7 @@ impl Api {
             self.snapshot(call, version).into_iter().map(|json| ("ADDED", json)).collect()
         } else {
             let selected = self.log[after.min(version)..version].iter().filter(|logged| call.selects(logged));
-            selected.map(|logged| (logged.event, &*logged.json)).collect()
+            selected.map(|logged| (call.event_for(logged), &*logged.json)).collect()
         };
         events
             .into_iter()

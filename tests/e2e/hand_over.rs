@@ -256,6 +256,22 @@ fn ctrl_c_withdraws_its_own_requests_and_leaves_the_agents() {
 }
 
 #[test]
+fn ctrl_c_leaves_the_agents_request_for_a_pod_that_both_wait_for() {
+    let (scene, cloud) = (Scene::new(), Cloud::start("aws"));
+    let (controller, db) = (Controller::of(&scene), responsive(&scene));
+    let _agent = scene.agent(&cloud, "");
+    cloud.preempt(120.0);
+    controller.accept();
+    let by_hand = scene.command("drain --log-level debug").start();
+    wait_until("both to follow it", || scene.calls().of("watch", "evictionrequests").len() >= 4);
+
+    by_hand.signal("INT");
+
+    by_hand.end().with_status(3);
+    assert!(controller.requests().len() == 1 && !was_withdrawn(&scene) && db.is_untouched());
+}
+
+#[test]
 fn restore_fails_while_a_request_cannot_be_withdrawn() {
     let scene = Scene::new();
     let (controller, _db) = (Controller::of(&scene), responsive(&scene));

@@ -8,7 +8,7 @@ use super::removal::{PodRemoval, State};
 use crate::clock::Moment;
 use crate::drain::announcement::Announcement;
 use crate::drain::queue::{Feedback, Goal};
-use crate::model::{BuiltIn, Phase, Pod, RemovalPlan, Skip};
+use crate::model::{BuiltIn, Phase, Pod, PodId, RemovalPlan, Skip};
 use crate::progress::Progress;
 
 pub struct Entry {
@@ -17,6 +17,8 @@ pub struct Entry {
     pub role: Role,
     pub announcement: Announcement,
     pub request: HandOver,
+    /// Its EvictionRequest was made by the node's other drain: the agent's, or one by hand.
+    pub is_request_foreign: bool,
     pub is_gone: bool,
     /// How many pods its owner has put on the node before it, in the same place, during this drain.
     pub generation: u32,
@@ -37,7 +39,16 @@ impl Role {
 impl Entry {
     pub fn new(pod: Pod, role: Role, generation: u32) -> Self {
         let (announcement, request) = Default::default();
-        Self { pod, role, announcement, request, is_gone: false, generation, is_replaced: false }
+        Self {
+            pod,
+            role,
+            announcement,
+            request,
+            is_request_foreign: false,
+            is_gone: false,
+            generation,
+            is_replaced: false,
+        }
     }
 
     /// `None` if the pod is skipped, or has gone.
@@ -48,15 +59,31 @@ impl Entry {
         }
     }
 
-    pub fn goals(&self, explanation: &Arc<str>, by_hand: bool) -> impl Iterator<Item = Goal> + use<> {
-        let state = self.removal().map(|removal| removal.state);
-        let request =
-            self.request.goal(&self.pod.id, matches!(state, Some(State::HandingOver { .. })), by_hand);
-        let deadline = self.announcement.goal(&self.pod).filter(|_| !self.is_gone);
-        let removal = self.removal().map(|removal| removal.goals(&self.pod, explanation)).unwrap_or_default();
-        let replacement =
-            self.removal().map(|it| it.replacement_goals(&self.pod, explanation)).unwrap_or_default();
-        replacement.into_iter().chain(removal).chain([request, deadline]).flatten()
+    /// Whether its controller has put it here in place of a removed pod, and it is left running.
+    pub fn is_kept_replacement(&self) -> bool {
+        matches!(self.role, Role::Skipped(Skip::Replacement))
+    }
+
+    /// Adds its goals to those of the other pods.
+    pub fn list_goals<'a>(
+        &'a self,
+        explanation: &Arc<str>,
+        by_hand: bool,
+        goals: &mut Vec<(&'a PodId, Goal)>,
+    ) {
+        let mut add = |some: &mut [Option<Goal>]| {
+            goals.extend(some.iter_mut().filter_map(|goal| Some((&self.pod.id, goal.take()?))))
+        };
+        if let Some(removal) = self.removal() {
+            add(&mut removal.replacement_goals(&self.pod, explanation));
+            add(&mut removal.goals(&self.pod, explanation));
+        }
+        let is_handing_over =
+            self.removal().is_some_and(|removal| matches!(removal.state, State::HandingOver { .. }));
+        add(&mut [
+            self.request.goal(&self.pod.id, is_handing_over, by_hand),
+            self.announcement.goal(&self.pod).filter(|_| !self.is_gone),
+        ]);
     }
 
     pub fn handle_write(&mut self, feedback: Feedback, now: Moment, news: &mut News) {

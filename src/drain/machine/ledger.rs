@@ -1,7 +1,6 @@
 //! Every pod that a drain has seen, kept in step with the watch and with the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::repeat;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use super::replacements::Replacements;
 use super::stages::Round;
 use super::{Need, News};
 use crate::clock::Moment;
-use crate::cluster::{Change, EvictionRequest, RequestState};
+use crate::cluster::{Change, EvictionRequest, RequestState, Requester};
 use crate::drain::queue::{Feedback, Goal};
 use crate::model::{Budget, Budgets, DrainSpec, Plan, Pod, PodId, PodReport, Skip, Skipped, Tier, Uid};
 use crate::plan::{Planner, Removal, Rules};
@@ -51,8 +50,7 @@ impl Ledger {
 
     /// Plans for `newcomers`, and again for every pod that has not been deleted yet.
     pub fn plan(&self, newcomers: &[Pod], spec: &DrainSpec, now: Moment) -> Plan {
-        let counts =
-            |entry: &&Entry| !entry.is_gone && !matches!(entry.role, Role::Skipped(Skip::Replacement));
+        let counts = |entry: &&Entry| !entry.is_gone && !entry.is_kept_replacement();
         let pods: Vec<_> =
             self.entries.values().filter(counts).map(|entry| &entry.pod).chain(newcomers).collect();
         let budgets = self.budgets_of(&pods);
@@ -88,7 +86,7 @@ impl Ledger {
     }
 
     pub fn kept_replacements(&self) -> Vec<Uid> {
-        let kept = self.running().filter(|entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
+        let kept = self.running().filter(|entry| entry.is_kept_replacement());
         kept.map(|entry| entry.pod.id.uid.clone()).take(MAX_RECORDED).collect()
     }
 
@@ -96,8 +94,7 @@ impl Ledger {
     pub fn forget(&mut self) -> Vec<Pod> {
         (self.replacements, self.outages) = Default::default();
         self.entries.retain(|_, entry| !entry.is_gone);
-        let replacements =
-            self.entries.extract_if(.., |_, entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
+        let replacements = self.entries.extract_if(.., |_, entry| entry.is_kept_replacement());
         replacements.map(|(_, entry)| entry.pod).collect()
     }
 
@@ -120,7 +117,7 @@ impl Ledger {
         }
     }
 
-    pub fn apply_requests(&mut self, change: Change<EvictionRequest>) {
+    pub fn apply_requests(&mut self, change: Change<EvictionRequest>, by_hand: bool) {
         let requests = match change {
             Change::Listed(requests) => requests,
             Change::Changed(request) => vec![request],
@@ -132,7 +129,10 @@ impl Ledger {
             Change::Unreadable | Change::Failed(_) => return,
         };
         for request in requests {
-            self.entries.entry(request.pod.uid).and_modify(|entry| entry.request.observe(request.state));
+            self.entries.entry(request.pod.uid).and_modify(|entry| {
+                entry.is_request_foreign = (request.requester == Requester::ByHand) != by_hand;
+                entry.request.observe(request.state);
+            });
         }
     }
 
@@ -147,7 +147,8 @@ impl Ledger {
     }
 
     pub fn retract_all(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.request.retract(false));
+        let ours = self.entries.values_mut().filter(|entry| !entry.is_request_foreign);
+        ours.for_each(|entry| entry.request.retract(false));
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {
@@ -282,7 +283,7 @@ impl Ledger {
 
     /// The pods that their controllers have put on the node again, although they would have heeded a cordon.
     pub fn returned(&self) -> impl Iterator<Item = &Pod> {
-        let kept = self.running().filter(|entry| matches!(entry.role, Role::Skipped(Skip::Replacement)));
+        let kept = self.running().filter(|entry| entry.is_kept_replacement());
         kept.map(|entry| &entry.pod).filter(|pod| !pod.is_daemon())
     }
 
@@ -317,10 +318,10 @@ impl Ledger {
         self.entries.values().filter(|entry| !entry.is_gone && !entry.pod.has_stopped())
     }
 
-    pub fn goals(&self, explanation: Arc<str>, by_hand: bool) -> impl Iterator<Item = (&PodId, Goal)> {
-        self.entries
-            .values()
-            .flat_map(move |entry| repeat(&entry.pod.id).zip(entry.goals(&explanation, by_hand)))
+    pub fn goals(&self, explanation: &Arc<str>, by_hand: bool) -> Vec<(&PodId, Goal)> {
+        let mut goals = Vec::new();
+        self.entries.values().for_each(|entry| entry.list_goals(explanation, by_hand, &mut goals));
+        goals
     }
 
     /// The pods that are to go and have not gone.

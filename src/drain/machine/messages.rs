@@ -17,6 +17,13 @@ pub struct Terms {
     pub is_resumed: bool,
 }
 
+impl Terms {
+    /// After an earlier drain, the API server's cache could still show a pod that has gone, or one that has been detached as if it had not.
+    pub fn may_use_cache(&self) -> bool {
+        !self.is_resumed && self.recorded.outcome.is_none()
+    }
+}
+
 #[derive(Debug)]
 pub enum DrainInput {
     Terms(Terms),
@@ -38,7 +45,7 @@ pub enum DrainInput {
 }
 
 impl DrainInput {
-    /// Whether it is of a kind that comes for every pod, and can wait a few milliseconds for the next step.
+    /// Whether it is of a kind that comes for every pod, and can wait up to a tenth of a second for the next step.
     pub fn is_routine(&self) -> bool {
         matches!(
             self,
@@ -69,8 +76,11 @@ pub enum Need {
     Requests,
     /// One answer, or for replicas a new one whenever they change.
     Lookup(Lookup),
-    /// This ReplicaSet and its Deployment, again and again.
-    Recheck(ObjectName),
+    /// This ReplicaSet and its Deployment, again and again. It begins anew whenever the number of replicas changes, as the controller is then at work.
+    Recheck {
+        replica_set: ObjectName,
+        replicas: usize,
+    },
     FollowUp(Departure),
     /// A watch of the node, until it uses no volume but these.
     Volumes(Serial, Staying),

@@ -66,9 +66,8 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(origin: Origin, rules: Arc<Rules>, hooks: &Hooks, terms: Terms) -> Self {
+        let may_use_cache = terms.may_use_cache();
         let Terms { spec, recorded, is_resumed } = terms;
-        // A cache could still show a pod that has gone, or one that has been detached as if it had not.
-        let may_use_cache = !is_resumed && recorded.outcome.is_none();
         Self {
             origin,
             view: View::new(may_use_cache, rules.removal != Removal::Delete),
@@ -107,17 +106,24 @@ impl Machine {
     }
 
     /// What should become of the pods.
-    pub fn goals(&self) -> impl Iterator<Item = (&PodId, Goal)> {
-        self.ledger.goals(self.spec.explain(&self.origin.node).into(), self.spec.is_manual())
+    pub fn goals(&self) -> Vec<(&PodId, Goal)> {
+        self.ledger.goals(&self.spec.explain(&self.origin.node).into(), self.spec.is_manual())
+    }
+
+    /// Whether only the first lists and the cordon stand between it and its first goals.
+    pub fn is_preparing(&self) -> bool {
+        self.reported.is_none() && self.round.as_ref().map_or(!self.view.has_failed(), Round::awaits_cordon)
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Need> {
-        let is_about_to_remove = self.round.as_ref().is_some_and(|round| !round.has_begun(Tier::Regular))
-            && self.gates.deregistration_delay.is_zero();
+        let about_to_remove = match &self.round {
+            None => self.view.listed_pods(),
+            Some(round) => (!round.has_begun(Tier::Regular)).then(|| self.ledger.count(Tier::Regular)),
+        };
         let needs = [
             self.spec.may_come_back.then_some(Need::KeptPods),
             self.excludes_from_load_balancers.map(|exclude| Need::Cordon { exclude }),
-            is_about_to_remove.then(|| Need::Connections(self.ledger.count(Tier::Regular))),
+            about_to_remove.filter(|_| self.gates.deregistration_delay.is_zero()).map(Need::Connections),
             self.round.as_ref().and_then(|round| round.volumes_need(&self.gates)),
             self.gates.hooks.running().map(Need::Hook),
         ];
@@ -177,7 +183,7 @@ impl Machine {
             DrainInput::FollowedUp(departure, answer) => {
                 self.ledger.outages.take_answer(departure, answer, &mut self.news);
             }
-            DrainInput::Requests(change) => self.ledger.apply_requests(change),
+            DrainInput::Requests(change) => self.ledger.apply_requests(change, self.spec.is_manual()),
             DrainInput::Found(found) => self.ledger.replacements.workloads.insert(found),
             DrainInput::Volumes(volumes) => self.gates.volumes = volumes,
             DrainInput::HookEnded => self.state.finished_hooks.extend(self.gates.hooks.end()),

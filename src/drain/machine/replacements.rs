@@ -10,7 +10,7 @@ use super::entry::{Entry, Role};
 use super::removal::{Advice, Outlook, PodRemoval};
 use super::{Need, News};
 use crate::clock::Moment;
-use crate::model::{DrainSpec, Pod, ReplacementPlan, ReplicaSelector, Skip, Uid};
+use crate::model::{DrainSpec, Pod, ReplacementPlan, ReplicaSelector, Uid};
 use crate::plan::{Candidate, Census, Lookup, NO_DEPLOYMENT, Prospect, Unknown, Workloads};
 use crate::progress::Progress;
 
@@ -130,7 +130,7 @@ impl<'a> Review<'a> {
             }
             match (&replicas, &census) {
                 (Err(Unknown::Refused(why)), _) => advice.obstacle = Some(why.clone()),
-                (Ok(replicas), Some(census)) if removal.may_count(pod, replicas) => {
+                (Ok(replicas), Some(census)) if removal.may_count(pod, selector, replicas) => {
                     let patience = census.patience(later, plan.wish);
                     (advice.outlook, advice.has_ready_replica) =
                         (Outlook::Counted(patience), census.has_ready);
@@ -141,7 +141,10 @@ impl<'a> Review<'a> {
                         advice.obstacle = self.futility(member, members, census);
                     }
                     if pod.is_detached() && !census.adds_up() {
-                        self.needs.insert(Need::Recheck(plan.replica_set.clone()));
+                        self.needs.insert(Need::Recheck {
+                            replica_set: plan.replica_set.clone(),
+                            replicas: replicas.len(),
+                        });
                     }
                 }
                 _ => {}
@@ -164,8 +167,7 @@ impl<'a> Review<'a> {
                 && entry.pod.deployment_name() == pod.deployment_name()
                 && !members.iter().any(|member| member.pod.id.uid == entry.pod.id.uid)
         };
-        let is_back =
-            |entry: &&Entry| !entry.is_gone && matches!(entry.role, Role::Skipped(Skip::Replacement));
+        let is_back = |entry: &&Entry| !entry.is_gone && entry.is_kept_replacement();
         if self.entries.values().filter(is_back).any(|entry| is_other(&entry)) {
             return Some("its replacement was put on this node again".into());
         }

@@ -148,6 +148,10 @@ impl Round {
         self.ahead.is_empty()
     }
 
+    pub fn awaits_cordon(&self) -> bool {
+        self.ahead.first().is_some_and(|stage| matches!(stage.gate, Gate::Cordoned))
+    }
+
     pub fn has_begun(&self, tier: Tier) -> bool {
         self.begun >= Some(tier)
     }

@@ -92,6 +92,15 @@ impl View {
         }
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// How many pods the first list had, until the first plan.
+    pub fn listed_pods(&self) -> Option<usize> {
+        if let Change::Listed(pods) = self.changes.first()? { Some(pods.len()) } else { None }
+    }
+
     pub fn tick(&mut self, now: Moment) {
         self.blind_since = self.awaits_list().then(|| self.blind_since.unwrap_or(now));
     }

@@ -9,7 +9,7 @@ use super::{PodRemoval, State};
 use crate::clock::Moment;
 use crate::drain::machine::News;
 use crate::drain::queue::Goal;
-use crate::model::{Method, Pod, ReplacementPlan, Replica};
+use crate::model::{Method, Pod, ReplacementPlan, Replica, ReplicaSelector};
 use crate::plan::{Patience, Timing};
 use crate::progress::Progress;
 
@@ -107,13 +107,14 @@ impl PodRemoval {
     }
 
     /// Whether this view of its replicas shows its mark. That is needed once, and only if it can be marked and may still wait.
-    pub fn may_count(&self, pod: &Pod, replicas: &[Replica]) -> bool {
+    pub fn may_count(&self, pod: &Pod, selector: &ReplicaSelector, replicas: &[Replica]) -> bool {
         let Replacement { outlook, is_mark_refused, .. } = self.replacement;
-        let is_unmarked = |replica: &Replica| replica.uid == pod.id.uid && !replica.is_disruption_target;
+        // A pod that is a replica is missing only from a view that is older than itself.
+        let own = replicas.iter().find(|replica| replica.uid == pod.id.uid);
         matches!(outlook, Outlook::Counted(_))
             || is_mark_refused
             || !self.is_before_eviction()
-            || !replicas.iter().any(is_unmarked)
+            || own.map_or(!selector.matches(pod), |own| own.is_disruption_target)
     }
 
     /// Whether load balancers must keep the node while it waits. Other nodes pass on its traffic, unless that is local.

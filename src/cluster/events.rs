@@ -4,6 +4,8 @@ use k8s_openapi::api::core::v1 as core;
 use serde_json::json;
 
 use super::{ApiError, COMPONENT, Cluster, api};
+use crate::clock::Moment;
+use crate::format::name_prefix;
 use crate::model::PodId;
 
 /// Leaves room for the suffix in a name of 253 characters.
@@ -23,6 +25,8 @@ pub struct Event {
     severity: Severity,
     reason: &'static str,
     message: String,
+    /// It may be sent much later.
+    happened: Moment,
     /// Keeps the name the same over retries, so that a lost reply makes no twin.
     suffix: u64,
 }
@@ -30,7 +34,7 @@ pub struct Event {
 impl Event {
     pub fn new(pod: Option<PodId>, severity: Severity, reason: &'static str, mut message: String) -> Self {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        Self { pod, severity, reason, message, suffix: fastrand::u64(..) }
+        Self { pod, severity, reason, message, happened: Moment::now(), suffix: fastrand::u64(..) }
     }
 
     pub fn is_about_a_pod(&self) -> bool {
@@ -53,20 +57,19 @@ impl Cluster {
                 json!({ "apiVersion": "v1", "kind": "Node", "name": self.node, "uid": self.node }),
             ),
         };
-        let prefix = format!("{name:.MAX_PREFIX$}");
-        let now = self.now();
+        let time = format!("{:.0}", self.client.skew().to_theirs(event.happened.wall()));
         let body = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": { "name": format!("{}.{:016x}", prefix.trim_end_matches(['.', '-']), event.suffix) },
+            "metadata": { "name": format!("{}.{:016x}", name_prefix(name, MAX_PREFIX), event.suffix) },
             "involvedObject": object,
             "type": event.severity.to_string(),
             "reason": event.reason,
             "message": event.message,
             "source": { "component": COMPONENT, "host": self.node },
             "reportingComponent": COMPONENT,
-            "firstTimestamp": now,
-            "lastTimestamp": now,
+            "firstTimestamp": time,
+            "lastTimestamp": time,
             "count": 1,
         });
         let request =

@@ -36,6 +36,14 @@ pub(super) struct Target {
     pub exclude_from_load_balancers: Option<bool>,
 }
 
+impl Target {
+    /// Whether a drain has begun, and has yet to say whether load balancers may drop the node.
+    pub fn awaits_label(&self) -> bool {
+        self.exclude_from_load_balancers.is_none()
+            && self.desired.as_ref().is_some_and(DesiredState::has_drain)
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Done {
     /// The last round whose marks have been written or refused.

@@ -16,8 +16,11 @@ use crate::cluster::{ApiError, Cluster};
 use crate::model::{DryRun, Node, NodeMark, Record};
 use crate::progress::{Progress, Reporter};
 
-/// How long the conditions wait for a drain to say whether it wants the label, which it does once it has its pods.
-const LABEL_WAIT: Duration = Duration::from_millis(500);
+/// How long the marks wait for a drain to say whether it wants the label, so that one write sets them all. It does
+/// once it has its pods and their budgets, and can remove none before.
+const LABEL_WAIT: Duration = Duration::from_millis(250);
+/// How long the conditions wait for the first removals.
+const MAX_CONDITIONS_DEFERRAL: Duration = Duration::from_secs(5);
 /// The least time between a write and a repair. By then the watch has shown that write, and a controller
 /// that keeps undoing it causes no storm.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,6 +55,8 @@ struct Trouble {
     singly: bool,
     /// Not even the record could be written.
     record: Option<ApiError>,
+    /// From then on the conditions wait for no removal.
+    conditions_due: Option<Moment>,
 }
 
 enum Next {
@@ -124,6 +129,9 @@ impl Writer {
     /// Follows the target if it changes meanwhile.
     async fn sync(&mut self) -> Result<Synced, ApiError> {
         let cluster = self.cluster.clone();
+        if self.placed.is_empty() {
+            timeout(LABEL_WAIT, self.targets.wait_for(|target| !target.awaits_label())).await.ok();
+        }
         self.round = self.targets.borrow().round;
         self.refused.clear();
         let mut node = match self.seen_before_first_cordon() {
@@ -198,11 +206,6 @@ impl Writer {
         self.shared.done.send_modify(|done| {
             (done.marked, done.synced.cordoned) = (self.round, NodeMark::Cordon.is_on(node));
         });
-        // The first delete waits for the label, so the conditions must not get in ahead of it.
-        let awaits_label = stage == Some(Stage::InProgress) && target.exclude_from_load_balancers.is_none();
-        if awaits_label && timeout(LABEL_WAIT, self.targets.changed()).await.is_ok() {
-            return Ok(Next::Again);
-        }
         let mut changes = match stage {
             Some(stage) => conditions::showing(node, &edit.record, stage, &self.cluster.now()),
             // Conditions that are there beside a record that cannot be read may be that record's.
@@ -212,9 +215,19 @@ impl Writer {
         if Record::of(node).is_ok() {
             changes.extend(conditions::maintenance(node, &edit.record, &self.cluster.now()));
         }
-        if !changes.is_empty() {
-            self.cluster.client.retry(|| self.cluster.patch_node_conditions(Some(node), &changes)).await?;
+        if changes.is_empty() {
+            return Ok(Next::Done);
         }
+        // A `Drained` that is true from before is put right at once, and no retry of a refused mark is held up.
+        if stage == Some(Stage::InProgress) && !conditions::says_drained(node) && self.refused.is_empty() {
+            let due = *trouble.conditions_due.get_or_insert(Moment::now() + MAX_CONDITIONS_DEFERRAL);
+            tokio::select! {
+                biased;
+                _ = self.targets.changed() => return Ok(Next::Again),
+                () = self.cluster.client.give_way(due.since(Moment::now())) => {}
+            }
+        }
+        self.cluster.client.retry(|| self.cluster.patch_node_conditions(Some(node), &changes)).await?;
         Ok(Next::Done)
     }
 

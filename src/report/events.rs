@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::sentence::removal;
@@ -19,6 +18,8 @@ use crate::progress::{Progress, Reporter, Sink};
 const LANES: usize = 4;
 /// The longest that a pod's Event waits for a busy server, which other nodes' deletes need more.
 const MAX_DEFERRAL: Duration = Duration::from_secs(15);
+/// The longest that the Node's Events wait for its own pods' removals.
+const MAX_NODE_DEFERRAL: Duration = Duration::from_secs(5);
 /// An Event that is later than this tells nobody anything.
 const TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -29,6 +30,8 @@ pub struct Events {
     warned: Arc<AtomicBool>,
     /// `None` unless a drain is under way.
     drain: Option<Drain>,
+    /// Lets the Node's Events go. After a result the power may go at any moment.
+    has_result: Arc<Notify>,
     /// Why the latest drain happened.
     explanation: Option<String>,
 }
@@ -57,6 +60,7 @@ impl Events {
             lanes,
             warned: Arc::default(),
             drain: None,
+            has_result: Arc::default(),
             explanation: None,
         }
     }
@@ -65,6 +69,7 @@ impl Events {
         let (cluster, reporter, lanes, warned) =
             (self.cluster.clone(), self.reporter.clone(), self.lanes.clone(), self.warned.clone());
         let deferral = self.drain.as_ref().map(Drain::deferral);
+        let has_result = self.has_result.clone().notified_owned();
         self.reporter.deliver(async move {
             let mut _lane = None;
             if event.is_about_a_pod() {
@@ -76,7 +81,13 @@ impl Events {
                         () = deferral => {}
                     }
                 }
-                timeout(TIMEOUT, cluster.client.removals.wait()).await.ok();
+                cluster.client.give_way(TIMEOUT).await;
+            } else {
+                tokio::select! {
+                    biased;
+                    () = has_result => {}
+                    () = cluster.client.give_way(MAX_NODE_DEFERRAL) => {}
+                }
             }
             let (client, publish) = (&cluster.client, || cluster.publish(&event));
             // Once a refusal has been final, the later Events do not each wait for theirs to become so.
@@ -132,5 +143,8 @@ impl Sink for Events {
         };
         let message = escape_control(&message.or_else(|| progress.sentence()).unwrap_or_default());
         self.publish(Event::new(progress.pod().cloned(), severity, reason, message));
+        if let Progress::DrainEnded(_) = progress {
+            self.has_result.notify_waiters();
+        }
     }
 }

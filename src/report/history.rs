@@ -15,6 +15,8 @@ use crate::progress::{Progress, Reporter, Sink};
 
 /// How long a write is tried. It outlasts the upgrade of a control plane.
 const TIMEOUT: Duration = Duration::from_mins(10);
+/// How long the first write waits for the first removals. It must be in before the power goes.
+const MAX_DEFERRAL: Duration = Duration::from_secs(1);
 
 pub struct History {
     cluster: Cluster,
@@ -69,6 +71,7 @@ impl Account {
     async fn write(&self, cluster: &Cluster) -> Result<(), ApiError> {
         let (client, mut written) = (&cluster.client, self.written.lock().await);
         if written.is_none() {
+            client.give_way(MAX_DEFERRAL).await;
             // A 403 is final at once, or it would keep the machine waiting. The next change tries again.
             let new = self.wanted.borrow().clone();
             match client.retry_with_timeout(TIMEOUT, || cluster.create_interruption(&new)).await? {

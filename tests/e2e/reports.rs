@@ -240,3 +240,20 @@ fn a_pods_event_waits_for_a_server_that_throttles_but_not_past_halfway_to_the_de
     let waited = event.at - calls.removal(&web).at;
     assert!((4.0..12.0).contains(&waited), "{waited}");
 }
+
+#[test]
+fn the_nodes_events_wait_for_no_delete_once_there_is_a_result_and_say_when_things_happened() {
+    let mut scene = Scene::new();
+    scene.pod("web").start();
+    let proxy = scene.proxy();
+    proxy.only(is_removal, Fault::Stall);
+
+    scene.command("drain --deadline 4s").run().with_status(3);
+
+    let events = api::events("default", &scene.node);
+    let time_of = |reason| {
+        let event = events.iter().find(|event| event["reason"] == reason);
+        seconds(&event.unwrap_or_else(|| panic!("no {reason} in {events:#?}"))["firstTimestamp"])
+    };
+    assert!(time_of("DrainIncomplete") - time_of("DrainStarted") >= 2.0, "{events:#?}");
+}

@@ -61,7 +61,7 @@ pub struct Client {
     pub limits: Limits,
     /// Has a token for each drain that runs on these connections.
     pub drains: TaskTracker,
-    /// Has a token while writes that a SIGTERM waits for are in flight. Events give way to those.
+    /// Has a token while a drain is about to send its first removals, or has any in flight.
     pub removals: TaskTracker,
     connection: Arc<Connection>,
     latency: watch::Sender<Latency>,
@@ -120,6 +120,11 @@ impl Client {
     pub fn round_trip(&self) -> Duration {
         let handshake = self.connection.quickest_handshake().unwrap_or_default();
         self.latency().quickest.map_or(handshake, |answer| answer.min(handshake))
+    }
+
+    /// For a request that no pod waits for. Returns when no removal is about to be sent or in flight, or after `limit`.
+    pub async fn give_way(&self, limit: Duration) {
+        timeout(limit, self.removals.wait()).await.ok();
     }
 
     /// Returns when the server has neither queued nor throttled a request for a while.

@@ -67,8 +67,10 @@ impl Cost {
 pub fn last_removal(scene: &Scene, pods: usize) -> f64 {
     wait_for("every pod's removal", || {
         let calls = scene.calls();
-        // The first of a pod's counts.
-        let removals = calls.removals().into_iter().rev();
+        // A delete whose caller has hung up is logged as a timeout, although it may have been carried out. It
+        // counts if it needed no second attempt.
+        let cut_off = calls.0.iter().filter(|call| call.is_removal() && call.code == 504);
+        let removals = cut_off.chain(calls.removals().into_iter().rev());
         let ends: BTreeMap<_, _> = removals.map(|call| ((&call.namespace, &call.name), call.ended)).collect();
         if ends.len() < pods {
             sleep(0.2);

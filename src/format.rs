@@ -34,7 +34,7 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// The beginning of an object's name, as it can stand in a label or at the start of another name.
 pub fn name_prefix(name: &str, max_length: usize) -> &str {
-    name[..name.floor_char_boundary(max_length)].trim_end_matches(['.', '-'])
+    name.split_at(name.floor_char_boundary(max_length)).0.trim_end_matches(['.', '-'])
 }
 
 /// In tenths of a second below a minute, and in whole seconds from there.

@@ -72,7 +72,7 @@ impl Entry {
         goals: &mut Vec<(&'a PodId, Goal)>,
     ) {
         let mut add = |some: &mut [Option<Goal>]| {
-            goals.extend(some.iter_mut().filter_map(|goal| Some((&self.pod.id, goal.take()?))))
+            goals.extend(some.iter_mut().filter_map(|goal| Some((&self.pod.id, goal.take()?))));
         };
         if let Some(removal) = self.removal() {
             add(&mut removal.replacement_goals(&self.pod, explanation));

@@ -137,8 +137,7 @@ impl Limit {
                 self.cut_at = Some(now);
                 self.value / 2
             }
-            // The server is not busy, so there is no more reason to begin slowly.
-            Sample::Stalled => (self.value + 1).max(self.usual),
+            Sample::Stalled => self.value + 1,
             Sample::Answered if took < self.slow => self.value + usize::from(self.value < self.usual),
             Sample::Answered => {
                 // At the least limit there is no queue of ours, so the server itself has become slower.

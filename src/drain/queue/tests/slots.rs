@@ -57,11 +57,11 @@ fn the_limit_recovers_behind_a_webhook_that_has_become_slower() {
 }
 
 #[test]
-fn first_requests_that_hang_on_a_prompt_server_cost_the_other_pods_one_second() {
+fn requests_that_hang_on_a_prompt_server_double_the_limit_each_second() {
     let mut bench = Bench::cold(100, &[delete()]);
     bench.run_until(1.5, |_| None);
 
-    assert_eq!((bench.count(0.0..1.0), bench.count(1.0..1.5)), (2, 17));
+    assert_eq!((bench.count(0.0..1.0), bench.count(1.0..1.5)), (2, 4));
 }
 
 #[test]

@@ -32,10 +32,13 @@ pub struct Compared {
     pub agents_cpu_ratio: Option<f64>,
 }
 
+pub fn pairs_or(usual: usize) -> usize {
+    std::env::var("PAIRS").map_or(usual, |pairs| pairs.parse().unwrap())
+}
+
 /// This machine's speed drifts, so the two run in pairs, and take turns at going first.
 /// With `BASELINE`, that binary runs next to each of last-call's runs, and those two take turns too.
 pub fn beside_the_floor<D: Drainable>(pairs: usize, pods: impl Fn() -> D) -> Compared {
-    let pairs = std::env::var("PAIRS").map_or(pairs, |pairs| pairs.parse().unwrap());
     let (baseline, mut theirs) = (std::env::var("BASELINE").ok(), Vec::new());
     let pair = |nth: usize| {
         let early = nth.is_multiple_of(2).then(|| pods().by_the_floor());
@@ -47,7 +50,7 @@ pub fn beside_the_floor<D: Drainable>(pairs: usize, pods: impl Fn() -> D) -> Com
         run_baseline(nth % 4 >= 2);
         (ours, early.unwrap_or_else(|| pods().by_the_floor()))
     };
-    let (drains, floor): (Vec<_>, Vec<_>) = (0..pairs).map(pair).unzip();
+    let (drains, floor): (Vec<_>, Vec<_>) = (0..pairs_or(pairs)).map(pair).unzip();
     let ours: Vec<_> = drains.iter().map(|run| &run.cost).collect();
     let seconds = show_costs("last-call", &ours);
     let ratio = |what: &str, others: &[Cost], of: fn(&Cost) -> f64| {

@@ -6,6 +6,7 @@
 mod comparison;
 mod cost;
 mod cpu;
+mod fairness;
 mod floor;
 mod footprint;
 mod lists;
@@ -26,7 +27,7 @@ static MISSED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 18] = [
+    let measures: [(&str, fn()); 19] = [
         ("outage-web", outage::web),
         ("outage-slow", outage::slow),
         ("outage-pool", outage::pool),
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         ("fleet", speed::fleet),
         ("crowd", speed::crowd),
         ("pool", pool::pool),
+        ("fairness", fairness::fairness),
         ("survival", speed::survival),
         // Last, as their objects stay.
         ("replace", replace::replace),
@@ -52,7 +54,9 @@ fn main() -> ExitCode {
         chosen.iter().all(|word| measures.iter().any(|(name, _)| names(word, name))),
         "unknown measure in {chosen:?}"
     );
-    let is_chosen = |name| chosen.is_empty() || chosen.iter().any(|word| names(word, name));
+    // That one needs a cluster of another kind.
+    let is_chosen =
+        |name| (chosen.is_empty() && name != "fairness") || chosen.iter().any(|word| names(word, name));
     for (name, measure) in measures.into_iter().filter(|(name, _)| is_chosen(name)) {
         println!("\n{name}");
         measure();

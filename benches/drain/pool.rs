@@ -14,20 +14,21 @@ use crate::replace::add_service;
 use crate::support::api::{self, ADMIN, text};
 use crate::support::cloud::Cloud;
 use crate::support::pod::Pod;
+use crate::support::process::Process;
 use crate::support::scene::Scene;
 use crate::support::{kubelet, sleep, wait_for};
 use crate::{at_most, show};
 
 const NODES: usize = 20;
-const DEPLOYMENTS: usize = 30;
+pub const DEPLOYMENTS: usize = 30;
 const PODS: usize = NODES * DEPLOYMENTS;
 /// What a Deployment's default `maxUnavailable` asks for.
 const ENOUGH: usize = NODES * 3 / 4;
 const OTHER_NODES: usize = 10;
 
 /// Each doomed node has one replica of each Deployment. The benchmark plays the scheduler and the other nodes' kubelets.
-struct Pool {
-    scene: Scene,
+pub struct Pool {
+    pub scene: Scene,
     doomed: Vec<(String, Vec<Pod>)>,
     others: Vec<String>,
     /// Of the cluster, when all was set up.
@@ -35,7 +36,7 @@ struct Pool {
 }
 
 pub fn pool() {
-    let compared = beside_the_floor(3, Pool::new);
+    let compared = beside_the_floor(3, || Pool::new(NODES, true));
     at_most("times the floor, with every Service up", compared.time_ratio, 1.25);
     at_most("times the floor's CPU in the API server", compared.server_cpu_ratio, 1.25);
     show("peak memory, MiB", compared.ours.iter().map(|run| run.peak_memory));
@@ -53,12 +54,12 @@ fn field<'a>(event: &'a str, name: &str) -> &'a str {
 }
 
 impl Pool {
-    fn new() -> Self {
+    pub fn new(nodes: usize, has_services: bool) -> Self {
         let mut scene = Scene::extra();
         scene.kubelet = None;
         let add_nodes =
             |count, kind| (0..count).map(|nth| scene.add_node(&format!("{kind}-{nth}"))).collect::<Vec<_>>();
-        let (doomed, others) = (add_nodes(NODES, "doomed"), add_nodes(OTHER_NODES, "other"));
+        let (doomed, others) = (add_nodes(nodes, "doomed"), add_nodes(OTHER_NODES, "other"));
         let (path, placed) =
             (format!("/api/v1/namespaces/{}/pods", scene.name), Mutex::new(BTreeMap::<_, Vec<_>>::new()));
         in_parallel(DEPLOYMENTS, |nth| {
@@ -67,12 +68,14 @@ impl Pool {
                 .pod(&app)
                 .set(&["spec", "nodeName"], Value::Null)
                 .set(&["spec", "schedulerName"], "none");
-            draft.deploy("Deployment", json!({"replicas": NODES}));
-            add_service(&scene.name, &app, &json!({"app": app}));
+            draft.deploy("Deployment", json!({"replicas": nodes}));
+            if has_services {
+                add_service(&scene.name, &app, &json!({"app": app}));
+            }
             let pods = wait_for(&app, || {
                 sleep(0.5);
                 Some(api::list(&format!("{path}?labelSelector=app={app}&resourceVersion=0")))
-                    .filter(|pods| pods.len() == NODES)
+                    .filter(|pods| pods.len() == nodes)
             });
             for (node, pod) in doomed.iter().zip(pods.iter().map(Pod::of)) {
                 start_on(node, &pod);
@@ -80,7 +83,7 @@ impl Pool {
             }
         });
         let deployments = format!("/apis/apps/v1/namespaces/{}/deployments", scene.name);
-        while api::list(&deployments).iter().any(|it| it["status"]["availableReplicas"] != NODES) {
+        while api::list(&deployments).iter().any(|it| it["status"]["availableReplicas"] != nodes) {
             sleep(0.5);
         }
         sleep(1.0);
@@ -88,21 +91,42 @@ impl Pool {
         Self { doomed: placed.into_inner().unwrap().into_iter().collect(), others, version, scene }
     }
 
+    /// It resumes when the server ends it, as that does with a watch that falls behind.
     fn watch(&self, token: &str, selectors: &str) -> impl Iterator<Item = String> + use<> {
-        let Self { scene, version, .. } = self;
-        api::watch_lines(
-            token,
-            &format!("/api/v1/namespaces/{}/pods?resourceVersion={version}&{selectors}", scene.name),
-        )
+        let (token, path) =
+            (token.to_owned(), format!("/api/v1/namespaces/{}/pods?{selectors}", self.scene.name));
+        let from =
+            move |version: &str| api::watch_lines(&token, &format!("{path}&resourceVersion={version}"));
+        let (mut events, mut version) = (from(&self.version), self.version.clone());
+        std::iter::repeat_with(move || {
+            loop {
+                if let Some(event) = events.next().filter(|event| event.ends_with("}}")) {
+                    assert_ne!(field(&event, "type"), "ERROR", "{event}");
+                    version = field(&event, "resourceVersion").into();
+                    break event;
+                }
+                events = from(&version);
+            }
+        })
+    }
+
+    /// The event of each one's creation.
+    pub fn replacements(&self) -> impl Iterator<Item = String> + use<> {
+        let events = self.watch(&ADMIN, "fieldSelector=spec.nodeName=");
+        events.filter(|event| field(event, "type") == "ADDED").take(self.doomed.len() * DEPLOYMENTS)
+    }
+
+    pub fn start_agents(&self, binary: &str, cloud: &Cloud) -> Vec<Process> {
+        let nodes: Vec<_> = self.doomed.iter().map(|(node, _)| &**node).collect();
+        start_agents(binary, &self.scene, cloud, &nodes, "--window preemption=2m")
     }
 
     /// Starts each replacement on another node while `work` runs. Fails if a Service went dark.
     fn measure(&self, work: impl FnOnce()) -> Cost {
-        let created = self
-            .watch(&ADMIN, "fieldSelector=spec.nodeName=")
-            .filter(|event| field(event, "type") == "ADDED");
-        let created = Mutex::new(created.take(PODS).zip(self.others.iter().cycle()));
-        let cost = std::thread::scope(|threads| {
+        let created = Mutex::new(self.replacements().zip(self.others.iter().cycle()));
+        let running = self.watch(&ADMIN, "fieldSelector=status.phase=Running");
+        std::thread::scope(|threads| {
+            let dark = threads.spawn(|| self.dark_services(running));
             threads.spawn(|| {
                 in_parallel(PODS, |_| {
                     let (event, node) = created.lock().unwrap().next().unwrap();
@@ -111,21 +135,19 @@ impl Pool {
                     start_on(node, &Pod { namespace, name, uid });
                 });
             });
-            Cost::of(&self.scene, PODS, work)
-        });
-        assert_eq!(self.dark_services(), BTreeSet::new());
-        cost
+            let cost = Cost::of(&self.scene, PODS, work);
+            assert_eq!(dark.join().unwrap(), BTreeSet::new());
+            cost
+        })
     }
 
-    /// Plays the pods' changes back from the API server's cache.
-    fn dark_services(&self) -> BTreeSet<String> {
+    /// Follows the running pods until all the doomed ones have been deleted.
+    fn dark_services(&self, events: impl Iterator<Item = String>) -> BTreeSet<String> {
         let mut serving = BTreeMap::<_, BTreeSet<_>>::new();
         for pod in self.doomed.iter().flat_map(|(_, pods)| pods) {
             serving.entry(app_of(&pod.name).to_owned()).or_default().insert(pod.name.clone());
         }
-        let mut dark = BTreeSet::new();
-        let (mut deleted, events) =
-            (BTreeSet::new(), self.watch(&ADMIN, "fieldSelector=status.phase=Running"));
+        let (mut dark, mut deleted) = (BTreeSet::new(), BTreeSet::new());
         for event in events {
             let name = field(&event, "name").to_owned();
             let pods = serving.get_mut(app_of(&name)).unwrap();
@@ -181,9 +203,8 @@ impl Drainable for Pool {
     }
 
     fn by(self, binary: &str) -> Drained {
-        let (cloud, nodes): (_, Vec<_>) =
-            (Cloud::start("gce"), self.doomed.iter().map(|(node, _)| &**node).collect());
-        let agents = start_agents(binary, &self.scene, &cloud, &nodes, "--window preemption=2m");
+        let cloud = Cloud::start("gce");
+        let agents = self.start_agents(binary, &cloud);
         let cost = self.measure(|| {
             cloud.preempt(120.0);
             wait_for_deletes(&agents, DEPLOYMENTS);

@@ -25,6 +25,8 @@ pub const SHIPPED_ROLE: &str = "last-call-host";
 pub struct Scene {
     pub name: String,
     pub node: String,
+    /// The namespace and the name of the service account whose token the scene uses.
+    account: [String; 2],
     pub token: String,
     pub folder: PathBuf,
     /// Where last-call finds the API server.
@@ -71,14 +73,12 @@ impl Scene {
         });
         std::fs::create_dir_all(&folder).unwrap();
         api::create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
-        let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
-        wait_for("the service account", || api::find(&account));
-        let token = text(&api::create(&format!("{account}/token"), &json!({"spec": {}}))["status"]["token"]);
         let audit_from = audit::position();
-        let scene = Self {
-            name,
+        let mut scene = Self {
+            name: name.clone(),
             node: REAL_NODE.into(),
-            token,
+            account: Default::default(),
+            token: String::new(),
             folder,
             server: SERVER.into(),
             audit_from,
@@ -86,8 +86,17 @@ impl Scene {
             real,
             _seat: seat,
         };
-        scene.bind(SHIPPED_ROLE);
+        scene.use_account(&name, "default");
         scene
+    }
+
+    /// Makes that service account the scene's credential, with the shipped role.
+    pub fn use_account(&mut self, namespace: &str, name: &str) {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}");
+        wait_for("the service account", || api::find(&path));
+        self.token = text(&api::create(&format!("{path}/token"), &json!({"spec": {}}))["status"]["token"]);
+        self.account = [namespace, name].map(Into::into);
+        self.bind(SHIPPED_ROLE);
     }
 
     pub fn is_real(&self) -> bool {
@@ -101,7 +110,7 @@ impl Scene {
     }
 
     pub fn user(&self) -> String {
-        format!("system:serviceaccount:{}:default", self.name)
+        format!("system:serviceaccount:{}", self.account.join(":"))
     }
 
     /// Gives the scene's credential this role, and no other.
@@ -109,7 +118,8 @@ impl Scene {
         const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
         api::delete(&format!("{BINDINGS}/{}", self.name), 0);
         let role_ref = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
-        let subjects = json!([{"kind": "ServiceAccount", "name": "default", "namespace": self.name}]);
+        let subjects =
+            json!([{"kind": "ServiceAccount", "namespace": self.account[0], "name": self.account[1]}]);
         api::create(
             BINDINGS,
             &json!({"metadata": {"name": self.name}, "roleRef": role_ref, "subjects": subjects}),

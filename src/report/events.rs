@@ -17,7 +17,7 @@ use crate::progress::{Progress, Reporter, Sink};
 /// Pods' Events in flight at once. They must leave the API server to the next tier's deletes.
 const LANES: usize = 4;
 /// The longest that a pod's Event waits for a busy server, which other nodes' deletes need more.
-const MAX_DEFERRAL: Duration = Duration::from_secs(15);
+const MAX_DEFERRAL: Duration = Duration::from_secs(30);
 /// The longest that the Node's Events wait for its own pods' removals.
 const MAX_NODE_DEFERRAL: Duration = Duration::from_secs(5);
 /// An Event that is later than this tells nobody anything.
@@ -42,11 +42,11 @@ struct Drain {
 }
 
 impl Drain {
-    /// Returns when an Event that is made now can wait no longer: halfway to the deadline, or when the drain ends.
+    /// Returns when an Event that is made now can wait no longer: three quarters of the way to the deadline, or when the drain ends.
     fn deferral(&self) -> impl Future<Output = ()> + use<> {
         let (now, ended) = (Moment::now(), self.ended.token().clone());
         let longest =
-            self.deadline.map_or(MAX_DEFERRAL, |deadline| MAX_DEFERRAL.min(deadline.since(now) / 2));
+            self.deadline.map_or(MAX_DEFERRAL, |deadline| MAX_DEFERRAL.min(deadline.since(now) * 3 / 4));
         async move { ended.run_until_cancelled(until(now + longest)).await.unwrap_or_default() }
     }
 }

@@ -224,7 +224,7 @@ fn webhooks_and_results_name_the_cluster_the_machine_and_the_cause() {
 }
 
 #[test]
-fn a_pods_event_waits_for_a_server_that_throttles_but_not_past_halfway_to_the_deadline() {
+fn a_pods_event_waits_for_a_server_that_throttles_but_not_until_the_deadline() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     let web = scene.pod("web").never_stops().start();
     let proxy = scene.proxy();
@@ -238,7 +238,7 @@ fn a_pods_event_waits_for_a_server_that_throttles_but_not_past_halfway_to_the_de
     let event =
         calls.of("create", "events").into_iter().find(|call| call.namespace == web.namespace).unwrap();
     let waited = event.at - calls.removal(&web).at;
-    assert!((4.0..12.0).contains(&waited), "{waited}");
+    assert!((11.0..17.0).contains(&waited), "{waited}");
 }
 
 #[test]

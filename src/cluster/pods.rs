@@ -100,8 +100,8 @@ impl Cluster {
 
     /// Every budget of the cluster. A list with one that cannot be read is an error, as that may select any pod.
     pub async fn budgets(&self) -> Result<Budgets, ApiError> {
-        let (api, params) = (api::<PodDisruptionBudget>(None), ListParams::default().match_any());
-        let query = Query::new(api, ["list budgets", "watch budgets"], params, decode::budget);
+        let (api, params) = (api::<PodDisruptionBudget>(None), ListParams::default());
+        let query = Query::new(api, ["list budgets", "watch budgets"], params, decode::budget).cached();
         let listed = self.list(&Query { max_items: MAX_BUDGETS, ..query }).await;
         if let Err(error @ ApiError::TooLarge(_)) = &listed {
             self.reporter.warn(format!(

@@ -69,9 +69,8 @@ impl Cluster {
 
     /// One for each fail-closed webhook on Nodes that runs in the cluster.
     async fn webhook_backends(&self) -> Result<Vec<Backend>, ApiError> {
-        let query = |api| {
-            Query::new(api, ["list webhooks"; 2], ListParams::default().match_any(), services_for_nodes)
-        };
+        let query =
+            |api| Query::new(api, ["list webhooks"; 2], ListParams::default(), services_for_nodes).cached();
         let (validating, mutating) = (
             query(api::<ValidatingWebhookConfiguration>(None)),
             query(api::<MutatingWebhookConfiguration>(None)),

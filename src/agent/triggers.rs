@@ -59,18 +59,13 @@ impl<'a> DrainTriggers<'a> {
     pub fn spec(&self, start: Moment, deadline: Option<Moment>) -> DrainSpec {
         // A shutdown is often the effect of another notice, which then explains more.
         let urgency = |n: &&&ActiveNotice| (n.kind == Kind::Shutdown, n.deadline.is_none(), n.deadline);
+        let cause = self.0.iter().min_by_key(urgency).map(|notice| notice.kind.to_string());
         DrainSpec {
-            cause: self
-                .0
-                .iter()
-                .min_by_key(urgency)
-                .map(|notice| notice.kind.to_string())
-                .unwrap_or_default(),
             is_simulated: self.0.iter().all(|notice| notice.is_simulated()),
             held_until: self.0.iter().filter_map(|notice| notice.held_until).min(),
             may_be_reboot: self.0.iter().all(|notice| notice.kind == Kind::Shutdown),
             may_come_back: self.0.iter().all(|notice| notice.is_simulated() || may_come_back(notice.kind)),
-            ..DrainSpec::manual(start, deadline)
+            ..DrainSpec::new(cause.unwrap_or_default(), start, deadline)
         }
     }
 }

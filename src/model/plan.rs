@@ -43,8 +43,12 @@ impl DrainSpec {
     const MANUAL: &str = "manual";
 
     pub fn manual(start: Moment, deadline: Option<Moment>) -> Self {
+        Self::new(Self::MANUAL.into(), start, deadline)
+    }
+
+    pub fn new(cause: String, start: Moment, deadline: Option<Moment>) -> Self {
         Self {
-            cause: Self::MANUAL.into(),
+            cause,
             is_simulated: false,
             start,
             shown_at: None,

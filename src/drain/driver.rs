@@ -92,7 +92,7 @@ impl Driver {
 
     fn transmit(&mut self) {
         let (client, now) = (&self.cluster.client, Moment::now());
-        for transmit in self.queue.poll_transmit(now) {
+        for transmit in self.queue.poll_transmit(&client.latency(), now) {
             match transmit {
                 Transmit::Send { id, pod, goal } => {
                     let (cluster, replies, key) = (self.cluster.clone(), self.replies.0.clone(), id.clone());

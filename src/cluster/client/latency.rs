@@ -51,7 +51,7 @@ impl Latency {
     }
 
     /// Until when the server counts as busy, as it has queued or throttled a request.
-    pub(super) fn busy_until(&self) -> Moment {
+    pub fn busy_until(&self) -> Moment {
         self.queued_until.max(self.throttled_until)
     }
 

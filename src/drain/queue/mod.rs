@@ -31,6 +31,7 @@ use self::job::{InFlight, Job, Status};
 pub use self::slots::spare_connections;
 use self::slots::{Lane, Slots};
 use crate::clock::Moment;
+use crate::cluster::Latency;
 use crate::model::PodId;
 
 /// Of the pods that one budget blocks, the first asks this often, whatever its backoff.
@@ -104,10 +105,15 @@ impl Queue {
     }
 
     /// Returns what must be sent now. Call it after any other method, and ahead of [`Self::poll_timeout`].
-    pub fn poll_transmit(&mut self, now: Moment) -> Vec<Transmit> {
+    pub fn poll_transmit(&mut self, latency: &Latency, now: Moment) -> Vec<Transmit> {
         self.timer.now = now;
         self.slots.free_cooled(&mut self.timer);
-        for (_, id, is_pod_busy) in self.due_jobs() {
+        let due = self.due_jobs();
+        self.slots.limit.backlog = self.slots.limit.backlog.max(due.len());
+        if self.requests_sent == 0 {
+            self.slots.limit.was_busy = now < latency.busy_until();
+        }
+        for (_, id, is_pod_busy) in due {
             // Most of a full node's deletes only wait for a slot, and are not worth a closer look.
             if id.1 != Subject::Deletion || is_pod_busy || self.slots.have_room(&[Lane::Removals]) {
                 self.take_turn(id);

@@ -17,6 +17,9 @@ const DISTANCE_STEP: Duration = Duration::from_millis(25);
 const MAX_USUAL: usize = 4 * USUAL;
 /// The least limit, and the first on a near server: a hundred other nodes may be beginning in the same instant.
 const MIN: usize = 2;
+/// On a server that is busy with others, one in so many of the pods is in flight. That ends in 20 rounds of writes,
+/// and a hundred nodes of 30 pods stay within the 300 requests that the server queues for them.
+const SHARE_IF_BUSY: usize = 10;
 /// The highest limit, which lets every pod of a full node wait for a slow webhook at once.
 const MAX: usize = 128;
 /// A request that takes this much longer than the round trip has waited, in a queue or for a webhook.
@@ -111,8 +114,12 @@ pub struct Limit {
     slow: Duration,
     /// The least time that a slow answer has taken: what one takes with no queue of ours ahead of it.
     unloaded: Duration,
-    /// When it was last halved, or fell to [`MIN`].
+    /// When it was last halved.
     cut_at: Option<Moment>,
+    /// The server was queuing requests before the first write. Only reads can show that, as no webhook delays them.
+    pub was_busy: bool,
+    /// The most writes that have been due at once.
+    pub backlog: usize,
 }
 
 impl Limit {
@@ -124,7 +131,13 @@ impl Limit {
             _ => MAX_USUAL,
         };
         let value = if usual == USUAL { MIN } else { usual };
-        Self { value, usual, slow: round_trip.saturating_add(SLOW), unloaded: Duration::MAX, cut_at: None }
+        let slow = round_trip.saturating_add(SLOW);
+        Self { value, usual, slow, unloaded: Duration::MAX, cut_at: None, was_busy: false, backlog: 0 }
+    }
+
+    /// Only throttling keeps the limit below this. Slow answers may have any cause, and the pods cannot wait for it to pass.
+    fn least(&self) -> usize {
+        if self.was_busy { self.backlog.div_ceil(SHARE_IF_BUSY).min(self.usual) } else { self.usual }
     }
 
     /// One more for each sample doubles the limit in a round of requests.
@@ -140,16 +153,13 @@ impl Limit {
             Sample::Stalled => self.value + 1,
             Sample::Answered if took < self.slow => self.value + usize::from(self.value < self.usual),
             Sample::Answered => {
-                // At the least limit there is no queue of ours, so the server itself has become slower.
-                self.unloaded = if self.value == MIN { took } else { self.unloaded.min(took) };
-                if took <= self.unloaded + self.unloaded / 4 {
-                    // More in flight has not made it slower, so it is slow by itself.
+                self.unloaded = self.unloaded.min(took);
+                // If more in flight has not made it slower, it is slow by itself.
+                let is_slow_by_itself = took <= self.unloaded + self.unloaded / 4;
+                if is_slow_by_itself || self.value < self.least() {
                     self.value + 1
                 } else if took > 2 * self.unloaded {
-                    if self.value == MIN + 1 {
-                        self.cut_at = Some(now);
-                    }
-                    self.value - 1
+                    self.least().max(self.value - 1)
                 } else {
                     self.value
                 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::slots::Sample;
 use super::*;
-use crate::cluster::{ApiError, Latency, Written};
+use crate::cluster::{ApiError, Written};
 use crate::model::DrainSpec;
 use crate::plan::tests::{plan_for, pod};
 use crate::plan::{Rules, Timing};
@@ -99,6 +99,14 @@ impl Bench {
         Self::far_away(Duration::ZERO, pods, goals)
     }
 
+    /// The same, after a read that has waited in the server's queue.
+    fn busy(pods: usize, goals: &[Goal]) -> Self {
+        let mut bench = Self::cold(pods, goals);
+        bench.latency.answered(at(0.0), at(0.0));
+        bench.latency.answered(at(0.0) - Duration::from_millis(200), at(0.0));
+        bench
+    }
+
     fn far_away(round_trip: Duration, pods: usize, goals: &[Goal]) -> Self {
         let (queue, latency) = (Queue::new(round_trip, 1, at(0.0)), Latency::new(at(0.0)));
         let (replies, requests, others, events) = Default::default();
@@ -126,7 +134,7 @@ impl Bench {
         loop {
             let now = self.now.since(at(0.0)).as_secs_f64();
             let mut has_answer = false;
-            for transmit in self.queue.poll_transmit(self.now) {
+            for transmit in self.queue.poll_transmit(&self.latency, self.now) {
                 if let Transmit::Send { id, pod, goal } = transmit {
                     let request =
                         Request { id, pod: pod.name.parse().unwrap(), subject: goal.subject(), sent: now };

@@ -1,5 +1,7 @@
 //! How many requests are in flight.
 
+use std::cell::RefCell;
+
 use super::*;
 
 /// How many requests go in each of the first rounds, if those of one round take so many seconds.
@@ -44,16 +46,31 @@ fn a_near_server_gets_two_at_first_and_twice_as_many_in_each_round_of_quick_answ
 }
 
 #[test]
-fn the_limit_stays_low_while_other_nodes_lengthen_the_servers_queue() {
-    assert_eq!(rounds_on(Bench::cold(400, &[delete()]), &[0.2, 0.3, 0.5, 0.5]), [2, 4, 4, 2]);
+fn a_server_that_was_busy_before_the_first_write_gets_a_tenth_of_the_pods_at_once() {
+    let slower_and_slower = |pods| rounds_on(Bench::busy(pods, &[delete()]), &[0.2, 0.3, 0.7, 0.7, 0.7, 0.7]);
+
+    assert_eq!(slower_and_slower(30), [2, 4, 4, 3, 3, 3]);
+    assert_eq!(slower_and_slower(110), [2, 4, 8, 11, 11, 11]);
 }
 
 #[test]
-fn the_limit_recovers_behind_a_webhook_that_has_become_slower() {
-    assert_eq!(
-        rounds_on(Bench::cold(400, &[delete()]), &[0.13, 0.8, 0.8, 0.8, 0.8, 0.8]),
-        [2, 4, 2, 2, 4, 8]
-    );
+fn a_server_that_is_busy_no_longer_gets_the_usual_number() {
+    assert_eq!(rounds_on(Bench::busy(30, &[mark(), delete()]), &[0.01; 4]), [2, 4, 8, 16]);
+}
+
+/// As behind a webhook that takes from 0.15 to 0.9 s. Two at a time would need a minute for a full node.
+#[test]
+fn answers_that_are_slow_and_uneven_do_not_keep_the_limit_low() {
+    let last_delete = |start: fn(usize, &[Goal]) -> Bench, pods| {
+        let (mut bench, random) =
+            (start(pods, &[mark(), delete()]), RefCell::new(fastrand::Rng::with_seed(1)));
+        bench.run_until(60.0, |_| Some((0.15 + 0.75 * random.borrow_mut().f64(), ACCEPTED)));
+        bench.times(pods - 1, Subject::Deletion)[0]
+    };
+
+    let millis = [last_delete(Bench::cold, 30), last_delete(Bench::cold, 110), last_delete(Bench::busy, 110)];
+
+    assert!(millis[0] < 4000 && millis[1] < 10_000 && millis[2] < 12_000, "{millis:?}");
 }
 
 #[test]
@@ -76,7 +93,7 @@ fn the_limit_doubles_while_each_request_is_slow_by_itself() {
 
 #[test]
 fn the_limit_falls_back_when_more_in_flight_only_lengthens_a_queue() {
-    assert_eq!(rounds(&[0.4, 0.7, 0.9, 0.9]), [16, 32, 32, 2]);
+    assert_eq!(rounds(&[0.4, 0.7, 0.9, 0.9]), [16, 32, 32, 16]);
 }
 
 #[test]

@@ -243,17 +243,22 @@ fn a_pods_event_waits_for_a_server_that_throttles_but_not_until_the_deadline() {
 
 #[test]
 fn the_nodes_events_wait_for_no_delete_once_there_is_a_result_and_say_when_things_happened() {
-    let mut scene = Scene::new();
-    scene.pod("web").start();
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    // So many that a throttled delete has a slot at every moment.
+    (0..8).for_each(|nth| drop(scene.pod(&format!("web-{nth}")).start()));
     let proxy = scene.proxy();
-    proxy.only(is_removal, Fault::Stall);
+    let _agent = scene.agent(&cloud, "--window preemption=4s");
+    proxy.only(is_removal, Fault::Throttle(0));
 
-    scene.command("drain --deadline 4s").run().with_status(3);
+    cloud.preempt(4.0);
 
-    let events = api::events("default", &scene.node);
-    let time_of = |reason| {
-        let event = events.iter().find(|event| event["reason"] == reason);
-        seconds(&event.unwrap_or_else(|| panic!("no {reason} in {events:#?}"))["firstTimestamp"])
-    };
-    assert!(time_of("DrainIncomplete") - time_of("DrainStarted") >= 2.0, "{events:#?}");
+    // When the first such Event was written, and the time that it gives, in whole seconds.
+    let [(_, started), (written, ended)] = ["DrainStarted", "DrainIncomplete"].map(|reason| {
+        wait_for(reason, || {
+            let calls = scene.calls();
+            let call = calls.of("create", "events").into_iter().find(|call| call.body["reason"] == reason)?;
+            Some((call.at, seconds(&call.body["firstTimestamp"])))
+        })
+    });
+    assert!(ended - started >= 2.0 && written - ended < 4.0, "{started}, {ended}, {written}");
 }

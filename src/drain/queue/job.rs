@@ -138,11 +138,16 @@ impl Job {
         self.forbidden_since.is_none_or(|since| since + FORBIDDEN_TIMEOUT <= now)
     }
 
+    /// A `Retry-After` holds for the next request, whichever goal that is for.
+    pub fn heed(&mut self, retry_after: Duration, now: Moment) {
+        self.not_before = self.not_before.max(now + retry_after);
+        self.due = self.due.max(self.not_before);
+    }
+
     /// Sets the time of the next request.
     pub fn record(&mut self, reply: &Result<Written, ApiError>, now: Moment, jitter: &mut fastrand::Rng) {
         let error = reply.as_ref().err();
         self.replied_at = now;
-        self.not_before = self.not_before.max(now + error.map(ApiError::retry_after).unwrap_or_default());
         self.forbidden_since =
             error.filter(|e| e.is_forbidden()).map(|_| self.forbidden_since.unwrap_or(now));
         let (status, backoff) = match reply {

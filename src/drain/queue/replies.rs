@@ -73,6 +73,7 @@ impl Queue {
     fn record(&mut self, id: &RequestId, goal: Goal, reply: Result<Written, ApiError>, now: Moment) {
         let Some(job) = self.jobs.get_mut(&id.job) else { return };
         let is_first = job.status != Status::Refused;
+        job.heed(reply.as_ref().err().map(ApiError::retry_after).unwrap_or_default(), now);
         // The goal may have changed meanwhile, or a lost request may have been accepted after all.
         if job.goal.is_reached_by(&goal) && !job.is_accepted() {
             job.record(&reply, now, &mut self.jitter);

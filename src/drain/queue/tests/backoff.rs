@@ -122,6 +122,16 @@ fn a_retry_after_counts_for_the_pod_whichever_way_it_is_to_go_next() {
 }
 
 #[test]
+fn a_retry_after_counts_for_a_goal_that_has_changed_while_the_request_was_in_flight() {
+    let mut bench = Bench::new(1, &[Goal::MarkEarly { explanation: "why".into() }]);
+    bench.run_until(0.05, |_| Some((0.1, throttled(2))));
+    bench.want(0..1, &[mark()]);
+    bench.answer_until(3.0, &ACCEPTED);
+
+    assert_eq!(bench.times(0, Subject::Mark), [0, 2100]);
+}
+
+#[test]
 fn a_budgets_late_refusal_does_not_cut_a_retry_after_short() {
     let mut bench = Bench::new(1, &[evict("db")]);
     bench.run_until(9.0, |request| {

@@ -170,6 +170,27 @@ fn a_list_that_fails_during_the_hook_after_a_drain_by_hand_leaves_its_result() {
 }
 
 #[test]
+fn a_pod_that_arrives_while_outages_are_being_read_is_waited_for() {
+    let slow_reads = Trouble { fault: Fault::Hang, calls: Some(Kind::ReadWorkload), share: 1.0 };
+    let pod = |name, needs| Workload {
+        grace: 30,
+        needs: Some(needs),
+        ..Workload::regular(name, &mut fastrand::Rng::with_seed(0))
+    };
+    let scenario = Scenario {
+        by_hand: true,
+        window: None,
+        pods: vec![pod("web", 1.0)],
+        incidents: vec![(START + 2.0, Incident::LatePod(pod("late", 5.0)))],
+        ..Scenario::full_node(slow_reads)
+    };
+
+    let judge = run(&scenario, 0, false);
+
+    assert!(matches!(judge.state.results[..], [(at, Outcome::Drained)] if at > START + 7.0));
+}
+
+#[test]
 fn terminating_pods_that_a_cache_lacked_are_not_taken_for_replacements() {
     let stale = Trouble { fault: Fault::StaleCache(3.0), calls: None, share: 1.0 };
     let app = App {

@@ -171,7 +171,7 @@ impl Workload {
         }
     }
 
-    fn regular(name: &str, rng: &mut Rng) -> Self {
+    pub fn regular(name: &str, rng: &mut Rng) -> Self {
         Self::new(name, Tier::Regular, Owner::ReplicaSet, pick(rng, [0, 2, 30, 600]), rng)
     }
 }

@@ -42,6 +42,8 @@ const STAGES: &[Stage] = {
         stage(Gate::VolumesUnmounted, CutOff::Of(Node, Some(Duration::ZERO)), Work::Wait),
         stage(Gate::Gone(Node),       CutOff::Report(None),                   Work::Wait),
         stage(Gate::AftermathKnown,   CutOff::Report(Some(AFTERMATH_WAIT)),   Work::Wait),
+        // A pod may have arrived meanwhile.
+        stage(Gate::Gone(Node),       CutOff::Report(None),                   Work::Wait),
     ]
 };
 

@@ -46,7 +46,9 @@ impl Judge {
     pub fn retry_after_is_honoured(&self) -> bool {
         let is_hasty = |first: &Audited, next: &Audited| {
             (next.kind == Kind::Mark, &next.call.key) == (first.kind == Kind::Mark, &first.call.key)
-                && (first.at..first.at + 1.0).contains(&next.sent)
+                // One that left no later than the 429 did cannot have heeded it.
+                && first.at < next.sent
+                && next.sent < first.at + 1.0
                 && next.sent
                     < self
                         .state

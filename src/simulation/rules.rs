@@ -264,7 +264,7 @@ impl Judge {
             return true;
         }
         let can_be_drained =
-            self.should_go().all(|life| life.workload.needs.is_some()) && !self.has_pods_again();
+            self.should_go().all(|life| life.workload.needs.is_some()) && !self.has_pods_again(end);
         let expected =
             if can_be_drained { (Outcome::Drained, "True") } else { (Outcome::Incomplete, "False") };
         let result = self.state.results.iter().rfind(|(at, _)| *at <= end).map(|(_, outcome)| *outcome);
@@ -276,9 +276,12 @@ impl Judge {
     }
 
     /// Whether the node could not be cordoned, and a pod has come back for good. It is then not drained.
-    fn has_pods_again(&self) -> bool {
+    fn has_pods_again(&self, by: f64) -> bool {
         let is_back = |life: &Life| life.workload.owner == Owner::Pinned && life.generation > 1;
-        self.scenario.is_dead(Kind::WriteNode) && self.state.pods.values().any(is_back)
+        let writes = || self.calls(&[Kind::WriteNode]).filter(|write| write.at <= by);
+        let have_all_failed = writes().next().is_some()
+            && writes().all(|write| write.fault.is_some() && write.code != Some(200));
+        (self.scenario.is_dead(Kind::WriteNode) || have_all_failed) && self.state.pods.values().any(is_back)
     }
 
     /// It ends at its deadline, so faults must have left it time.
@@ -295,7 +298,7 @@ impl Judge {
             |life: &Life| (START..self.state.calm).contains(&life.created) && end < self.state.calm + 2.0;
         let known = || self.should_go().filter(|life| life.created < end - 1.0 && !is_unseen(life));
         let have_gone = self.should_go().all(|life| life.created > end || by(life.gone, end - 0.1));
-        let must_be_drained = (have_gone || self.scenario.window.is_none()) && !self.has_pods_again();
+        let must_be_drained = (have_gone || self.scenario.window.is_none()) && !self.has_pods_again(end);
         known().all(|life| by(life.deleted, end)) && (outcome == Outcome::Drained || !must_be_drained)
     }
 

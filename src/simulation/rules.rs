@@ -275,10 +275,10 @@ impl Judge {
                     || self.scenario.is_dead(Kind::WriteNode)))
     }
 
-    /// Whether the node could not be cordoned, and a pod has come back for good. It is then not drained.
-    fn has_pods_again(&self, by: f64) -> bool {
+    /// Whether the node could not be cordoned by `end`, and a pod has come back for good. It is then not drained.
+    fn has_pods_again(&self, end: f64) -> bool {
         let is_back = |life: &Life| life.workload.owner == Owner::Pinned && life.generation > 1;
-        let writes = || self.calls(&[Kind::WriteNode]).filter(|write| write.at <= by);
+        let writes = || self.calls(&[Kind::WriteNode]).filter(|write| write.at <= end);
         let have_all_failed = writes().next().is_some()
             && writes().all(|write| write.fault.is_some() && write.code != Some(200));
         (self.scenario.is_dead(Kind::WriteNode) || have_all_failed) && self.state.pods.values().any(is_back)

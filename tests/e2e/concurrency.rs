@@ -1,5 +1,6 @@
 //! How many pods are removed at once, and how hard last-call presses a server that is slow or throttles.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use jiff::SignedDuration;
@@ -7,6 +8,7 @@ use jiff::SignedDuration;
 use crate::prelude::*;
 use crate::support::distance::distant_port;
 
+const USUAL_LIMIT: usize = 16;
 const MAX_INITIAL_LIMIT: usize = 64;
 
 /// The values of one field in a debug log.
@@ -78,6 +80,43 @@ fn a_server_that_is_busy_from_the_start_is_not_taken_for_a_distant_one() {
     let marks: Vec<_> = requests.iter().filter(|request| is_mark(request)).collect();
     let at_once = marks.iter().filter(|mark| mark.at < marks[0].at + 0.9).count();
     assert!(at_once <= limit, "it began with {at_once} pods, and the handshakes allow {limit}");
+}
+
+/// The limit that a drain of so many pods ends with, beside the one that it may have begun with. The server takes
+/// the writes to pods one at a time, so each further one in flight makes them all slower.
+fn limit_behind_a_queue(pods: usize, reads: Fault) -> (usize, usize) {
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pods("web", pods, |pod| pod);
+    let (proxy, free_at) = (scene.proxy(), Mutex::new(0.0));
+    let agent = scene.agent(&cloud, "--window preemption=5m --log-level debug");
+    let initial = initial_limit(&agent);
+    proxy.set(move |request| {
+        if !is_mark(request) && !is_removal(request) {
+            return reads;
+        }
+        let mut free_at = free_at.lock().unwrap();
+        *free_at = request.at.max(*free_at) + 0.15;
+        Fault::Latency(*free_at - request.at)
+    });
+
+    cloud.preempt(300.0);
+
+    assert_eq!(agent.result()["outcome"], "drained");
+    (limits(&agent.log()).last().copied().unwrap_or(initial), initial)
+}
+
+#[test]
+fn a_server_that_queued_the_first_reads_gets_fewer_pods_at_once() {
+    let (limit, initial) = limit_behind_a_queue(40, Fault::Latency(0.5));
+
+    assert!(limit < initial.max(USUAL_LIMIT), "it went from {initial} to {limit}");
+}
+
+#[test]
+fn writes_that_wait_in_a_queue_leave_at_least_a_tenth_of_the_pods_in_flight() {
+    let (limit, initial) = limit_behind_a_queue(60, Fault::None);
+
+    assert!(limit >= 6, "it went from {initial} to {limit}");
 }
 
 #[test]

@@ -242,6 +242,27 @@ fn a_pods_event_waits_for_a_server_that_throttles_but_not_until_the_deadline() {
 }
 
 #[test]
+fn what_no_pod_waits_for_gives_way_to_the_first_delete() {
+    // Less than the second that the Interruption may wait.
+    const HELD: f64 = 0.8;
+    let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
+    scene.pod("web").never_stops().start();
+    let proxy = scene.proxy();
+    let _agent = scene.agent(&cloud, "");
+    proxy.only(is_removal, Fault::Latency(HELD));
+    let noticed = now();
+
+    cloud.preempt(30.0);
+
+    for (verb, resource) in [("create", "interruptions"), ("patch", "nodes/status"), ("create", "events")] {
+        let first = wait_for(resource, || {
+            scene.calls().of(verb, resource).iter().map(|call| call.at).find(|at| *at > noticed)
+        });
+        assert!(first - noticed >= HELD, "{resource} was written after {} s", first - noticed);
+    }
+}
+
+#[test]
 fn the_nodes_events_wait_for_no_delete_once_there_is_a_result_and_say_when_things_happened() {
     let (mut scene, cloud) = (Scene::new(), Cloud::start("gce"));
     // So many that a throttled delete has a slot at every moment.
